@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from masha_tracing import SERVER, Game, iterations, trace
-from tersefed_core.methods import ceg
+from tersefed_core.methods.masha import ceg
 from tersefed_core.methods.masha.loop import Action
 
 GAMMA, TAU = 0.05, 0.75

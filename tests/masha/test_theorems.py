@@ -5,7 +5,7 @@ import pytest
 from numpy.linalg import norm
 
 from masha_tracing import SERVER, Game, iterations, trace
-from tersefed_core.methods import ceg
+from tersefed_core.methods.masha import ceg
 
 SEEDS = range(4)
 

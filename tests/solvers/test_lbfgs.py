@@ -4,7 +4,7 @@ from scipy.optimize import rosen, rosen_der
 
 import tersefed
 from games import game, minimisation, quadratic, solve
-from tersefed_core.methods import inverse_hessian
+from tersefed_core.methods.solvers import inverse_hessian
 
 MILD, ZERO = np.geomspace(1, 100, 20), np.zeros(20)
 UNCOMPRESSED = {"codec_up": "none", "codec_down": "none"}

@@ -7,7 +7,7 @@ import bowls
 import tersefed
 from bench import Bench
 from games import minimisation, quadratic, solve
-from tersefed_core.methods.link import Link, Linked
+from tersefed_core.methods.solvers.link import Link, Linked
 
 METHODS = ["lbfgs", "mixed-extragradient", "extragradient", "descent-ascent"]
 CURVATURES, ZERO = np.geomspace(1, 4, 30), np.zeros(30)

@@ -7,8 +7,8 @@ from scipy.optimize import linprog
 import tersefed
 from games import game, joined, minimisation, quadratic, random_matrix, rotation, solve
 from tersefed import Ball, Box, Simplex
-from tersefed_core.methods import mixture
-from tersefed_core.methods.mixture import Mix
+from tersefed_core.methods.solvers import mixture
+from tersefed_core.methods.solvers.mixture import Mix
 
 A = random_matrix(8, seed=3)
 GOAL = np.random.default_rng(4).standard_normal(16)

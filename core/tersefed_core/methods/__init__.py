@@ -1,4 +1,4 @@
-"""Methods: each file holds a coordinator's half and a worker's half."""
+"""Methods. The files here are what all of them share, and each folder holds a family."""
 
 from typing import Any
 
@@ -8,17 +8,17 @@ from tersefed_core.registry import Registry
 METHODS = Registry[Method[Any]](
     "method",
     {
-        "lbfgs": "tersefed_core.methods.lbfgs:Lbfgs",
-        "mixed-extragradient": "tersefed_core.methods.mixed_extragradient:MixedExtragradient",
-        "extragradient": "tersefed_core.methods.extragradient:Extragradient",
-        "descent-ascent": "tersefed_core.methods.descent_ascent:DescentAscent",
+        "lbfgs": "tersefed_core.methods.solvers.lbfgs:Lbfgs",
+        "mixed-extragradient": "tersefed_core.methods.solvers.mixed_extragradient:MixedExtragradient",
+        "extragradient": "tersefed_core.methods.solvers.extragradient:Extragradient",
+        "descent-ascent": "tersefed_core.methods.solvers.descent_ascent:DescentAscent",
         "masha1": "tersefed_core.methods.masha.loop:Masha1",
         "masha2": "tersefed_core.methods.masha.loop:Masha2",
         "vr-masha1": "tersefed_core.methods.masha.loop:VrMasha1",
         "vr-masha2": "tersefed_core.methods.masha.loop:VrMasha2",
         "pp-masha1": "tersefed_core.methods.masha.loop:Masha1",
         "pp-masha2": "tersefed_core.methods.masha.loop:Masha2",
-        "ceg": "tersefed_core.methods.ceg:Ceg",
+        "ceg": "tersefed_core.methods.masha.ceg:Ceg",
         "lupa": "tersefed_core.methods.local.lupa:Lupa",
         "ada-lupa": "tersefed_core.methods.local.lupa:AdaLupa",
         "fedavg": "tersefed_core.methods.local.fedavg:FedAvg",

@@ -33,8 +33,14 @@ from tersefed_core.methods.masha.settings import (
     count_batches,
     refresh_probability,
 )
+from tersefed_core.methods.masha.steps import (
+    MeasuredStep,
+    Step,
+    local_slope,
+    mean_size,
+    with_retreats,
+)
 from tersefed_core.methods.method import Method
-from tersefed_core.methods.steps import MeasuredStep, Step, local_slope, mean_size, with_retreats
 from tersefed_core.tasks.agreement import Problem
 
 

@@ -11,7 +11,7 @@ from math import sqrt
 import numpy as np
 
 from tersefed_core.arrays import Vector, norm
-from tersefed_core.methods.link import HISTORY_BYTES
+from tersefed_core.methods.solvers.link import HISTORY_BYTES
 
 MOST_PAIRS = 1000
 _FADE = 0.7

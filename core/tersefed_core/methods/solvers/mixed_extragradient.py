@@ -20,10 +20,10 @@ from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import InputError, NonFiniteError
 from tersefed_core.methods.ends import Lead
 from tersefed_core.methods.exchange import Script
-from tersefed_core.methods.extragradient import SOLVED, first_step, fitted_step
-from tersefed_core.methods.link import ADAPTIVE, Link, Linked, Reading
 from tersefed_core.methods.method import MethodSettings
-from tersefed_core.methods.mixture import Mix, Mixture
+from tersefed_core.methods.solvers.extragradient import SOLVED, first_step, fitted_step
+from tersefed_core.methods.solvers.link import ADAPTIVE, Link, Linked, Reading
+from tersefed_core.methods.solvers.mixture import Mix, Mixture
 from tersefed_core.tasks.agreement import Problem
 
 _FEWEST_BITS = 4.25

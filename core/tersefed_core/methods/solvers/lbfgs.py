@@ -13,10 +13,10 @@ from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import InputError, NonFiniteError
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Script
-from tersefed_core.methods.inverse_hessian import InverseHessian
-from tersefed_core.methods.link import ADAPTIVE, Link, Linked, Reading
 from tersefed_core.methods.method import MethodSettings
-from tersefed_core.methods.worst_site import LOSSES, WorstSiteLink, answer_worst_site
+from tersefed_core.methods.solvers.inverse_hessian import InverseHessian
+from tersefed_core.methods.solvers.link import ADAPTIVE, Link, Linked, Reading
+from tersefed_core.methods.solvers.worst_site import LOSSES, WorstSiteLink, answer_worst_site
 from tersefed_core.tasks.agreement import Problem
 
 _PATIENCE = 60

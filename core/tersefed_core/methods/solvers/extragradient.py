@@ -7,7 +7,7 @@ from tersefed_core.errors import NonFiniteError
 from tersefed_core.methods.constants import TheorySettings, ask_constants, tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Script
-from tersefed_core.methods.link import OWN_ACTION, Link, Linked, Reading
+from tersefed_core.methods.solvers.link import OWN_ACTION, Link, Linked, Reading
 
 CONSTANTS = OWN_ACTION
 SOLVED = "The residual is zero."

@@ -7,8 +7,14 @@ from tersefed_core.errors import InputError, NonFiniteError
 from tersefed_core.methods.constants import ask_constants
 from tersefed_core.methods.ends import Lead
 from tersefed_core.methods.exchange import Script
-from tersefed_core.methods.extragradient import CONSTANTS, SOLVED, Textbook, first_step, flatness
-from tersefed_core.methods.link import Link, Reading
+from tersefed_core.methods.solvers.extragradient import (
+    CONSTANTS,
+    SOLVED,
+    Textbook,
+    first_step,
+    flatness,
+)
+from tersefed_core.methods.solvers.link import Link, Reading
 
 
 class DescentAscent(Textbook):

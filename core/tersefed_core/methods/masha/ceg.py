@@ -17,8 +17,14 @@ from tersefed_core.errors import InputError
 from tersefed_core.methods.constants import TheorySettings, ask_constants, tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
+from tersefed_core.methods.masha.steps import (
+    MeasuredStep,
+    Step,
+    local_slope,
+    mean_size,
+    with_retreats,
+)
 from tersefed_core.methods.method import Method
-from tersefed_core.methods.steps import MeasuredStep, Step, local_slope, mean_size, with_retreats
 from tersefed_core.tasks.agreement import Problem
 
 CHECK_EVERY = 20

@@ -14,7 +14,7 @@ import numpy as np
 from tersefed_core.constraints import Simplex
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Script, Total
-from tersefed_core.methods.link import OWN_ACTION, Link, Linked
+from tersefed_core.methods.solvers.link import OWN_ACTION, Link, Linked
 
 LOSSES = OWN_ACTION
 

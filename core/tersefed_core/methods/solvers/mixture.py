@@ -12,7 +12,7 @@ import numpy as np
 
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.layout import Layout
-from tersefed_core.methods.link import HISTORY_BYTES, Reading
+from tersefed_core.methods.solvers.link import HISTORY_BYTES, Reading
 
 MOST_POINTS = 200
 
