@@ -1,6 +1,5 @@
 """Drives a run and its sites in one process, with the same messages as the network would carry."""
 
-import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from dataclasses import asdict
 from threadpoolctl import threadpool_limits
 
 from tersefed.result import Result
-from tersefed.threads import threads_per_site
+from tersefed.threads import cores, threads_per_site
 from tersefed_core.documents import Document
 from tersefed_core.job import Job
 from tersefed_core.results import CurvePoint, curve_point
@@ -40,7 +39,7 @@ def drive(
     simulation = _Simulation(run, {site.name: Participant(site, factory) for site in sites}, watch)
     threads = threads_per_site(len(sites))
     # Users' tasks may share state, such as a global random generator, so they take turns.
-    parallel = 1 if factory else max(1, (os.cpu_count() or 1) // threads)
+    parallel = 1 if factory else max(1, cores() // threads)
     with threadpool_limits(threads), ThreadPoolExecutor(parallel) as pool:
         try:
             simulation.play(pool if parallel > 1 else None)

@@ -13,6 +13,7 @@ import pytest
 import bowls
 import tersefed as api
 from shell import COMMAND, EXAMPLES, tersefed
+from tersefed.threads import threads_per_site
 
 DATA = ["--data", "east.csv", "--data", "north.csv", "--data", "south.csv"]
 ENDLESS = """
@@ -104,6 +105,31 @@ def test_run_fails_when_a_worker_dies(endless):
     assert "its worker ended with exit code -9" in command.communicate(timeout=60)[1]
     assert command.returncode == 1
     assert not workers[1].is_running()
+
+
+def limited(limit, *command):
+    line = ["sh", "-c", f'ulimit {limit} && exec "$@"', "sh", *command]
+    return subprocess.run(line, capture_output=True, text=True)
+
+
+def test_run_raises_a_soft_limit_on_open_files_and_names_a_hard_one(folder):
+    command = [COMMAND, "run", "job.toml", *DATA, "--out", "result"]
+    assert "ulimit -Hn" in limited("-n 16", *command).stderr
+    assert "converged" in limited("-Sn 16", *command).stderr
+
+
+def test_a_task_finds_stdin_empty(folder):
+    (folder / "nosy.py").write_text(
+        "import bowls, sys\ndef task(site):\n    return sys.stdin.read() or bowls.Bowl(site)"
+    )
+    assert api.run(bowls.job(), task="nosy.py:task", sites=1).status == "converged"
+
+
+def test_threads_are_shared_out_of_the_cores_that_may_be_used(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.cpu_count", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(8)), raising=False)
+    assert [threads_per_site(sites) for sites in (1, 4, 9)] == [8, 2, 1]
 
 
 def test_python_runs_a_task_and_a_codec_from_a_script(folder):

@@ -3,7 +3,11 @@
 import json
 import shutil
 import signal
+import socket
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import numpy as np
 import pytest
@@ -11,8 +15,9 @@ import pytest
 import bowls
 from fleet import SUDDEN_DEATH, paced_job
 from hub import eventually
-from shell import tersefed
-from tersefed import Result
+from shell import COMMAND, tersefed
+from tersefed import Client, Result
+from tersefed.threads import THREAD_VARIABLES
 
 TASK = ["--task", f"{bowls.__file__}:Bowl"]
 ENDLESS = ["--set", "task.params.pause=0.05", "--set", "method.step_size=1e-4"]
@@ -55,6 +60,34 @@ def test_a_worker_starts_again_after_its_token_file_is_deleted(fleet):
     tersefed("join", "--state", "north", "--join-file", "token")
     Path("token").unlink()
     fleet.start(*command, "token").says("north is connected")
+
+
+def test_the_coordinator_takes_more_connections_than_its_soft_limit(fleet):
+    resource = pytest.importorskip("resource")
+    fleet.coordinator.kill()
+    fleet.coordinator.wait()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lowered = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (24, limits[1]))
+    arguments = [COMMAND, "serve", "--state", "hub", "--listen", fleet.address]
+    with ExitStack() as stack:
+        serving = stack.enter_context(Popen(arguments, stderr=PIPE, preexec_fn=lowered))
+        stack.callback(serving.kill)
+        serving.stderr.readline()
+        host, port = fleet.address.split(":")
+        for _ in range(30):
+            stack.enter_context(socket.create_connection((host, port)))
+        assert stack.enter_context(Client("hub")).status()["sites"] == []
+
+
+def test_a_worker_with_its_own_task_has_no_threads_that_spin(fleet, monkeypatch):
+    for name in [*THREAD_VARIABLES, "OMP_WAIT_POLICY"]:
+        monkeypatch.delenv(name, raising=False)
+    Path("nosy.py").write_text(
+        "import os, threadpoolctl\n"
+        "[blas] = threadpoolctl.threadpool_info()\n"
+        "print('threads:', blas['num_threads'], os.getenv('OMP_WAIT_POLICY'), flush=True)"
+    )
+    fleet.bowl(0, "--plugin", "nosy.py").says("threads: 1 PASSIVE")
 
 
 def test_a_health_file_that_cannot_be_written_is_refused_at_the_start(fleet):

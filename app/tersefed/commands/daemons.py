@@ -10,14 +10,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from tersefed.commands import options as o
-from tersefed.threads import thread_environment
+from tersefed.descriptors import raise_descriptor_limit
+from tersefed.threads import SHARING_CORES, thread_environment
 from tersefed_core.errors import InputError
 
 log = logging.getLogger("tersefed")
 
 Threads = Annotated[
     int | None,
-    Option(min=1, help="For numerical libraries. Default: OMP_NUM_THREADS, or 1 for tables."),
+    Option(min=1, metavar="N", help="For linear algebra. Default: 1, but every core for PyTorch."),
 ]
 
 
@@ -36,7 +37,8 @@ def serve(
 
     Example: tersefed serve --state hub --listen 0.0.0.0:7433 --advertise hub.example.org:7433
     """
-    start_daemon(threads, 1, plugins)
+    start_daemon(threads, plugins)
+    raise_descriptor_limit()
     from tersefed_server.coordinator import Coordinator
 
     with suppress(KeyboardInterrupt), Coordinator(state, listen, advertise) as coordinator:
@@ -69,7 +71,7 @@ def worker(
 
     Example: tersefed worker --state site --join TOKEN --data patients.csv
     """
-    start_daemon(threads, None if task else 1, plugins)
+    start_daemon(threads, plugins, own_task=bool(task))
     from tersefed.daemons import Worker
 
     with suppress(KeyboardInterrupt):
@@ -124,10 +126,14 @@ def read_token(token: str | None, file: Path | None, state: Path | None = None) 
         raise InputError(f"Cannot read the token in {file}: {error.strerror}.") from None
 
 
-def start_daemon(threads: int | None, default: int | None, plugins: list[str] | None) -> None:
+def start_daemon(
+    threads: int | None = None, plugins: list[str] | None = None, own_task: bool = False
+) -> None:
     """Call it before NumPy is imported, which reads the thread settings once."""
-    if threads := threads or (None if "OMP_NUM_THREADS" in os.environ else default):
+    if threads:
         os.environ.update(thread_environment(threads))
+    elif "OMP_NUM_THREADS" not in os.environ:
+        os.environ.update((SHARING_CORES if own_task else thread_environment(1)) | os.environ)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     log.setLevel(logging.INFO)
     from tersefed.plugins import load_module

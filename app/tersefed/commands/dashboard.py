@@ -1,9 +1,6 @@
 """`dashboard`, and the dashboard that `demo` and `run` keep beside them."""
 
 import logging
-import os
-import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +12,6 @@ from typer import Exit, Option
 
 from tersefed.commands import options as o
 from tersefed.commands.daemons import read_token, sleep_until_stopped, start_daemon
-from tersefed.threads import thread_environment
 from tersefed_core.errors import InputError, TersefedError
 
 log = logging.getLogger("tersefed")
@@ -54,7 +50,9 @@ def dashboard(
 
     Example: tersefed dashboard --state hub
     """
-    start_daemon(None, 1, None)
+    start_daemon()
+    import socket
+
     from tersefed_dashboard import access, tls
     from tersefed_dashboard.server import Dashboard
     from tersefed_proto.identity import split_address
@@ -84,16 +82,14 @@ def dashboard(
 @contextmanager
 def dashboard_beside(state: Path) -> Iterator[None]:
     """In another process, as the coordinator's rounds need this one's interpreter."""
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "tersefed_dashboard.companion", state],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | thread_environment(1),
-        start_new_session=True,  # Ctrl-C is for the run
-    ) as child:
+    from subprocess import PIPE
+
+    from tersefed.children.child import Child
+
+    with Child("dashboard", threads=1, stdout=PIPE) as child:
+        child.give_orders(state=str(state))
         assert child.stdout
-        if not (url := child.stdout.readline().strip()):
+        if not (url := child.stdout.readline().decode().strip()):
             raise TersefedError("The dashboard could not start. The lines above say why.")
         _announce(url)
         yield

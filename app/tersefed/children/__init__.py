@@ -1,0 +1,1 @@
+"""The processes that `run` and `demo` start, and that never outlive them."""
