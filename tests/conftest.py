@@ -1,10 +1,13 @@
 """Settings and fixtures that every test shares."""
 
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from hub import Hub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -18,6 +21,12 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent; set TERSEFED_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with closing(Hub(tmp_path)) as started:
+        yield started
 
 
 @pytest.hookimpl(wrapper=True)

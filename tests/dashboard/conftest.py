@@ -13,12 +13,6 @@ class OddlyNamed(bowls.Bowl):
 
 
 @pytest.fixture
-def hub(tmp_path):
-    with closing(Hub(tmp_path)) as started:
-        yield started
-
-
-@pytest.fixture
 def watcher(hub):
     with closing(Watcher(hub.state)) as started:
         yield started

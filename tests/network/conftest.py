@@ -2,13 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from hub import Hub, Relay
-
-
-@pytest.fixture
-def hub(tmp_path):
-    with closing(Hub(tmp_path)) as hub:
-        yield hub
+from hub import Relay
 
 
 @pytest.fixture
