@@ -3,35 +3,44 @@
 import os
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from tersefed.commands import compare, daemons, dashboard, demo, local, operator, tables
 from tersefed_core.errors import InputError, TersefedError, printable
 
-COMMANDS: dict[str, dict[str, Any]] = {
+COMMANDS = {
     "On one machine": {
-        "demo": demo.demo,
-        "run": local.run,
-        "simulate": local.simulate,
-        "compare": compare.compare,
-        "predict": tables.predict,
-        "check": tables.check,
+        "demo": "demo",
+        "run": "local",
+        "simulate": "local",
+        "compare": "compare",
+        "predict": "tables",
+        "check": "tables",
     },
     "A federation that stays up": {
-        "serve": daemons.serve,
-        "invite": operator.invite,
-        "worker": daemons.worker,
-        "join": daemons.join,
-        "submit": operator.submit,
-        "status": operator.status,
-        "export": operator.export,
-        "stop": operator.stop,
-        "revoke": operator.revoke,
-        "dashboard": dashboard.dashboard,
+        "serve": "daemons",
+        "invite": "operator",
+        "worker": "daemons",
+        "join": "daemons",
+        "submit": "operator",
+        "status": "operator",
+        "export": "operator",
+        "stop": "operator",
+        "revoke": "operator",
+        "dashboard": "dashboard",
     },
 }
+"""Under each heading of the help, the commands and their modules in `commands/`."""
+
+
+class _Headed(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, names in COMMANDS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(n, self.commands[n].get_short_help_str(200)) for n in names])
 
 
 def _show_version(asked: bool) -> None:
@@ -53,15 +62,22 @@ def _root(
     """
 
 
-def build() -> Any:
+def build(wanted: str | None = None) -> Any:
+    """Loads only the command that is `wanted`, or all if it is none of them."""
     app = typer.Typer(
-        callback=_root, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+        cls=_Headed,
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # plain help takes half the time
+        pretty_exceptions_enable=False,
     )
-    for panel, commands in COMMANDS.items():
-        for name, function in commands.items():
-            app.command(name, rich_help_panel=panel)(function)
+    modules = {name: module for names in COMMANDS.values() for name, module in names.items()}
+    for name in [wanted] if wanted in modules else modules:
+        app.command(name)(getattr(import_module(f"tersefed.commands.{modules[name]}"), name))
     group: Any = typer.main.get_command(app)
     for command in group.commands.values():
+        command.help = command.help.replace("Example:", "\b\nExample:")  # never wrapped
         for parameter in command.params:
             if parameter.opts[0].startswith("--"):
                 parameter.envvar = "TERSEFED_" + parameter.opts[0][2:].upper().replace("-", "_")
@@ -73,7 +89,7 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we explain its failures ourselves
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        build()(prog_name="tersefed")
+        build(*sys.argv[1:2])(prog_name="tersefed")
     except TersefedError as error:
         _fail(error, 2 if isinstance(error, InputError) else 1)
     except OSError as error:

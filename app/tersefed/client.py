@@ -1,9 +1,11 @@
 """Operating a coordinator from Python."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from math import inf
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from tersefed.result import Result, Start, starting_model
 from tersefed_client.connection import UnreachableError
@@ -14,9 +16,12 @@ from tersefed_core.rounds.record import Record
 from tersefed_proto.curves import curve_points
 from tersefed_proto.identity import IDENTITY_FILE
 
+T = TypeVar("T")
 WEEK = 7 * 24 * 3600.0
 _PATIENCE_SECONDS = 5.0
 """How long a call waits for a coordinator that is only just starting."""
+_BEYOND = 2**53
+"""No run and no round has this number."""
 
 
 class Client:
@@ -36,16 +41,17 @@ class Client:
 
     def invite(self, name: str, role: str = "site", expires: float = WEEK) -> str:
         """A join token that enrols one caller within `expires` seconds."""
-        remote = self._remote
-        return remote.persist(lambda: remote.invite(name, role, expires), _PATIENCE_SECONDS)
+        return self._ask(self._remote.invite, name, role, expires)
 
     def revoke(self, name: str) -> None:
-        self._remote.persist(lambda: self._remote.revoke(name), _PATIENCE_SECONDS)
+        self._ask(self._remote.revoke, name)
 
     def submit(self, job: JobSource, init: Start | None = None) -> int:
         """The run's id. Once this returns, no crash loses the job."""
         parsed, model = Job.load(job), starting_model(init)
-        self.status(ended_runs=1)  # a submission is never repeated, so see first that it can land
+        # A submission is never repeated, so a cheap question shows first that it can land.
+        with suppress(InputError):
+            self._ask(self._remote.describe, _BEYOND)
         try:
             return self._remote.submit(parsed, model)
         except UnreachableError as error:
@@ -54,26 +60,31 @@ class Client:
             ) from None
 
     def stop(self, run: int) -> None:
-        self._remote.persist(lambda: self._remote.stop(run), _PATIENCE_SECONDS)
+        self._ask(self._remote.stop, _checked(run))
 
     def status(self, ended_runs: int = 0) -> Record:
         """`runs`, `sites` and `users`. `ended_runs` keeps only so many of the ended ones."""
-        return self._remote.persist(lambda: self._remote.status(ended_runs), _PATIENCE_SECONDS)
+        return self._ask(self._remote.status, ended_runs)
 
     def describe(self, run: int) -> Record:
         """One run's `record` (as in result.json), `events` and `measurements`."""
-        return self._remote.persist(lambda: self._remote.describe(run), _PATIENCE_SECONDS)
+        return self._ask(self._remote.describe, _checked(run))
 
     def wait(self, run: int, watch: Callable[[Record], None] | None = None) -> Result:
-        """Waits through any outage for the run to end. `watch` gets each `describe` on the way."""
-        remote, seconds = self._remote, 0.25 if watch else 20.0
-        description = remote.persist(lambda: remote.describe(run), inf)
+        """Waits through any outage for the run to end.
+
+        `watch` gets its `record` and its new `events` a few times a second.
+        """
+        remote, seconds, last_event = self._remote, 0.0, 0
         while True:
+            ask = partial(remote.describe, _checked(run), seconds, last_event, _BEYOND)
+            news = remote.persist(ask, inf)
             if watch:
-                watch(description)
-            if description["ended"]:
+                watch(news)
+            if news["ended"]:
                 return remote.persist(lambda: self.result(run), inf)
-            description = remote.persist(lambda: remote.describe(run, seconds), inf)
+            seconds = 0.25 if watch else 20.0
+            last_event = max((event["id"] for event in news["events"]), default=last_event)
 
     def result(self, run: int) -> Result:
         description = self.describe(run)
@@ -82,3 +93,15 @@ class Client:
             raise InputError(f"Run {run} is {record['status']}. Add --wait, or stop it first.")
         curve = list(curve_points(self._remote.curve(run), description["measurements"]))
         return Result(record, self._remote.model(run) if record["parameters"] else None, curve)
+
+    def _ask(self, call: Callable[..., T], *arguments: object) -> T:
+        try:
+            return self._remote.persist(partial(call, *arguments), _PATIENCE_SECONDS)
+        except UnreachableError as error:
+            raise UnreachableError(f"{error} Check on `tersefed serve` there.") from None
+
+
+def _checked(run: int) -> int:
+    if not 0 < run < _BEYOND:
+        raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+    return run

@@ -6,8 +6,10 @@ from pathlib import Path
 from tersefed.plugins import load_task
 from tersefed_client import worker
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 from tersefed_core.tasks.agreement import TaskFactory
-from tersefed_core.tasks.task import Floor, Site
+from tersefed_core.tasks.task import Site
+from tersefed_proto.identity import IDENTITY_FILE
 
 
 class Worker(worker.Worker):
@@ -32,6 +34,11 @@ class Worker(worker.Worker):
             raise InputError("A worker needs something to work on. Give --data, --task or both.")
         if data is not None and not Path(data).exists():
             raise InputError(f"There is no file {data}. Check the path given to --data.")
+        if not join and not Path(state, IDENTITY_FILE).exists():
+            raise InputError(
+                f"{state} has not joined a coordinator. Give --join, with the token that its "
+                "operator made for this site with `tersefed invite`."
+            )
         site = Site(
             "",
             None if data is None else Path(data),

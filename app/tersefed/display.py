@@ -16,6 +16,7 @@ from tersefed_core.errors import listing, printable
 from tersefed_core.rounds.record import Record
 
 MOST_ROWS = 30
+_QUEUED_SHOWN = 10
 _LINE_SECONDS = 5.0
 _NOTABLE = {"left", "late", "rejected", "error", "members", "restarted", "resumed"}
 _COLOURS = {"converged": "green", "finished": "green", "diverged": "red", "failed": "red"}
@@ -164,6 +165,9 @@ def show_status(console: Console, status: Record) -> None:
         for site in status["sites"]
     ]
     people = [[user["name"], user["role"], user["state"]] for user in status["users"]]
+    queued = [run["id"] for run in status["runs"] if run["status"] == "queued"]
+    far_back = set(queued[_QUEUED_SHOWN:])
+    shown = [run for run in status["runs"] if run["id"] not in far_back]
     runs = [
         [
             run["id"],
@@ -174,7 +178,7 @@ def show_status(console: Console, status: Record) -> None:
             "" if run["residual"] is None else f"{run['residual']:.1e}",
             decimal(traffic(run)),
         ]
-        for run in status["runs"]
+        for run in shown
     ]
     if sites:
         console.print("", table(["site", "state", "run", "last seen"], sites, most=len(sites)))
@@ -187,7 +191,10 @@ def show_status(console: Console, status: Record) -> None:
         console.print("", table(columns, runs, most=len(runs)), "")
     else:
         say(console, "No runs yet. `tersefed submit JOB` starts one.")
-    for run in status["runs"]:
+    if runs and (hidden := status["runs"][-1]["id"] - len(runs)):
+        earlier, behind = hidden - len(far_back), len(far_back)
+        say(console, f"Not shown: {earlier:,} ended runs and {behind:,} queued. --json lists all.")
+    for run in shown:
         if run["message"] and run["status"] not in ("converged", "finished", "stopped"):
             say(console, f"Run {run['id']}: {run['message']}")
 

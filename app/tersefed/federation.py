@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tersefed.sites import Data, name_files, sites_of_files, sites_of_parts
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 from tersefed_core.job import Job
 from tersefed_core.tasks.agreement import TaskFactory
-from tersefed_core.tasks.task import Floor, Site
+from tersefed_core.tasks.task import Site
 
 DEFAULT_PARTS = 4
 

@@ -76,7 +76,8 @@ class Connection:
                 f"The server at {address} has a certificate from another authority, so it is not "
                 "this identity's coordinator. Check the address, or ask for a new token."
             )
-        cause = details.rpartition("last error: ")[2].removeprefix("UNKNOWN: ").rstrip(".")
+        cause = details.rpartition("last error: ")[2].rpartition("remote host: ")[2]
+        cause = cause.removeprefix("UNKNOWN: ").rstrip(".")
         return UnreachableError(f"No answer from the coordinator at {address} ({cause}).")
 
 

@@ -32,7 +32,7 @@ def hash_secret(secret: str) -> str:
 def split_address(address: str, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
     try:
         parts = urlsplit(f"//{address.strip()}")
-        if parts.hostname and not parts.path:
+        if parts.hostname and not parts.hostname.isdecimal() and not parts.path:
             return parts.hostname, default_port if parts.port is None else parts.port
     except ValueError:
         pass

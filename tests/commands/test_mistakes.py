@@ -16,6 +16,7 @@ DATA = "--data east.csv --data north.csv"
 def command(folder, monkeypatch, capsys):
     """In this process, which is quicker. An exception other than an exit fails the test."""
     monkeypatch.setattr(cli.signal, "signal", lambda *arguments: None)
+    monkeypatch.setattr("tersefed.commands.daemons.start_daemon", lambda *given, **named: None)
 
     def run(line):
         monkeypatch.setattr(sys, "argv", ["tersefed", *line.split()])
@@ -58,6 +59,42 @@ def test_a_mistake_is_named(command, arguments, message):
     assert message in shown.err
     assert shown.err.count("\n") == 1
     assert not Path("result").exists()
+
+
+OPERATING = {
+    "serve --state new --listen 7433": "'7433' is no address",
+    "worker --state new --data east.csv": "Give --join",
+    "worker --state new --data east.csv --join job.toml": "--join-file",
+    "submit job.toml --state hub": "`tersefed invite NAME`",
+    "stop 0 --state hub": "There is no run 0",
+    f"export {10**30} --state hub --wait --out result": "There is no run 1000",
+}
+
+
+@pytest.mark.parametrize(("line", "message"), OPERATING.items())
+def test_an_operators_mistake_is_named(command, hub, line, message):
+    code, shown = command(line)
+    assert (code, shown.err.count("\n")) == (2, 1)
+    assert message in shown.err
+    assert not Path("new").exists()
+
+
+def test_a_submitted_mistake_leaves_the_folder_free_for_the_corrected_job(command, hub):
+    hub.worker(0, task=None, data="east.csv")
+    code, shown = command("submit job.toml --state hub --set task.target=illl --out result")
+    assert code == 2
+    assert "Did you mean 'ill'?" in shown.err
+    assert command("submit job.toml --state hub --out result")[0] == 0
+
+
+def test_status_shows_the_head_of_a_long_queue_and_counts_the_rest(command, hub):
+    hub.client.invite("away")
+    for _ in range(14):
+        hub.client.submit("job.toml")
+    shown = command("status --state hub")[1].out
+    assert "Run 11: Queued behind run 1" in shown
+    assert "Run 12" not in shown
+    assert "Not shown: 0 ended runs and 3 queued" in shown
 
 
 def test_a_mistake_at_a_worker_is_named_once(command, folder):

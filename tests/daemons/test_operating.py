@@ -236,6 +236,7 @@ def test_a_backup_goes_on_at_another_address(fleet):
     shutil.move("backup", "hub")
     fleet.address = "127.0.0.1:0"
     fleet.serve()
+    fleet.coordinator.says("It last listened on")
     moved = fleet.client.status()["address"]
     for index, worker in enumerate(workers):
         worker.terminate()

@@ -13,8 +13,11 @@ from tersefed.commands import options as o
 from tersefed.descriptors import raise_descriptor_limit
 from tersefed.threads import SHARING_CORES, thread_environment
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 
 log = logging.getLogger("tersefed")
+
+_LOOPBACK = "127.0.0.1:7433"
 
 Threads = Annotated[
     int | None,
@@ -23,10 +26,10 @@ Threads = Annotated[
 
 
 def serve(
-    state: o.State,
+    state: o.OwnState,
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="0.0.0.0:7433 lets other machines in.")
-    ] = "127.0.0.1:7433",
+    ] = _LOOPBACK,
     advertise: Annotated[
         str | None, Option(metavar="HOST:PORT", help="The address that tokens carry.")
     ] = None,
@@ -41,14 +44,19 @@ def serve(
     raise_descriptor_limit()
     from tersefed_server.coordinator import Coordinator
 
+    before = _own_address(state)
     with suppress(KeyboardInterrupt), Coordinator(state, listen, advertise) as coordinator:
         log.info("The coordinator is at %s, with its state in %s.", coordinator.address, state)
+        if before not in (None, _own_address(state)):
+            log.warning("It last listened on %s. Its sites will not follow it here.", before)
+        if listen == _LOOPBACK:
+            log.info("Only this machine can reach it. --listen 0.0.0.0:7433 lets others in.")
         sleep_until_stopped()
     log.info("The coordinator has stopped. Its runs go on when it starts again.")
 
 
 def worker(
-    state: o.State,
+    state: o.OwnState,
     join: o.Join = None,
     join_file: o.JoinFile = None,
     data: Annotated[Path | None, Option(metavar="PATH", help="This site's data.")] = None,
@@ -62,8 +70,8 @@ def worker(
     health_file: Annotated[
         Path | None, Option(metavar="FILE", help="Touched every few seconds while connected.")
     ] = None,
-    min_rows: o.MinRows = 10,
-    min_count: o.MinCount = 5,
+    min_rows: o.MinRows = Floor.min_rows,
+    min_count: o.MinCount = Floor.min_count,
     encoding: o.Encoding = None,
     exclude: o.Exclude = None,
 ) -> None:
@@ -91,12 +99,12 @@ def worker(
 
 
 def join(
-    state: o.State,
+    state: o.OwnState,
     token: Annotated[str | None, Argument(help="From `tersefed invite`.")] = None,
     join_file: o.JoinFile = None,
     address: o.Address = None,
 ) -> None:
-    """Enrol a state folder, so that an operator or a viewer can work from another machine.
+    """Enrol as an operator or a viewer, to work from another machine.
 
     Example: tersefed join TOKEN --state me
     """
@@ -113,6 +121,8 @@ def read_token(token: str | None, file: Path | None, state: Path | None = None) 
     """The file may have been deleted since `state` joined, as a used token is worth nothing."""
     from tersefed_proto.identity import IDENTITY_FILE
 
+    if token and os.path.isfile(token):  # noqa: PTH113 (a Path refuses a name as long as a token)
+        raise InputError(f"{token} is a file, and not a token. Give it with --join-file.")
     if file is None:
         return token
     if token:
@@ -146,6 +156,13 @@ def sleep_until_stopped() -> None:
     """Until Ctrl-C or SIGTERM, which both raise KeyboardInterrupt."""
     while True:
         time.sleep(3600)
+
+
+def _own_address(state: Path) -> str | None:
+    from tersefed_proto.identity import IDENTITY_FILE, Identity
+
+    path = state / IDENTITY_FILE
+    return Identity.load(path).address if path.exists() else None
 
 
 def _parse_part(text: str) -> tuple[int, int]:

@@ -16,7 +16,6 @@ from tersefed_core.errors import InputError, TersefedError
 
 log = logging.getLogger("tersefed")
 
-_ACCESS = "Access from other machines"
 _File = Path | None
 
 
@@ -32,17 +31,14 @@ def dashboard(
         _File, Option(metavar="FILE", help="The page's token. Default: one kept in --state.")
     ] = None,
     tls_cert: Annotated[
-        _File, Option(metavar="FILE", help="In PEM. Default: self-signed.", rich_help_panel=_ACCESS)
+        _File, Option(metavar="FILE", help="A certificate in PEM. Default: self-signed.")
     ] = None,
-    tls_key: Annotated[
-        _File, Option(metavar="FILE", help="That certificate's key.", rich_help_panel=_ACCESS)
-    ] = None,
+    tls_key: Annotated[_File, Option(metavar="FILE", help="That certificate's key.")] = None,
     behind_proxy: Annotated[
         bool,
         Option(
             "--behind-proxy",
             help="Serve plain HTTP, as a proxy or a port mapping guards it.",
-            rich_help_panel=_ACCESS,
         ),
     ] = False,
 ) -> None:

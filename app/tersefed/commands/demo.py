@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
-    """Train three models on handwritten digits, over real workers on this machine.
+    """Train three models on handwritten digits, over real workers.
 
     --out gets the pooled model, and a folder inside it for each of the others.
 

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import NoReturn
 
-from rich.console import Console
 from typer import Exit
 
-from tersefed.display import say, show_summary
+from tersefed.display import make_console, say, show_summary
 from tersefed.result import Result
 
 EXIT_CODES = {
@@ -23,10 +22,11 @@ def exit_code(result: Result) -> int:
     return 2 if result.record["bad_input"] else EXIT_CODES[result.status]
 
 
-def conclude(console: Console, result: Result, out: Path | None, overwrite: bool) -> NoReturn:
+def conclude(result: Result, out: Path | None, overwrite: bool) -> NoReturn:
     # A run with no model has nothing to put in place of an earlier result.
     if out is not None and (result.model or not overwrite):
         result.save(out, overwrite)
+    console = make_console()
     show_summary(console, result.record)
     if out is not None and result.model:
         say(console, f"The result is in {out}")

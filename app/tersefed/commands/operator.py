@@ -1,18 +1,18 @@
 """What an operator tells a running coordinator, and asks of it."""
 
 import json
+import sys
 import time
-from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tersefed.commands import options as o
-from tersefed_core.errors import InputError
 
 if TYPE_CHECKING:
     from tersefed.client import Client
+    from tersefed.result import Result
 
 Name = Annotated[str, Argument(metavar="NAME", help="A site's or a person's.", show_default=False)]
 _ENDED_RUNS_SHOWN = 20
@@ -21,15 +21,28 @@ _ENDED_RUNS_SHOWN = 20
 def invite(
     name: Name,
     state: o.State,
-    role: Annotated[str, Option(help="site, operator or viewer.")] = "site",
+    role: Annotated[
+        str, Option("--role", metavar="ROLE", help="site, operator or viewer.")
+    ] = "site",
     expires: Annotated[float, Option(metavar="HOURS", help="How long the token lasts.")] = 168,
 ) -> None:
     """Print a join token, which enrols one worker or person.
 
     Example: tersefed invite north --state hub
     """
+    from tersefed_proto.identity import Identity
+
     with _client(state) as client:
-        print(client.invite(name, role.lower(), expires * 3600))
+        token = client.invite(name, role.lower(), expires * 3600)
+    print(token, flush=True)
+    if sys.stderr.isatty():
+        invited = Identity.from_token(token)
+        _say(f"It enrols {name} at {invited.address}, once, within {expires:g} hours:")
+        if invited.role == "site":
+            _say("  tersefed worker --state DIR --join TOKEN --data FILE")
+            _say(f"New jobs wait for {name}, unless they set sites.names or it is revoked.")
+        else:
+            _say("  tersefed join TOKEN --state DIR")
 
 
 def revoke(name: Name, state: o.State) -> None:
@@ -56,7 +69,8 @@ def submit(
 
     Example: tersefed submit job.toml --state hub --wait --out result
     """
-    from tersefed.api import load_job
+    from tersefed.api import load_job, unless_bad_input
+    from tersefed.commands.endings import conclude
     from tersefed.federation import Setup
     from tersefed_core.results import check_vacant
 
@@ -67,7 +81,7 @@ def submit(
         run = client.submit(parsed, init)
         print(run, flush=True)
         if wait or out is not None:
-            _follow(client, run, out, overwrite)
+            conclude(unless_bad_input(_follow(client, run)), out, overwrite)
 
 
 def export(
@@ -78,14 +92,11 @@ def export(
     Example: tersefed export 7 --state hub --wait --out result
     """
     from tersefed.commands.endings import conclude
-    from tersefed.display import make_console
     from tersefed_core.results import check_vacant
 
     check_vacant(out, overwrite)
     with _client(state) as client:
-        if wait:
-            _follow(client, run, out, overwrite)
-        conclude(make_console(), client.result(run), out, overwrite)
+        conclude(_follow(client, run) if wait else client.result(run), out, overwrite)
 
 
 def stop(run: o.RunId, state: o.State) -> None:
@@ -117,27 +128,24 @@ def status(
     show_status(console, overview)
 
 
-def _follow(client: "Client", run: int, out: Path | None, overwrite: bool) -> NoReturn:
-    from tersefed.commands.endings import conclude
+def _follow(client: "Client", run: int) -> "Result":
     from tersefed.display import make_console, progress
 
-    console = make_console()
     try:
-        with progress(console) as watch:
-            result = client.wait(run, watch)
+        with progress(make_console()) as watch:
+            return client.wait(run, watch)
     except KeyboardInterrupt:
         _say(f"Run {run} goes on. `tersefed export {run} --wait` gets it; `tersefed stop` ends it.")
         raise Exit(130) from None
-    conclude(console, result, out, overwrite)
 
 
 def _client(state: Path) -> "Client":
     from tersefed.client import Client
+    from tersefed_proto.identity import IDENTITY_FILE
 
     # A script may start `serve` and go straight on, before the first start has written its files.
-    for _ in range(30):
-        with suppress(InputError):
-            return Client(state)
+    give_up = time.monotonic() + 3
+    while not (state / IDENTITY_FILE).exists() and time.monotonic() < give_up:
         time.sleep(0.1)
     return Client(state)
 

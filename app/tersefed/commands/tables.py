@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from tersefed.commands.options import Encoding, Exclude, MinCount, MinRows, Sets
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 
 File = Annotated[Path, Argument(metavar="FILE", help="The table.", show_default=False)]
 
@@ -42,8 +43,8 @@ def check(
     ] = None,
     sets: Sets = None,
     as_json: Annotated[bool, Option("--json", help="Print the summary as it is sent.")] = False,
-    min_rows: MinRows = 10,
-    min_count: MinCount = 5,
+    min_rows: MinRows = Floor.min_rows,
+    min_count: MinCount = Floor.min_count,
     encoding: Encoding = None,
     exclude: Exclude = None,
 ) -> None:
@@ -58,7 +59,7 @@ def check(
     from tersefed_core.job import Job
     from tersefed_core.tasks.tables.check import inspect
     from tersefed_core.tasks.tables.spec import TableSpec
-    from tersefed_core.tasks.task import Floor, Site
+    from tersefed_core.tasks.task import Site
 
     spec, seed = None, 0
     if job or sets:

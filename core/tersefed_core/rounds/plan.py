@@ -50,7 +50,7 @@ class Plan:
 def check_job(job: Job, sites: list[str]) -> None:
     """Refuses at once what can be refused before any data is read."""
     if not sites:
-        raise InputError("The job has no sites. Give --data, or invite a site first.")
+        raise InputError("The job has no sites. Invite one first, with `tersefed invite NAME`.")
     if (job.sites.quorum or 0) > len(sites):
         raise InputError(
             f"sites.quorum is {job.sites.quorum}, but there are only {len(sites)} sites. Lower it."

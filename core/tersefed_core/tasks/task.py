@@ -12,18 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from tersefed_core.arrays import Array, Tensors, Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 from tersefed_core.layout import Block, Layout
 
 Batch = NDArray[np.intp]
 """Row numbers. A batch's operator is the mean over those rows, so a random one is unbiased."""
-
-
-@dataclass(frozen=True)
-class Floor:
-    """The owner's limits on how few rows may stand behind anything that leaves the site."""
-
-    min_rows: int = 10
-    min_count: int = 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +30,7 @@ class Site:
     count: int = 1
     params: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
-    floor: Floor = Floor()
+    floor: Floor = field(default_factory=Floor)
     encoding: str | None = None
     exclude: tuple[str, ...] = ()
     """Columns that no job may use."""

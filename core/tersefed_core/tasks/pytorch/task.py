@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.constraints import Constraint
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 from tersefed_core.tasks.custom import seed_globals
 from tersefed_core.tasks.pytorch.batches import Batches, on_device, rows_in
 from tersefed_core.tasks.pytorch.weights import (
@@ -22,7 +23,7 @@ from tersefed_core.tasks.pytorch.weights import (
     state_of,
     to_numpy,
 )
-from tersefed_core.tasks.task import Batch, Floor, Period, Task
+from tersefed_core.tasks.task import Batch, Period, Task
 
 
 class TorchTask(Task):
