@@ -21,7 +21,7 @@ def network():
 
 
 def classify(site, model=None, dtype=torch.float32, **options):
-    model = (model or network()).to(dtype)
+    model = (model or network()).to(site.params.get("device", "cpu"), dtype)
     workers = site.params.get("workers", 0)
     loader = DataLoader(blobs(site.index, dtype=dtype), 16, shuffle=True, num_workers=workers)
     optimizer = torch.optim.Adam(model.parameters(), site.params.get("lr", 0.02))
@@ -32,3 +32,14 @@ def classify(site, model=None, dtype=torch.float32, **options):
 def accuracy(model):
     points, labels = blobs(100, dtype=next(model.parameters()).dtype).tensors
     return (model.eval()(points).argmax(1) == labels).float().mean().item()
+
+
+class Saddle(nn.Module):
+    """The mean of ½‖x − row‖² + x·y − ½‖y‖², where y is held in a box."""
+
+    def __init__(self):
+        super().__init__()
+        self.x, self.y = nn.Parameter(torch.zeros(8)), nn.Parameter(torch.zeros(8))
+
+    def forward(self, rows, labels):
+        return ((self.x - rows) ** 2).sum(1).mean() / 2 + self.x @ self.y - self.y @ self.y / 2

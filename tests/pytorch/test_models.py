@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, SubsetRandomSampler
 
 import tersefed
 from local_tasks import both, simulate
-from torch_tasks import accuracy, blobs, classify, network
+from torch_tasks import Saddle, accuracy, blobs, classify, network
 
 
 def test_auto_trains_and_the_result_loads_and_continues(tmp_path):
@@ -118,17 +118,6 @@ def test_a_batchs_operator_is_the_mean_over_exactly_its_rows():
     np.testing.assert_allclose(task.evaluate(w, batch)[1], expected)
 
 
-class Saddle(nn.Module):
-    """The mean of ½‖x − row‖² + x·y − ½‖y‖², where y is held in a box."""
-
-    def __init__(self):
-        super().__init__()
-        self.x, self.y = nn.Parameter(torch.zeros(8)), nn.Parameter(torch.zeros(8))
-
-    def forward(self, rows, labels):
-        return ((self.x - rows) ** 2).sum(1).mean() / 2 + self.x @ self.y - self.y @ self.y / 2
-
-
 @pytest.mark.parametrize("own_optimizer", [False, True])
 def test_maximised_parameters_make_a_game(own_optimizer):
     def task(site):
@@ -210,6 +199,20 @@ def test_rounding_to_bfloat16_is_no_part_of_a_sites_change():
     assert not task.advance(point, tersefed.Period(2))[1].any()
 
 
+def test_the_default_optimiser_trains_float16():
+    def task(site):
+        loader = DataLoader(blobs(site.index, dtype=torch.float16), 16)
+        return tersefed.TorchTask(network().half(), cross_entropy, loader)
+
+    assert simulate(task, 1, 3, period=30).metrics["train_accuracy"] > 0.9
+
+
+def test_a_wrapped_model_loads_into_the_bare_one():
+    result = simulate(lambda site: classify(site, nn.DataParallel(network())), 1, 3, period=6)
+    result.load_into(model := network())
+    assert accuracy(model) > 0.9
+
+
 def partly_frozen(base_seed):
     model = nn.Sequential(nn.Linear(8, 400), nn.ReLU(), nn.Linear(400, 3))
     for tensor in model[0].requires_grad_(False).parameters():
@@ -275,6 +278,7 @@ class Endless(IterableDataset):
         (lambda: DataLoader(blobs(0), 16, sampler=SubsetRandomSampler(range(40))), None, 40),
         (lambda: list(DataLoader(blobs(0), 20)), None, 96),
         (lambda: DataLoader(Endless(), 16), 96, 96),
+        (lambda: [[tensor.numpy() for tensor in blobs(0).tensors]], None, 96),
     ],
 )
 def test_every_row_of_any_loader_is_counted_and_used(loader, given, rows):
@@ -301,6 +305,9 @@ MISTAKES = {
     "one number": with_loader(LOADER, nn.CrossEntropyLoss(reduction="none")),
     "batches like": with_loader([torch.zeros(16, 8)]),
     "in that order": lambda site: tersefed.TorchTask(network(), LOADER, cross_entropy),
+    "is a class": with_loader(LOADER, nn.CrossEntropyLoss),
+    "gives rows, not batches": with_loader(LOADER, test=blobs(0)),
+    "not a scheduler": with_loader(LOADER, schedule=[1.0, 0.5]),
     "lazy layers": lambda site: tersefed.TorchTask(nn.LazyLinear(3), cross_entropy, LOADER),
 }
 
@@ -309,6 +316,12 @@ MISTAKES = {
 def test_mistakes_are_named(words):
     with pytest.raises(tersefed.InputError, match=words):
         simulate(MISTAKES[words], 1, 2)
+
+
+def test_a_slip_in_the_metrics_is_named_and_costs_no_model():
+    result = simulate(with_loader(LOADER, metrics=lambda model: 0.9), 1, 2, period=1)
+    assert "must return a dict" in result.message
+    assert result.tensors["weight"].shape == (3, 8)
 
 
 def test_a_job_cannot_ask_for_a_batch_below_the_floor():

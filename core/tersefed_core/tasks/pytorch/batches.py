@@ -6,8 +6,9 @@ from itertools import islice
 from math import ceil
 from typing import Any
 
+import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tersefed_core.errors import InputError
 from tersefed_core.tasks.task import Batch
@@ -15,6 +16,10 @@ from tersefed_core.tasks.task import Batch
 
 class Batches:
     def __init__(self, loader: Iterable[Any], rows: int | None = None) -> None:
+        if isinstance(loader, Dataset) and not isinstance(loader, IterableDataset):
+            raise InputError("A Dataset gives rows, not batches. Use DataLoader(dataset, 64).")
+        if not isinstance(loader, Iterable):
+            raise InputError("The loader must be a DataLoader, or another iterable of batches.")
         self._loader = loader
         self._stream = _for_ever(self._loader)
         self.size: int = getattr(loader, "batch_size", None) or rows_in(
@@ -96,4 +101,9 @@ def on_device(batch: Any, device: torch.device) -> Any:
         return {key: on_device(value, device) for key, value in batch.items()}
     if type(batch) in (list, tuple):
         return [on_device(value, device) for value in batch]
+    if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
+        batch = torch.tensor(batch)
+    if isinstance(batch, torch.Tensor):
+        # A blocking copy would wait for the GPU to finish the step before.
+        return batch.to(device, non_blocking=device.type == "cuda")
     return batch.to(device) if hasattr(batch, "to") else batch

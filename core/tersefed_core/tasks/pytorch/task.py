@@ -50,8 +50,7 @@ class TorchTask(Task):
         rows: int | None = None,
         version: str = "",
     ) -> None:
-        if not isinstance(model, nn.Module) or not isinstance(loader, Iterable):
-            raise InputError("TorchTask takes (model, loss, loader, optimizer), in that order.")
+        _check_arguments(model, loss, optimizer, schedule)
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         if optimizer:
             trained = [each for group in optimizer.param_groups for each in group["params"]]
@@ -60,16 +59,21 @@ class TorchTask(Task):
         self.blocks, self.dtype, self.version = layout.blocks, layout.dtype, version
         self.model, self.optimizer = model, optimizer
         if not optimizer and not maximise:
-            self.optimizer = torch.optim.Adam(trained)
+            # Adam's usual ε is zero in float16.
+            half = any(each.dtype == torch.float16 for each in trained)
+            self.optimizer = torch.optim.Adam(trained, eps=1e-4 if half else 1e-8)
         self._fresh = deepcopy(self.optimizer.state_dict()) if self.optimizer else {}
         state = state_of(model)
         self._parameters = {n: state[n] for n in layout.blocks if n not in layout.statistics}
-        self._device = next(iter(self._parameters.values())).device
         self.frozen = frozen_fingerprint(state, layout.blocks)
         self._criterion, self._metrics, self._clip, self._schedule = loss, metrics, clip, schedule
         self._train = Batches(loader, rows)
         self._test = None if test is None else Batches(test)
         self.rows, self.batch_size = self._train.rows, self._train.size
+
+    @property
+    def _device(self) -> torch.device:
+        return next(iter(self._parameters.values())).device
 
     def batch_loss(self, batch: Any) -> Tensor:
         """The mean loss on one batch, which is already on the device."""
@@ -196,8 +200,10 @@ class TorchTask(Task):
         self._begin(self.layout.join(z), seed=0, training=False)
         with torch.no_grad():
             found = self._means("test", self._test) if self._test else {}
-            found |= self._metrics(self.model) if self._metrics else {}
-            return found or self._means("train", self._train)
+            own = self._metrics(self.model) if self._metrics else {}
+            if not isinstance(own, Mapping):
+                raise InputError('metrics(model) must return a dict, such as {"accuracy": 0.9}.')
+            return {**found, **own} or self._means("train", self._train)
 
     def _means(self, prefix: str, batches: Batches) -> dict[str, float]:
         sums: dict[str, float] = {}
@@ -218,3 +224,18 @@ class TorchTask(Task):
             right = scores.argmax(1) == labels
             return {"loss": loss.item(), "accuracy": right.float().mean().item()}
         return {"loss": loss.item()}
+
+
+def _check_arguments(model: object, loss: object, optimizer: object, schedule: object) -> None:
+    """Each of these slips would otherwise fail later, deep inside PyTorch."""
+    for name, given in (("model", model), ("loss", loss), ("optimizer", optimizer)):
+        if isinstance(given, type):
+            raise InputError(f"The {name} is a class. Give an instance: {given.__name__}(...).")
+    fits = isinstance(model, nn.Module) and (loss is None or callable(loss))
+    if not fits or not (optimizer is None or hasattr(optimizer, "param_groups")):
+        raise InputError("TorchTask takes (model, loss, loader, optimizer), in that order.")
+    if not (schedule is None or callable(schedule)):
+        raise InputError(
+            "The schedule must be a function from the step to a factor on the rate, such as "
+            "lambda step: 0.5 ** (step // 1000), and not a scheduler."
+        )

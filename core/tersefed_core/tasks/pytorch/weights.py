@@ -29,7 +29,10 @@ def assign(tensor: Tensor, values: Array) -> None:
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:
     """What `state_dict` saves, but tied tensors only once. A module may replace its buffers."""
-    module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper changes the names
+    # Wrappers change the names, and a result must load into the bare module.
+    module = getattr(module, "_orig_mod", module)  # torch.compile's
+    if isinstance(module, nn.DataParallel):
+        return state_of(module.module)
     saved = module.state_dict(keep_vars=True)
     buffers = {name: buffer for name, buffer in module.named_buffers() if name in saved}
     return dict(module.named_parameters()) | buffers
