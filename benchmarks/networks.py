@@ -1,11 +1,15 @@
 """Accuracy and bytes of the two PyTorch examples, under several methods and codecs.
 
-python benchmarks/networks.py [mlp cnn mlp-sampled cnn-sampled text] [--cache DIR]
+python benchmarks/networks.py [mlp cnn mlp-sampled cnn-sampled text] [--processes N] [--cache DIR]
+
+The examples train on a GPU if there is one; CUDA_VISIBLE_DEVICES="" hides it.
 """
 
 import argparse
 import hashlib
 import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
 
@@ -59,20 +63,29 @@ def under(section, values):
     return {f"{section}.{key}": value for key, value in values.items()}
 
 
-def images_table(case, options):
+def start_images(case, options, pool):
+    """The table's title, and each row's runs."""
     model, _, sampled = case.partition("-")
     sites, fraction, methods = (100, 0.1, SAMPLED) if sampled else (8, 1.0, EVERY_SITE)
-    print(f"\n{model.upper()}, {sites * fraction:g} of {sites} sites, {options.seeds} seeds\n")
-    print("| Method | Test accuracy, % | Range | MB | Times fewer |\n|---|--:|--:|--:|--:|")
-    baseline = None
+    rows = {}
     for label, method in methods.items():
         changes = {"task.params.model": model, "sites.fraction": fraction} | under("method", method)
         if label in FEDAVG and not sampled:
             changes["task.params.lr"] = FEDAVG_RATE
-        runs = [
-            outcome("fashion_mnist", changes | {"seed": seed}, options.images, sites, options.cache)
-            for seed in range(options.seeds)
+        each = [changes | {"seed": seed} for seed in range(options.seeds)]
+        rows[label] = [
+            pool.submit(outcome, "fashion_mnist", own, options.images, sites, options.cache)
+            for own in each
         ]
+    return f"{model.upper()}, {sites * fraction:g} of {sites} sites, {options.seeds} seeds", rows
+
+
+def print_images(title, rows):
+    print(f"\n{title}\n")
+    print("| Method | Test accuracy, % | Range | MB | Times fewer |\n|---|--:|--:|--:|--:|")
+    baseline = None
+    for label, futures in rows.items():
+        runs = [future.result() for future in futures]
         if failed := [run["status"] for run in runs if run["status"] != "finished"]:
             print(f"| {label} | {len(failed)} {failed[0]} | | | |", flush=True)
             continue
@@ -86,13 +99,20 @@ def images_table(case, options):
         )
 
 
-def text_table(options):
+def start_text(options, pool):
+    rows, data = {}, options.data / "sst2"
+    for label, (params, method) in TEXT.items():
+        changes = under("task.params", params) | under("method", method)
+        rows[label] = pool.submit(outcome, "adversarial_text", changes, data, 2, options.cache)
+    return rows
+
+
+def print_text(rows):
     print("\nMiniLM on SST-2, 2 sites, one seed\n")
     print("| Training | Clean, % | Attacked, % | MB | Times fewer |\n|---|--:|--:|--:|--:|")
     baseline = None
-    for label, (params, method) in TEXT.items():
-        changes = under("task.params", params) | under("method", method)
-        run = outcome("adversarial_text", changes, options.data / "sst2", 2, options.cache)
+    for label, future in rows.items():
+        run = future.result()
         baseline = baseline or run["bytes"]
         print(
             f"| {label} | {100 * run['clean_accuracy']:.1f} | {100 * run['attacked_accuracy']:.1f} "
@@ -109,9 +129,15 @@ def main():
     parser.add_argument("--data", type=Path, default=CHECKOUT.parent / "shared" / "data")
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--cache", type=Path, help="keeps finished runs; empty it to run again")
+    parser.add_argument("--processes", type=int, default=1, help="set OMP_NUM_THREADS=1 with it")
     options = parser.parse_args()
-    for case in options.cases:
-        text_table(options) if case == "text" else images_table(case, options)
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+        images = [start_images(case, options, pool) for case in options.cases if case != "text"]
+        text = start_text(options, pool) if "text" in options.cases else None
+        for title, rows in images:
+            print_images(title, rows)
+        if text:
+            print_text(text)
 
 
 if __name__ == "__main__":

@@ -50,6 +50,7 @@ class Classifier(nn.Module):
 
 def task(site):
     model = Classifier(site.params.get("radius", 0.1), site.params.get("adversarial", True))
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
     optimizer = torch.optim.AdamW(model.parameters(), lr=site.params.get("lr", 2e-4))
     train = DataLoader(batches(site, "train.tsv"), batch_size=None, shuffle=True)
     dev = batches(site, "dev.tsv")
@@ -58,7 +59,8 @@ def task(site):
 
 def accuracies(model, dev):
     clean, attacked = [], []
-    for words, mask, labels in dev:
+    for batch in dev:
+        words, mask, labels = (tensor.to(model.encoder.device) for tensor in batch)
         shift = model.attack(words, mask, labels, steps=3)
         clean += (model.scores(words, mask).argmax(1) == labels).tolist()
         attacked += (model.scores(words, mask, shift).argmax(1) == labels).tolist()

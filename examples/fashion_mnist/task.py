@@ -13,6 +13,8 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, TensorData
 
 import tersefed
 
+torch.backends.cudnn.deterministic = True  # so that runs on a GPU repeat too
+
 
 def cnn():
     return nn.Sequential(
@@ -27,7 +29,8 @@ def mlp():
 
 
 def task(site):
-    model = {"cnn": cnn, "mlp": mlp}[site.params.get("model", "cnn")]()
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = {"cnn": cnn, "mlp": mlp}[site.params.get("model", "cnn")]().to(device)
     optimizer = torch.optim.SGD(model.parameters(), lr=site.params.get("lr", 0.1))
     train, test = loader(site, "train"), loader(site, "t10k")
     return tersefed.TorchTask(model, nn.CrossEntropyLoss(), train, optimizer, test=test)
