@@ -37,6 +37,10 @@ def test_the_python_page_runs(folder, code):
     assert "converged" in done.stdout, done.stderr
 
 
+def test_every_public_name_exists():
+    assert [getattr(tersefed, name).__name__ for name in tersefed.__all__] == tersefed.__all__
+
+
 def test_every_public_name_and_every_command_is_in_the_reference():
     python, commands = ((ROOT / "docs" / f"{p}.md").read_text() for p in ("python", "commands"))
     assert [name for name in dir(tersefed) if not re.search(rf"\b{name}\b", python)] == []

@@ -1,0 +1,32 @@
+# The public names. Type checkers read this file, and so does __init__.py.
+
+from tersefed.api import run as run
+from tersefed.api import simulate as simulate
+from tersefed.client import Client as Client
+from tersefed.comparison.compare import compare as compare
+from tersefed.comparison.outcome import Comparison as Comparison
+from tersefed.daemons import Worker as Worker
+from tersefed.plugins import register as register
+from tersefed.result import Result as Result
+from tersefed_core.codecs.codec import Codec as Codec
+from tersefed_core.codecs.codec import Space as Space
+from tersefed_core.constraints import Ball as Ball
+from tersefed_core.constraints import Box as Box
+from tersefed_core.constraints import Simplex as Simplex
+from tersefed_core.errors import InputError as InputError
+from tersefed_core.errors import NonFiniteError as NonFiniteError
+from tersefed_core.errors import TersefedError as TersefedError
+from tersefed_core.layout import Block as Block
+from tersefed_core.methods.coding import delta_coded as delta_coded
+from tersefed_core.methods.coding import with_feedback as with_feedback
+from tersefed_core.methods.ends import Lead as Lead
+from tersefed_core.methods.ends import Turn as Turn
+from tersefed_core.methods.exchange import Answer as Answer
+from tersefed_core.methods.exchange import Ask as Ask
+from tersefed_core.methods.exchange import Broadcast as Broadcast
+from tersefed_core.methods.method import Method as Method
+from tersefed_core.tasks.pytorch.task import TorchTask as TorchTask
+from tersefed_core.tasks.task import Period as Period
+from tersefed_core.tasks.task import Site as Site
+from tersefed_core.tasks.task import Task as Task
+from tersefed_server.coordinator import Coordinator as Coordinator
