@@ -9,7 +9,7 @@ from tersefed.federation import Setup
 from tersefed.plugins import load_module, load_task, plugin_sources, task_reference
 from tersefed.result import Result, Start, starting_model
 from tersefed.sites import Data
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, suggest
 from tersefed_core.job import Job, JobSource
 from tersefed_core.results import check_vacant
 from tersefed_core.rounds.plan import check_job
@@ -49,7 +49,7 @@ def simulate(
     `job` is a TOML file or a dict of the same shape. `data` is one file for each site, as a list
     or by name. Bad input raises InputError; any other ending is in the result's `status`.
     """
-    return _saved(in_one_process, job, Setup(data, **options), init, out)
+    return _saved(in_one_process, job, setup_of(data, options), init, out)
 
 
 def run(
@@ -61,7 +61,15 @@ def run(
     **options: Unpack[Options],
 ) -> Result:
     """Like `simulate`, with a real coordinator and one worker process for each site."""
-    return _saved(over_processes, job, Setup(data, **options), init, out)
+    return _saved(over_processes, job, setup_of(data, options), init, out)
+
+
+def setup_of(data: Data | None, options: Options) -> Setup:
+    for name in options.keys() - Options.__optional_keys__:
+        if name in Job.model_fields:
+            raise InputError(f"'{name}' is a key of the job, and not an argument. Put it there.")
+        raise InputError(f"Unknown argument '{name}'. {suggest(name, Options.__annotations__)}")
+    return Setup(data, **options)
 
 
 def in_one_process(
@@ -120,6 +128,6 @@ def _saved(
 
 
 def unless_bad_input(result: Result) -> Result:
-    if result.record["bad_input"] and not result.rounds > 1:
+    if result.record["bad_input"] and result.rounds <= 1:
         raise InputError(result.message)
     return result

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import sys
 import traceback
 from collections.abc import Callable
@@ -23,6 +24,8 @@ _registered: dict[str, type] = {}
 
 def register(name: str) -> Callable[[C], C]:
     """Decorates a Codec or a Method, so that jobs can name it."""
+    if not isinstance(name, str):
+        raise InputError('Give the name that jobs will use: @tersefed.register("name").')
 
     def decorate(cls: C) -> C:
         if issubclass(cls, Codec):
@@ -73,8 +76,20 @@ def _import_file(path: Path) -> ModuleType:
 
 
 def load_task(task: TaskFactory | str | None) -> TaskFactory | None:
-    if not isinstance(task, str):
-        return task
+    if task is None:
+        return None
+    factory = _named(task) if isinstance(task, str) else task
+    try:
+        inspect.signature(factory).bind("site")
+    except TypeError:
+        raise InputError(
+            "The task must be a function or a class that takes one argument, the site, as in "
+            "`def task(site):` or `def __init__(self, site):`. Each site calls it."
+        ) from None
+    return factory
+
+
+def _named(task: str) -> TaskFactory:
     source, _, name = task.rpartition(":")
     if not source or not name.isidentifier():
         raise InputError(f"--task needs MODULE:NAME or FILE.py:NAME, but got '{task}'.")

@@ -99,6 +99,10 @@ def test_each_method_keeps_those_of_the_jobs_keys_that_it_has():
         ({"codecs": "none,rotate:99"}, "rotate"),
         ({"steps": "0.1,fast"}, "step_size"),
         ({"seeds": 0}, "at least 1"),
+        ({"seeds": [0, 1]}, "a count"),
+        ({"methods": [{"name": "masha1"}]}, "as text"),
+        ({"method": "masha1"}, "key of the job"),
+        ({"plugin": ["mine.py"]}, "Did you mean 'plugins'"),
         ({"processes": True, "scheduler": "tcp://127.0.0.1:1"}, "not both"),
     ],
 )
@@ -107,6 +111,28 @@ def test_a_slip_is_named_before_anything_runs(options, message):
     with pytest.raises(tersefed.InputError, match=message):
         compare(task=built.append, **options)
     assert not built
+
+
+@pytest.mark.parametrize("task", [bowls.Bowl(tersefed.Site("a")), lambda: None, tersefed.Task])
+def test_a_task_that_does_not_take_the_site_is_named(task):
+    with pytest.raises(tersefed.InputError, match="takes one argument"):
+        compare(task=task)
+
+
+def test_a_codec_that_returns_no_bytes_spares_the_others():
+    @tersefed.register("array")
+    class Array(tersefed.Codec):
+        forms, delta = ("contractive",), 1.0
+
+        def encode(self, vector, seed):
+            return vector
+
+        def decode(self, payload, seed):
+            return payload
+
+    comparison = compare(methods="masha2", codecs="array,none")
+    assert [row["status"] for row in comparison.rows] == ["converged", "refused"]
+    assert "must return bytes" in comparison.notes[0]
 
 
 def test_a_fault_in_the_data_is_an_error_and_not_a_table(tmp_path):
@@ -153,6 +179,34 @@ def test_the_command(tmp_path):
     assert [row["seed"] for row in tables["runs.csv"]] == ["0", "1", "0", "1"]
     with pytest.raises(tersefed.InputError, match="already holds"):
         compare(out=tmp_path / "out")
+
+
+def test_a_method_with_keys_of_its_own():
+    @tersefed.register("plain-descent")
+    class Descent(tersefed.Method):
+        class Settings(tersefed.Method.Settings):
+            rate: float = 1e-3
+
+        def lead(self, lead):
+            point = lead.state.point
+            while True:
+                broadcast = tersefed.Broadcast(packets=[lead.encode(self.lossless, point)])
+                [operator] = (yield tersefed.Ask(broadcast, [self.space])).vectors
+                lead.observe(point, self.layout.residual(point, operator))
+                point = self.layout.project(point - self.settings.rate * operator)
+
+        def apply(self, replica, broadcast):
+            replica["point"] = broadcast.packets[0].decode()
+
+        def answer(self, turn):
+            _, operator = turn.task.evaluate(turn.replica["point"])
+            return tersefed.Answer([turn.encode(self.lossless, operator)])
+
+    job = bowls.job(stop={"tolerance": 1e-3, "rounds": 100})
+    assert names(compare(job, methods=["plain-descent", "plain-descent rate=0.3"]), "status") == {
+        ("converged",),
+        ("unconverged",),
+    }
 
 
 def test_the_manuals_own_method_solves_a_game():

@@ -61,7 +61,7 @@ def test_a_browser_draws_every_plot(folder, tmp_path):
     body = shown.stdout.partition("<main>")[2].partition("</main>")[0]
     plots = body.split("<figure")[1:]
     curves = [plot.partition('class="legend"')[0].count('class="js-line"') for plot in plots]
-    assert curves == [2] * 5
+    assert curves == [2] * 6
     assert "CONSOLE" not in shown.stderr
     legend = re.findall(r'class="legendtext".*?>([^<>]*)</text>', plots[0])
     assert sum("&lt;b id=bold&gt;" in name for name in legend) == 2

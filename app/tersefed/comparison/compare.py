@@ -1,12 +1,12 @@
 """Running a comparison: in this process, over worker processes, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from tersefed.api import Options, load_job, worker_plugins
+from tersefed.api import Options, load_job, setup_of, worker_plugins
 from tersefed.comparison.outcome import Comparison
 from tersefed.comparison.standings import Entry
 from tersefed.comparison.trials import Runner, Trial, one_by_one
@@ -42,7 +42,7 @@ def compare(
     *,
     methods: str | Sequence[str] = (),
     codecs: str | Sequence[str] = (),
-    steps: str | Sequence[str | float] = (),
+    steps: str | float | Sequence[str | float] = (),
     seeds: int = DEFAULT_SEEDS,
     processes: bool = False,
     scheduler: str | None = None,
@@ -57,7 +57,7 @@ def compare(
     """
     if out is not None:
         Comparison.check_vacant(out)
-    setup = Setup(data, **options)
+    setup = setup_of(data, options)
     contest = Contest(_texts(methods), _texts(codecs), _texts(steps), seeds, processes, scheduler)
     comparison = hold(contest, load_job(job, setup), setup, init)
     if out is not None:
@@ -69,8 +69,8 @@ def hold(
     contest: Contest, job: Job, setup: Setup, init: Start | None = None, watch: Watch | None = None
 ) -> Comparison:
     """With `watch`, as the command has, Ctrl-C keeps the runs that have ended."""
-    if contest.seeds < 1:
-        raise InputError(f"--seeds must be at least 1, but is {contest.seeds}.")
+    if not isinstance(contest.seeds, int) or contest.seeds < 1:
+        raise InputError(f"--seeds must be a count of at least 1, but is {contest.seeds}.")
     with setup.members(job) as sites:
         names = [site.name for site in sites]
         variants = cross(job, names, contest.methods, contest.codecs, contest.steps)
@@ -148,5 +148,8 @@ def _require_one(trials: list[Trial]) -> None:
         raise (InputError if record["bad_input"] else TersefedError)(record["message"])
 
 
-def _texts(given: str | Sequence[str | float]) -> list[str]:
-    return [given] if isinstance(given, str) else [str(each) for each in given]
+def _texts(given: str | float | Sequence[str | float]) -> list[str]:
+    items = [given] if isinstance(given, str | int | float | Mapping) else given
+    if any(isinstance(each, Mapping) for each in items):
+        raise InputError('Give each method as text, such as "masha1 codec=randk:0.3 batches=4".')
+    return [str(each) for each in items]

@@ -100,6 +100,7 @@ def for_reading(entries: Sequence[Entry]) -> tuple[list[str], list[list[str]]]:
             "both": decimal(round(row["bytes"])),
             "× best": f"{row['bytes'] / least:.1f}" if compared else "",
             "calls": f"{row['operator_calls']:,.0f}",
+            "seconds": f"{row['seconds']:,.2f}",
             "residual": "" if row["residual"] is None else f"{row['residual']:.1e}",
             **{name.replace("_", " "): figure(row.get(name)) for name in names[:MOST_METRICS]},
         }

@@ -12,7 +12,7 @@ from tersefed_core.job import Job
 from tersefed_core.results import COLUMNS
 from tersefed_core.rounds.record import Record, make_record
 
-COSTS = ("round", "bytes_up", "bytes_down", "operator_calls")
+COSTS = ("round", "seconds", "bytes_up", "bytes_down", "operator_calls")
 CURVE_POINTS = 240
 
 Curve = dict[str, list[float]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from tersefed_core.arrays import Array, Buffer, Vector
 from tersefed_core.codecs.codec import Codec, Space
+from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
 
 Replica = dict[str, Array]
@@ -92,7 +93,9 @@ class Sender:
 
     def encode(self, codec: Codec, vector: Vector) -> Packet:
         seed = derive_seed(*self.origin, self.codecs.index(codec))
-        return Packet(codec, codec.encode(vector, seed), seed)
+        if not isinstance(payload := codec.encode(vector, seed), Buffer):
+            raise InputError(f"{type(codec).__name__}.encode must return bytes.")
+        return Packet(codec, payload, seed)
 
     def seed(self, purpose: str) -> int:
         return derive_seed(*self.origin, purpose)
