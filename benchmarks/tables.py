@@ -14,6 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +28,10 @@ ADULT = (
 )
 HEART_TASK = {"kind": "logistic", "target": "num", "positive_above": 0, "header": HEART}
 ADULT_TASK = {"kind": "logistic", "target": "income", "header": ADULT}
+SYNTHETIC_TASK = {"kind": "logistic", "target": "y"}
 SKEWED = {"sites": 8, "skew": 0.5}
+SPEED_CASES = ["commands", "adult", "wide", "long", "news20"]
+FIGURES = ["Seconds", "CPU seconds", "Peak MB"]
 
 
 def show(*cells):
@@ -92,7 +97,7 @@ def flamby(files, folder):
     from tersefed import simulate
 
     names = [*HEART.split(",")[:10], "num"]
-    training, tests = [], []
+    trains, tests = [], []
     for file in files:
         rows = [row[:10] + row[-1:] for row in csv.reader(file.read_text().splitlines())]
         rows = [row for row in rows if "?" not in row]
@@ -100,32 +105,54 @@ def flamby(files, folder):
         train, test = train_test_split(
             rows, train_size=0.66, test_size=1.0 - 0.66, random_state=43, stratify=strata
         )
-        training.append(write(folder / f"{file.stem}.csv", names, train))
+        trains.append(write(folder / f"{file.stem}.csv", names, train))
         tests += test
-    result = simulate({"task": HEART_TASK | {"categorical": ["cp", "restecg"]}}, training)
+    result = simulate({"task": HEART_TASK | {"categorical": ["cp", "restecg"]}}, trains)
     guesses = result.predict(write(folder / "test.csv", names, tests))["prediction"]
     accuracy = np.mean((guesses == "yes") == [row[-1] != "0" for row in tests])
     show("tersefed, default settings", len(tests), f"{accuracy:.3f}", rounds(result))
 
 
-def synthetic(folder, name, rows, numbers, categories, sites):
+def synthetic(folder, name, rows, numbers, categories, sites, suffix="csv"):
     """Files of correlated numbers, categories of 8 levels, and a label that depends on both."""
+    files = [folder / f"{name}-{site}.{suffix}" for site in range(sites)]
+    # In a process of its own, as a child's peak memory starts from its parent's.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(draw, files, rows // sites, numbers, categories).result()
+    return files
+
+
+def draw(files, rows, numbers, categories):
+    import duckdb
+
     random = np.random.default_rng(0)
     weights = random.normal(size=numbers) / numbers**0.5
-    header = [*(f"x{n}" for n in range(numbers)), *(f"c{n}" for n in range(categories)), "y"]
-    line = ",".join(["%.3f"] * numbers + ["kind%d"] * categories + ["%d"])
-    files = [folder / f"{name}-{site}.csv" for site in range(sites)]
     for path in files:
-        with path.open("w") as file:
-            print(*header, sep=",", file=file)
-            for start in range(0, rows // sites, step := 1 + 500_000 // len(header)):
-                count = min(step, rows // sites - start)
-                x = random.normal(size=(count, numbers)) + random.normal(size=(count, 1)) / 2
-                kinds = random.integers(8, size=(count, categories))
-                y = x @ weights + (kinds - 3.5).sum(axis=1) / 4 > random.logistic(size=count)
-                table = np.column_stack([x, kinds, y]).tolist()
-                file.writelines(line % tuple(row) + "\n" for row in table)
-    return files
+        x = random.normal(size=(numbers, rows)) + random.normal(size=rows) / 2
+        kinds = random.integers(8, size=(categories, rows))
+        y = weights @ x + (kinds - 3.5).sum(axis=0) / 4 > random.logistic(size=rows)
+        columns = {f"x{n}": column for n, column in enumerate(x.round(3))}
+        columns |= {f"c{n}": column for n, column in enumerate(kinds)} | {"y": y.astype(int)}
+        database = duckdb.connect()
+        database.register("drawn", columns)
+        cells = (f"'kind' || {name} AS {name}" if name[0] == "c" else name for name in columns)
+        table = database.sql(f"SELECT {', '.join(cells)} FROM drawn")
+        if path.suffix == ".xlsx":
+            write_workbook(path, [table.columns, *table.fetchall()])
+        elif path.suffix == ".parquet":
+            table.write_parquet(str(path))
+        else:
+            table.write_csv(str(path))
+
+
+def write_workbook(path, rows):
+    from openpyxl import Workbook
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    for row in rows:
+        sheet.append(row)
+    book.save(path)
 
 
 def measure(*arguments):
@@ -142,43 +169,73 @@ def measure(*arguments):
     return f"{seconds:.1f}", f"{usage.ru_utime + usage.ru_stime:.1f}", f"{peak:,.0f}"
 
 
+def job_file(folder, task):
+    path = folder / "job.toml"
+    path.write_text("[task]\n" + "".join(f"{key} = {value!r}\n" for key, value in task.items()))
+    return path
+
+
+def training(command, folder, task, files, *options):
+    data = [part for file in files for part in ("--data", file)]
+    out = ["--out", folder / "result", "--overwrite"]
+    return ["-m", "tersefed", command, job_file(folder, task), *data, *out, *options]
+
+
+def commands(folder, scale):
+    """Each command on a table of 12 features, at a usual size and at ten times that."""
+    task, result, figures = SYNTHETIC_TASK, folder / "result", defaultdict(list)
+    for rows in (round(scale * 100_000), round(scale * 1_000_000)):
+        [text], [packed], [parquet] = (
+            synthetic(folder, "one", rows, 10, 2, 1, suffix)
+            for suffix in ("csv", "csv.gz", "parquet")
+        )
+        sheet = synthetic(folder, "one", rows // 20, 10, 2, 1, "xlsx")
+        parts = synthetic(folder, "part", rows, 10, 2, 4)
+        for name, arguments in {
+            "check": ["-m", "tersefed", "check", text],
+            "run, 4 files": training("run", folder, task, parts),
+            "simulate --sites 8": training("simulate", folder, task, [text], "--sites", 8),
+            "simulate --split-by": training("simulate", folder, task, [text], "--split-by", "c0"),
+            "simulate, gzip": training("simulate", folder, task, [packed]),
+            "simulate, Parquet": training("simulate", folder, task, [parquet]),
+            "simulate, xlsx": training("simulate", folder, task, sheet),
+            "simulate": training("simulate", folder, task, [text]),
+            "predict": ["-m", "tersefed", "predict", result, text],
+            "Result.predict": ["-c", PREDICT, result, text],
+        }.items():
+            count = rows // 20 if "xlsx" in name else rows
+            figures[name] += [f"{count:,}", *measure(*arguments)]
+    heading("Command", *["Rows", *FIGURES] * 2)
+    for name, cells in figures.items():
+        show(name, *cells)
+
+
 def speed(data, folder, scale, only):
-    long, wide, new = (round(scale * rows) for rows in (5_000_000, 8_000, 1_000_000))
-    task = {"kind": "logistic", "target": "y"}
+    long, wide, task = round(scale * 5_000_000), round(scale * 8_000), SYNTHETIC_TASK
     cases = {
         "adult": ("adult", ADULT_TASK, lambda: sorted((data / "adult").iterdir())),
         "wide": (f"{wide:,} × 5,000", task, lambda: synthetic(folder, "wide", wide, 5000, 0, 4)),
         "long": (f"{long:,} × 12", task, lambda: synthetic(folder, "long", long, 10, 2, 4)),
     }
-    heading("Case", "Program", "Seconds", "CPU seconds", "Peak MB")
-    job, out = folder / "job.toml", folder / "result"
-    for key in only or [*cases, "news20"]:
-        if key == "news20":
-            job.write_text('[task]\nkind = "logistic"\n')
-            options = ["--data", data / "libsvm" / "news20.bz2", "--sites", 4, "--overwrite"]
-            show(
-                key, "tersefed run", *measure("-m", "tersefed", "run", job, *options, "--out", out)
-            )
-            continue
+    if "commands" in only:
+        commands(folder, scale)
+    if only != ["commands"]:
+        heading("Case", "Program", *FIGURES)
+    for key in filter(cases.get, only):
         name, task, make = cases[key]
         files = make()
-        job.write_text("[task]\n" + "".join(f"{k} = {v!r}\n" for k, v in task.items()))
-        options = [part for file in files for part in ("--data", file)]
-        ours = measure("-m", "tersefed", "simulate", job, *options, "--out", out, "--overwrite")
-        show(name, "tersefed simulate", *ours)
+        show(name, "tersefed simulate", *measure(*training("simulate", folder, task, files)))
         # On 5,000 columns Newton is several times slower than L-BFGS.
         for solver in ["lbfgs"] if key == "wide" else ["lbfgs", "newton-cholesky"]:
             theirs = measure("-c", SCIKIT_LEARN, solver, task.get("header", ""), *files)
             show(name, f"pandas and scikit-learn, {solver}", *theirs)
-        if key == "long":
-            [file] = synthetic(folder, "new", new, 10, 2, 1)
-            show(
-                f"{new:,} × 12",
-                "tersefed predict",
-                *measure("-m", "tersefed", "predict", out, file),
-            )
+    if "news20" in only:
+        files = [data / "libsvm" / "news20.bz2"]
+        arguments = training("run", folder, {"kind": "logistic"}, files, "--sites", 4)
+        show("news20", "tersefed run", *measure(*arguments))
 
 
+PREDICT = "import sys, tersefed; tersefed.Result.load(sys.argv[1]).predict(sys.argv[2])"
 SCIKIT_LEARN = """
 import sys, pandas
 from sklearn.compose import make_column_transformer
@@ -204,13 +261,13 @@ def main():
     parser.add_argument("part", choices=["quality", "speed"])
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows")
-    parser.add_argument("--only", action="append", choices=["adult", "wide", "long", "news20"])
+    parser.add_argument("--only", action="append", choices=SPEED_CASES)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         if options.part == "quality":
             quality(options.data, Path(name))
         else:
-            speed(options.data, Path(name), options.scale, options.only)
+            speed(options.data, Path(name), options.scale, options.only or SPEED_CASES)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,15 @@
 import csv
 import json
 import os
-import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
 from safetensors import SafetensorError
 
-from tersefed_core.arrays import Array
+from tersefed_core.csv_text import as_text, write_columns
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.rounds.outputs import Row
@@ -30,32 +27,12 @@ MAX_LISTED = 250_000
 
 COUNTS = ("round", "bytes_up", "bytes_down", "bytes_float32")
 COLUMNS = ("round", "seconds", "residual", "loss", *COUNTS[1:], "operator_calls")
-_FORMULA = re.compile(r"[=@\t\r]|[-+](?!\d*\.?\d*(e[-+]\d+)?\Z)")
 CurvePoint = dict[str, float | None]
 """The COLUMNS, and any of the task's metrics that were measured in that round."""
 
 
 def curve_point(row: Row) -> CurvePoint:
     return {column: getattr(row, column) for column in COLUMNS}
-
-
-def as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
-
-
-def write_columns(file: TextIO, columns: Mapping[str, Array]) -> None:
-    writer, text = csv.writer(file, lineterminator="\n"), cache(as_text)
-    writer.writerow(map(as_text, columns))
-    for start in range(0, min(map(len, columns.values())), step := 4096):
-        parts = (column[start : start + step] for column in columns.values())
-        cells = (
-            map(text, part)
-            if part.dtype == object
-            else np.ma.masked_array(part, np.isnan(part)).tolist()
-            for part in parts
-        )
-        writer.writerows(zip(*cells, strict=True))
 
 
 def write_curve(file: TextIO, points: Iterable[CurvePoint], metrics: Iterable[str]) -> None:

@@ -8,11 +8,15 @@ import runpy
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tersefed
 from table_helpers import clinic, fit, task, write, write_sites
 from tersefed.cli import build
+from tersefed_core.csv_text import write_columns
 from tersefed_core.job import parse_task
 from tersefed_core.tasks.task import Site
 
@@ -57,6 +61,17 @@ def test_predict_takes_a_file_with_neither_header_nor_target(tmp_path):
     result = fit([file], header=list(rows[0]), ignore=[])
     (tmp_path / "new").write_text("".join(f"{row['age']},{row['ward']}\n" for row in rows))
     assert (result.predict(tmp_path / "new")["p_yes"] == result.predict(file)["p_yes"]).all()
+
+
+@given(st.lists(st.tuples(st.text("a ,\"\r\n'é"), st.floats()), min_size=1))
+def test_written_columns_are_read_back_by_the_csv_module(rows):
+    texts, numbers = zip(*rows, strict=True)
+    file = io.StringIO(newline="")
+    write_columns(file, {"a,b": np.array([f"x{t}" for t in texts], object), "n": np.array(numbers)})
+    head, *lines = csv.reader(io.StringIO(file.getvalue(), newline=""))
+    assert head == ["a,b", "n"]
+    assert [line[0][1:] for line in lines] == list(texts)
+    assert [float(n) if n else None for _, n in lines] == [n if n == n else None for n in numbers]
 
 
 def test_the_result_folder_lists_the_coefficients(tmp_path):

@@ -14,6 +14,7 @@ from openpyxl import Workbook
 import tersefed
 from table_helpers import clinic, fit, predicted, task, write, write_sites
 from tersefed_core.job import parse_task
+from tersefed_core.tasks.tables.cells import Collector
 from tersefed_core.tasks.tables.spelling import parse_number
 from tersefed_core.tasks.task import Site
 
@@ -88,6 +89,7 @@ VARIANTS = {
     "R row names": edited(lambda text: numbered(text, "")),
     "trailing separator": edited(lambda text: text.replace("\n", ",\n")),
     "empty rows": edited(lambda text: "\n" + text.replace("\n", "\n\n,,,,\n  \n", 9)),
+    "empty rows at the end": edited(lambda text: text + ",,,,\n" * 300),
     "title": edited(lambda text: "Ward report\nMade on:,Monday\n\n" + text),
     "padded title": edited(lambda text: "Ward report,,,,\n,,,,\n" + text),
     "repeated header": edited(lambda text: text + text.partition("\n")[0]),
@@ -237,7 +239,19 @@ def test_what_only_looks_like_a_number_is_none(text):
     assert [parse_number(text, mark) for mark in (None, ".", ",")] == [None] * 3
 
 
-@pytest.mark.parametrize("name", ["decimal commas", "line break in a cell", "spaces", "tabs"])
+@given(st.text("0123456789+-.,eE_ \t\xa0infaINF(%٣", max_size=8) | st.floats().map(repr))
+def test_a_cell_among_plain_numbers_is_read_as_it_is_alone(text):
+    for mark in (None, ","):
+        collector = Collector("x", mark)
+        collector.add(["1", text])
+        number = collector.finish().numbers[1]
+        assert (None if np.isnan(number) else number) == parse_number(text, mark)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["decimal commas", "line break in a cell", "spaces", "carriage returns", "repeated header"],
+)
 def test_a_long_file_is_read_like_a_short_one(tmp_path, name):
     def summary(file):
         return parse_task(task()).open(Site("a", file), None).summary.document.fields["columns"]

@@ -28,7 +28,7 @@ def predict(
     import io
 
     from tersefed.result import Result
-    from tersefed_core.results import write_columns
+    from tersefed_core.csv_text import write_columns
 
     columns = Result.load(result).predict(file, site=site, encoding=encoding)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tersefed.comparison.report import render
 from tersefed.comparison.standings import Entry, Row
-from tersefed_core.results import as_text, check_vacant, staged
+from tersefed_core.csv_text import as_text
+from tersefed_core.results import check_vacant, staged
 
 FILES = ("comparison.csv", "runs.csv", "report.html")
 

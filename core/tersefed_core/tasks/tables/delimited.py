@@ -1,23 +1,22 @@
 """Text with a separator between its cells."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, TextIO
 
-import numpy as np
-
-from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.grid import SAMPLE_ROWS, Chunk, Grid, has_text
-from tersefed_core.tasks.tables.header import Hints, Row, usual_width
+from tersefed_core.tasks.tables.grid import SAMPLE_ROWS, Chunk, Columns, Grid, has_text
+from tersefed_core.tasks.tables.header import MAX_TITLE_ROWS, Hints, Row, usual_width
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_CHUNK_CELLS = 1 << 15
+_CHUNK_ROWS, _CHUNK_CELLS = 256, 1 << 14
+_SAMPLE_CHARACTERS = 1 << 18
+"""Fewer rows of a wide table show its layout, as each is read several times."""
 _LONGEST_CELL = 1 << 24
 _END = "\0"
 """Follows the last line. A quote that is never closed swallows it, and so shows."""
@@ -25,7 +24,9 @@ _END = "\0"
 
 def read_delimited(file: TextIO, hints: Hints) -> Grid:
     csv.field_size_limit(_LONGEST_CELL)
-    lines = list(islice(file, SAMPLE_ROWS))
+    lines = list(islice(file, MAX_TITLE_ROWS + 10))
+    if sum(map(len, lines)) < _SAMPLE_CHARACTERS:
+        lines += islice(file, SAMPLE_ROWS - len(lines))
     text = "".join(lines)
     separator = max(
         (each for each in _SEPARATORS if each in text or each == ","),
@@ -64,34 +65,17 @@ def _rows(lines: list[str], file: TextIO, separator: str) -> list[Row]:
 
 
 def _chunks(file: TextIO, separator: str, grid: Grid) -> Iterator[Chunk]:
-    """NumPy is twice as fast on columns of plain numbers, so it tries until it keeps failing."""
-    plain, chunk, tries = [mark != "," for mark in grid.marks], grid.first, 20
-    regular = False
-    while lines := list(islice(file, max(256, _CHUNK_CELLS // grid.width))):
-        if not regular and tries and chunk:
-            plain = [was and _is_plain(cells) for was, cells in zip(plain, chunk, strict=True)]
-            tries -= 1
-        fast = _read_regular(lines, separator, plain) if tries and any(plain) else None
-        regular = fast is not None
-        yield (chunk := fast or grid.to_chunk(_rows(lines, file, separator)))
+    while lines := list(islice(file, max(_CHUNK_ROWS, _CHUNK_CELLS // grid.width))):
+        columns = _unquoted(lines, separator, grid.width)
+        if columns and grid.is_all_data(columns):
+            yield columns
+        else:
+            yield grid.to_chunk(_rows(lines, file, separator))
 
 
-def _is_plain(cells: Sequence[str] | Array) -> bool:
-    try:
-        return bool(np.isfinite(sum(map(float, cells))))
-    except ValueError:
-        return False
-
-
-def _read_regular(lines: list[str], separator: str, plain: list[bool]) -> Chunk | None:
-    """None unless each line is one whole row, with numbers wherever `plain` says."""
-    if ' "' in "".join(lines) or lines[-1].count('"') % 2 or not lines[0].strip():
+def _unquoted(lines: list[str], separator: str, width: int) -> Columns | None:
+    """With no quotes and `width` cells in each line, one split does the csv reader's work."""
+    if separator == " " or set(map(str.count, lines, repeat(separator))) != {width - 1}:
         return None
-    fields = [(str(place), float if numbers else object) for place, numbers in enumerate(plain)]
-    try:
-        rows = np.loadtxt(lines, fields, comments=None, delimiter=separator, quotechar='"', ndmin=1)
-    except ValueError:
-        return None
-    if len(rows) < len(lines):
-        return None
-    return [rows[name].copy() if kind is float else rows[name].tolist() for name, kind in fields]
+    text = separator.join(map(str.rstrip, lines, repeat("\r\n")))
+    return None if '"' in text else Columns(text.split(separator), width)

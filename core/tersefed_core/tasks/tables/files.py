@@ -106,5 +106,5 @@ def _parquet(path: Path) -> Grid:
         raise InputError("The file cannot be read as Parquet. Save it again.", str(error)) from None
     chunk = [array.tolist() if array.dtype == object else array for array in arrays.values()]
     grid = Grid("Parquet", Header(name_columns(names), 0, names), [], decimal=None)
-    grid.rest = [chunk[: grid.width]]
+    grid.rest = [dict(enumerate(chunk[: grid.width]))]
     return grid

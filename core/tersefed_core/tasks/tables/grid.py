@@ -1,7 +1,9 @@
 """A table of named columns whose cells are read in chunks, whatever the file's format."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import chain
+from operator import iadd
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
@@ -12,8 +14,24 @@ from tersefed_core.tasks.tables.spelling import decimal_marks, fold
 SAMPLE_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum")
 
-Chunk = Sequence[Sequence[str] | Array]
-"""Some rows, column by column: texts, or an array of numbers."""
+Chunk = Mapping[int, Sequence[str] | Array]
+"""Some rows, by their columns' places: texts, or an array of numbers."""
+
+
+class Columns(Mapping[int, list[str]]):
+    """A chunk over cells that lie row after row. Only the columns that are used get copied."""
+
+    def __init__(self, cells: list[str], width: int) -> None:
+        self._cells, self._width = cells, width
+
+    def __getitem__(self, place: int) -> list[str]:
+        return self._cells[place :: self._width]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self._width))
+
+    def __len__(self) -> int:
+        return self._width
 
 
 def has_text(row: Row) -> bool:
@@ -38,12 +56,17 @@ class Grid:
         header = find_header(filled[:SAMPLE_ROWS], hints)
         return cls(form, header, filled[header.titles + (header.row is not None) :], hints.decimal)
 
+    def is_all_data(self, columns: Columns) -> bool:
+        """A quick proof that no row is empty or repeats the header."""
+        first, last = columns[0], columns[self.width - 1]
+        if (names := self.header.row) and names[0].strip() in map(str.strip, first):
+            return False
+        return all(map(str.strip, last)) or all(map(str.strip, first))
+
     def to_chunk(self, rows: list[Row]) -> Chunk:
         width = self.width
-        if set(map(len, rows)) == {width} and self.header.row not in rows:
-            columns = list(zip(*rows, strict=True))
-            if all(map(str.strip, columns[-1])):
-                return columns
+        if set(map(len, rows)) == {width} and self.is_all_data(columns := _columns(rows, width)):
+            return columns
         # Files that were joined end to end repeat their header.
         rows = [row for row in rows if has_text(row) and row != self.header.row]
         for number, row in enumerate(rows, self._count + 1):
@@ -52,13 +75,13 @@ class Grid:
                     f"Data row {number:,} has {len(row)} cells, but there are {width} named "
                     "columns. Mend or remove it, and quote cells that hold the separator."
                 )
-        return list(zip(*rows, strict=False))[:width]
+        return _columns([row[:width] for row in rows], width) if rows else {}
 
     def chunks(self) -> Iterator[Chunk]:
         last: list[str | float] = []
         for chunk in filter(None, chain([self.first], self.rest)):
-            self._count += len(chunk[0])
-            last = [*last, *chunk[0][-2:]][-2:]
+            self._count += len(first := chunk[0])
+            last = [*last, *first[-2:]][-2:]
             yield chunk
         if [fold(str(cell)).rstrip(":") in _TOTALS for cell in last] == [False, True]:
             raise InputError(f"Data row {self._count:,} looks like a row of totals. Remove it.")
@@ -70,6 +93,10 @@ class Grid:
             for place, collector in collectors.items():
                 collector.add(chunk[place])
         return {place: collector.finish() for place, collector in collectors.items()}
+
+
+def _columns(rows: list[Row], width: int) -> Columns:
+    return Columns(reduce(iadd, rows, []), width)
 
 
 def _decimal_marks(rows: list[Row], width: int, default: str | None) -> list[str | None]:

@@ -1,13 +1,13 @@
 """Deals one file into site files, to try a federation on data that is in one place."""
 
-import csv
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from tersefed_core.arrays import Array
+from tersefed_core.csv_text import csv_lines
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.tables.cells import Levels, Values
@@ -51,11 +51,15 @@ def split_file(
             raise InputError("The skew must be above 0. Try 0.5; smaller is more skewed.")
         names = [f"site-{number:0{len(str(sites))}}" for number in range(1, sites + 1)]
         homes = _deal(path, spec, owner, sites, skew, seed)
-    suffix = "svm" if is_libsvm(path, owner.encoding) else "csv"
+    if is_libsvm(path, owner.encoding):
+        suffix, lines, head = "svm", lines_of(path, owner.encoding), []
+    else:
+        suffix, lines = "csv", _lines(path, spec, column, owner)
+        head = [next(lines)]
     # A column's values are not fit to be file names.
     files = [folder / f"part-{number}.{suffix}" for number in range(1, len(names) + 1)]
     folder.mkdir(parents=True, exist_ok=True)
-    _write(path, spec, column, owner, files, homes)
+    _write(head, lines, homes, files, owner.encoding)
     return dict(sorted(zip(names, files, strict=True)))
 
 
@@ -123,41 +127,34 @@ def _top_up(homes: Array, order: Array, sites: int, least: int) -> None:
     homes[order[ranks >= least][: len(needs)]] = needs
 
 
+def _lines(path: Path, spec: TableSpec, column: str | None, owner: Site) -> Iterator[str]:
+    """The header, and then the rows."""
+    with open_grid(path, owner.encoding, hints_of(spec, *filter(None, [column]))) as grid:
+        gone = locate(grid.header, [column]) if column is not None and spec.uses(column) else []
+        kept = [place for place in range(grid.width) if place not in gone]
+        yield from csv_lines([grid.header.names[place]] for place in kept)
+        for chunk in grid.chunks():
+            yield from csv_lines(chunk[place] for place in kept)
+
+
 def _write(
-    path: Path, spec: TableSpec, column: str | None, owner: Site, files: list[Path], homes: Array
+    head: list[str], lines: Iterator[str], homes: Array, files: list[Path], encoding: str | None
 ) -> None:
     """Opens one file at a time, as there may be more sites than a process may open files."""
-    sparse = is_libsvm(path, owner.encoding)
-    rows: Iterator[Sequence[Any]] = ([line] for line in lines_of(path, owner.encoding))
-    head: list[Sequence[Any]] = []
-    if not sparse:
-        rows = _rows(path, spec, column, owner)
-        head = [next(rows)]
-    waiting = {home: list(head) for home in range(len(files))}
+    waiting = defaultdict(list, {home: list(head) for home in range(len(files))})
     for file in files:
         file.unlink(missing_ok=True)
 
     def flush() -> None:
-        while waiting:
-            home, own = waiting.popitem()
-            with files[home].open("a", encoding=owner.encoding or "utf-8", newline="") as file:
-                csv.writer(file, lineterminator="\n").writerows(own)
+        for home in list(waiting):
+            if own := waiting.pop(home):
+                with files[home].open("a", encoding=encoding or "utf-8", newline="") as file:
+                    print("\n".join(own), file=file)
 
-    cells = 0
-    for home, row in zip(homes.tolist(), rows, strict=True):
-        waiting.setdefault(home, []).append(row)
-        if (cells := cells + len(row)) > max(1 << 16, 64 * len(files)):
+    held, most = 0, max(1 << 20, 1024 * len(files))
+    for home, line in zip(homes.tolist(), lines, strict=True):
+        waiting[home].append(line)
+        if (held := held + len(line)) > most:
             flush()
-            cells = 0
+            held = 0
     flush()
-
-
-def _rows(path: Path, spec: TableSpec, column: str | None, owner: Site) -> Iterator[Sequence[Any]]:
-    """The header, and then the rows."""
-    with open_grid(path, owner.encoding, hints_of(spec, *filter(None, [column]))) as grid:
-        names = grid.header.names
-        gone = locate(grid.header, [column]) if column is not None and spec.uses(column) else []
-        kept = [place for place in range(grid.width) if place not in gone]
-        yield [names[place] for place in kept]
-        for chunk in grid.chunks():
-            yield from zip(*(chunk[place] for place in kept), strict=True)
