@@ -1,5 +1,6 @@
 """A run's result, in memory and as a folder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -62,19 +63,26 @@ class Result:
         return self.require_model().arrays
 
     def predict(
-        self, file: str | Path, *, site: str | None = None, encoding: str | None = None
+        self,
+        file: str | Path,
+        *,
+        site: str | None = None,
+        keep: str | Sequence[str] = (),
+        encoding: str | None = None,
     ) -> dict[str, Array]:
         """Columns with one value for each of the table's rows.
 
         They are `prediction`, with `p_<label>` for each class; or `score` for the `auc` objective.
-        `site` picks an intercept, where each site has its own.
+        `site` picks an intercept, where each site has its own. `keep` names columns of the file,
+        such as an identifier, to put before them as text.
         """
         from tersefed_core.tasks.tables.model import Model
         from tersefed_core.tasks.tables.predict import predict
 
         if not Path(file).is_file():
             raise InputError(f"There is no file {file}. Check the path.")
-        return predict(Model.from_document(self.require_model()), Path(file), site, encoding)
+        model = Model.from_document(self.require_model())
+        return predict(model, Path(file), site, encoding, [keep] if isinstance(keep, str) else keep)
 
     def coefficient_table(self) -> dict[str, Array]:
         """The columns of coefficients.csv, in a form that `pandas.DataFrame` takes."""

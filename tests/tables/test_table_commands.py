@@ -8,10 +8,12 @@ import runpy
 import tomllib
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl import Workbook
 
 import tersefed
 from table_helpers import clinic, fit, task, write, write_sites
@@ -40,7 +42,27 @@ def test_predict_gives_one_row_for_each_row(tmp_path, command, caplog):
     assert [float(line[1]) for line in lines] == result.predict(file)["p_-1"].tolist()
     assert lines[0] == lines[3] != lines[1]
     assert all(line[0] == ("-1" if float(line[1]) > 0.5 else "'=1+1") for line in lines)
-    assert "'ward' has a category that the model does not know in 1 " in caplog.text
+    assert "'ward' is a category that the model does not know: 1." in caplog.text
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_predict_copies_the_columns_to_keep_as_they_are_written(tmp_path, command, suffix):
+    fit(write_sites(tmp_path, [clinic(0)])).save(tmp_path / "result")
+    codes = ["007", 'a,"b"', "=A1"]
+    rows = [row | {"Code": codes[n], "no": f"{100 + n}"} for n, row in enumerate(clinic(1)[:3])]
+    file = write(tmp_path / "new.csv", rows)
+    if suffix == ".parquet":
+        duckdb.read_csv(str(file)).write_parquet(str(file.with_suffix(suffix)))
+    if suffix == ".xlsx":
+        book = Workbook()
+        for row in [list(rows[0]), *([*(r | {"no": int(r["no"])}).values()] for r in rows)]:
+            book.active.append(row)
+        book.active.cell(4, len(rows[0]) - 1).data_type = "s"
+        book.save(file.with_suffix(suffix))
+    options = [file.with_suffix(suffix), "--keep", "no", "--keep", "code"]
+    head, *lines = csv.reader(io.StringIO(command("predict", tmp_path / "result", *options)[1]))
+    assert head == ["no", "Code", "prediction", "p_no", "p_yes"]
+    assert [line[:2] for line in lines] == [["100", "007"], ["101", 'a,"b"'], ["102", "'=A1"]]
 
 
 def test_predict_names_what_is_wrong(tmp_path):

@@ -200,6 +200,38 @@ def test_a_broken_libsvm_row_is_named(tmp_path):
         tersefed.simulate({"task": {"kind": "logistic"}}, [tmp_path / "a"])
 
 
+def test_a_stray_libsvm_index_is_refused_and_a_wide_file_is_not(tmp_path):
+    def job(*texts):
+        files = {site: tmp_path / site for site in "ab"}
+        for file, text in zip(files.values(), texts, strict=True):
+            file.write_text(text)
+        return tersefed.simulate({"task": {"kind": "logistic"}}, files)
+
+    narrow, wide = ("1 1:2 3:1\n-1 2:1\n1\n".replace("3", top) * 10 for top in ("3", "200000"))
+    with pytest.raises(tersefed.InputError, match=r"Site b: Row 31 .* --exclude") as caught:
+        job(narrow, narrow + "1 2:1 60000000:1\n")
+    assert "60" not in str(caught.value)
+    owner = Site("b", tmp_path / "b", exclude=("60000000",))
+    summary = parse_task({"kind": "logistic"}).open(owner, None).summary
+    assert summary.document.fields["indices"] == [1, 4]
+    with pytest.raises(tersefed.InputError, match=r"at b reach 200,000, .* elsewhere only 3"):
+        job(narrow, wide)
+    assert job(wide, wide).record["parameters"] == 200_001
+
+
+def test_numbers_that_are_no_quantities_are_not_taken_as_such(tmp_path):
+    rows = [
+        row
+        | {"Hospital No": str(7000 + n), "Zip": f"0213{n % 2}", "updates": str(n % 9)}
+        | dict.fromkeys(["AdmissionDate", "seen_on", "salary"], str(45_000 + n))
+        for n, row in enumerate(ROWS[0])
+    ]
+    result = fit([write(tmp_path / "a.csv", rows)])
+    added = [term for term in result.coefficients() if term.split("=")[0] not in ROWS[0][0]]
+    assert added == ["(intercept)", "Zip=2130", "Zip=2131", "updates", "salary"]
+    assert "could be a spreadsheet's dates: 'salary' (a)" in str(result.record["agreement"])
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

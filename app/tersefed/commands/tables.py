@@ -19,18 +19,21 @@ def predict(
     site: Annotated[
         str | None, Option(metavar="NAME", help="Whose intercept to use, if each site has one.")
     ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy this column too; repeat for more.")
+    ] = None,
     encoding: Encoding = None,
 ) -> None:
     """Apply a model to a table, and print one CSV row for each of its rows.
 
-    Example: tersefed predict result new.csv > predictions.csv
+    Example: tersefed predict result new.csv --keep patient_id > predictions.csv
     """
     import io
 
     from tersefed.result import Result
     from tersefed_core.csv_text import write_columns
 
-    columns = Result.load(result).predict(file, site=site, encoding=encoding)
+    columns = Result.load(result).predict(file, site=site, keep=keep or (), encoding=encoding)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", newline="")
     write_columns(sys.stdout, columns)
@@ -68,7 +71,8 @@ def check(
             raise InputError("`check` reads tables. Give a logistic or a linear job.")
         spec, seed = loaded.task, loaded.seed
     [name], floor = name_files(file), Floor(min_rows, min_count)
-    owner = Site(name, file, seed=seed, floor=floor, encoding=encoding, exclude=(*(exclude or ()),))
+    hidden = tuple(exclude or ())
+    owner = Site(name, file, seed=seed, floor=floor, encoding=encoding, exclude=hidden)
     found = inspect(owner, spec)
     if as_json:
         print(json.dumps(found.summary, indent=2))

@@ -20,6 +20,7 @@ from tersefed_core.tasks.agreement import (
 )
 from tersefed_core.tasks.tables.describe import describe
 from tersefed_core.tasks.tables.inference import infer, why_no_inference
+from tersefed_core.tasks.tables.libsvm import is_stray
 from tersefed_core.tasks.tables.merge import merge_columns, merge_labels, merge_target
 from tersefed_core.tasks.tables.metrics import combine, remarks
 from tersefed_core.tasks.tables.model import Model
@@ -81,7 +82,13 @@ class TableAgreement(Agreement):
                 f"{listing(named)}. Use one form everywhere."
             )
         firsts, stops = zip(*(sparse[site] for site in rows), strict=True)
-        return {"indices": (min(firsts), max(stops))}
+        *others, widest = sorted(stops)
+        if others and is_stray(widest, others[-1]):
+            raise InputError(
+                f"The indices at {list(rows)[stops.index(widest)]} reach {widest - 1:,}, and "
+                f"those elsewhere only {others[-1] - 1:,}. Number the features alike everywhere."
+            )
+        return {"indices": (min(firsts), widest)}
 
     def describe(self) -> tuple[list[Table], list[str]]:
         return self._description

@@ -61,7 +61,7 @@ def inspect(site: Site, spec: TableSpec | None) -> Inspection:
     lines = [[column.name, column.kind, _leaves(column, rows)] for column in columns]
     return Inspection(
         _reading(table, rows),
-        Table("What leaves before round 1", ["column", "type", "beside its name and type"], lines),
+        Table("What leaves before round 1", ["column", "type", "what else leaves"], lines),
         [
             "With these go the counts of rows and of labels, the floor, and a hash of the file.",
             *(note.format(min_count=site.floor.min_count) for note in notes),
@@ -102,7 +102,7 @@ def _leaves(column: ColumnProfile, rows: int) -> str:
     if column.levels:
         parts.append(", ".join(column.levels))
     if column.withheld:
-        parts.append("that it has values under the floor, but not which")
+        parts.append("the fact that it holds some values back (--min-count)")
     if column.missing:
         parts.append(f"{column.missing:,} missing ({percent(column.missing / rows)})")
     return "; ".join(parts) or "nothing"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from tersefed_core.errors import listing
 from tersefed_core.tasks.agreement import Table
+from tersefed_core.tasks.tables.kinds import SERIAL_DATES
 from tersefed_core.tasks.tables.merge import BySite, columns_by_site
 from tersefed_core.tasks.tables.profile import ColumnProfile, Profile
 from tersefed_core.tasks.tables.schema import Column, Schema
@@ -115,6 +116,8 @@ def _on_columns(views: Mapping[str, BySite], profiles: Profiles) -> Iterator[str
             lambda view, profile: _missing(view, profile) > 0.5
         ),
         "On very different scales between sites: {}. Check the units.": _odd_scales,
+        "Numbers that could be a spreadsheet's dates: {}. If they are, list them in "
+        "task.ignore.": where(lambda view, profile: _could_be_dates(view)),
         "With no value in common between two sites: {}. Check the spelling.": _strangers,
         "Too few values for a mean (--min-count), so the other sites' is used: {}.": where(
             lambda view, profile: view.withheld and view.kind == "number"
@@ -157,6 +160,12 @@ def _odd_scales(views: BySite) -> str:
                 for site in (one, other)
             )
     return ""
+
+
+def _could_be_dates(view: ColumnProfile) -> bool:
+    if (own := view.moments) is None:
+        return False
+    return all(round(own.mean + side * own.deviation) in SERIAL_DATES for side in (-2, 2))
 
 
 def _strangers(views: BySite) -> str:

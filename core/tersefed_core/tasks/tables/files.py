@@ -13,12 +13,8 @@ from typing import TextIO
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.tasks.tables.delimited import read_delimited
 from tersefed_core.tasks.tables.grid import Grid
-from tersefed_core.tasks.tables.header import (
-    Header,
-    Hints,
-    name_columns,
-)
-from tersefed_core.tasks.tables.spelling import fold
+from tersefed_core.tasks.tables.header import Header, Hints, name_columns
+from tersefed_core.tasks.tables.spelling import fold, spell
 
 PARQUET = (".parquet", ".pq")
 EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -30,6 +26,8 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
         codecs.lookup(encoding or "utf-8")
     except LookupError:
         raise InputError(f"Unknown --encoding '{encoding}'. Try cp1252 or utf-16.") from None
+    if path.is_dir():
+        raise InputError("Its data is a folder, and a table is one file. Give each site's own.")
     opener = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
     try:
         with opener(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:  # type: ignore[operator]
@@ -47,7 +45,7 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
 @contextmanager
 def open_grid(path: Path, encoding: str | None, hints: Hints) -> Iterator[Grid]:
     if path.suffix.lower() in PARQUET:
-        yield _parquet(path)
+        yield _parquet(path, hints)
     elif path.suffix.lower() in EXCEL:
         yield _excel(path, hints)
     else:
@@ -74,7 +72,7 @@ def _excel(path: Path, hints: Hints) -> Grid:
             }
     except (CalamineError, OSError) as error:
         raise InputError("The workbook cannot be read. Save it again.", str(error)) from None
-    texts = {name: [list(map(str, row)) for row in rows] for name, rows in sheets.items()}
+    texts = {name: [list(map(_as_typed, row)) for row in rows] for name, rows in sheets.items()}
     fits = {name: (hints.found_in(rows), bool(rows)) for name, rows in texts.items()}
     best = [name for name, fit in fits.items() if fit == max(fits.values())]
     if len(best) > 1 and texts[best[0]]:
@@ -85,10 +83,15 @@ def _excel(path: Path, hints: Hints) -> Grid:
     return Grid.starting_with(f"Excel, sheet '{best[0]}'", texts[best[0]], hints)
 
 
-def _parquet(path: Path) -> Grid:
+def _as_typed(cell: object) -> str:
+    """A workbook holds every number as a float."""
+    return spell(cell) if isinstance(cell, float) else str(cell)
+
+
+def _parquet(path: Path, hints: Hints) -> Grid:
     import duckdb
 
-    numeric = ("int", "float", "double", "decimal")
+    numeric = () if hints.as_text else ("int", "float", "double", "decimal")
     config = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
         with duckdb.connect(config={**config}) as database:

@@ -31,6 +31,8 @@ class Hints:
     """The names to use if it has none."""
     sheet: str | None = None
     decimal: str | None = None
+    as_text: bool = False
+    """Whether numbers too are wanted as text, with every digit that the file has."""
 
     def found_in(self, rows: Sequence[Row]) -> int:
         """The most known names that one of the first rows holds."""

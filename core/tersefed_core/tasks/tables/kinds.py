@@ -17,10 +17,15 @@ MAX_CATEGORIES = 200
 _IDENTIFIER = re.compile(
     r"(.* )?(id|uuid|guid|mrn|ssn|e ?mail|phone)|id .*|index|row ?(id|number)"
     r"|((first|last|full|patient|customer|user) ?|sur)?name"
-    r"|(patient|record|case|subject|customer|account|serial|phone) ?(id|no|nr|number)"
+    r"|(patient|record|case|subject|customer|account|serial|phone|hospital|nhs|chart|encounter"
+    r"|participant|study) ?(id|no|nr|number)"
 )
+_POSTCODE = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
 _CODE = re.compile(r"\d{3}|@")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date of .*")
+_DATE_HINT = re.compile(r".*date.*|.* (at|on|dt)|admitted|admission|discharged?")
+SERIAL_DATES = range(36_526, 51_136)
+"""The days of 2000 to 2039, as a spreadsheet numbers them."""
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(\d{1,4}([-/.]) ?\d\d?\2 ?\d{1,4}|(19|20)\d\d[-/][01]\d|[01]?\d/(19|20)\d\d|\d\d?:\d\d"
@@ -46,15 +51,26 @@ def settle(cells: Cells, categorical: bool, wanted: bool) -> tuple[Kind, Values 
     if not wanted and _IDENTIFIER.fullmatch(name) and (numbers == np.round(numbers)).all():
         return "identifier", None
     dated = sum(count for word, count in words if _DATE.fullmatch(fold(word)))
-    if 2 * dated > total + len(numbers) or (not wanted and _DATE_NAME.fullmatch(name)):
+    if 2 * dated > total + len(numbers) or (not wanted and _is_named_date(name, numbers)):
         return "date", None
     if len(cells.words) > MAX_WORDS and total > len(numbers):
         return "text", None
     numeric = len(numbers) > 0 and (len(numbers) >= total or len(np.unique(numbers)) > len(words))
-    if numeric or (words and all(is_ambiguous(word) for word, _ in words)):
+    if (numeric and not _POSTCODE.fullmatch(name)) or (
+        words and all(is_ambiguous(word) for word, _ in words)
+    ):
         return "number", cells.as_numbers("list the column in task.categorical or task.ignore")
     levels = cells.as_levels()
     return "text" if _is_free_text(levels.names, levels.counts()) else "category", levels
+
+
+def _is_named_date(name: str, numbers: Array) -> bool:
+    """A serial number alone is no proof, as it could be a salary or a count."""
+    if _DATE_NAME.fullmatch(name):
+        return True
+    if not (_DATE_HINT.fullmatch(name) and len(numbers)):
+        return False
+    return bool(SERIAL_DATES.start <= numbers.min() and numbers.max() < SERIAL_DATES.stop)
 
 
 def _is_free_text(names: list[str], counts: Array) -> bool:

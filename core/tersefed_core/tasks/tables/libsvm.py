@@ -57,6 +57,31 @@ def read_libsvm(path: Path, encoding: str | None) -> tuple[Cells, "csr_array"]:
     return Cells.of_numbers("label", labels), matrix
 
 
+def is_stray(index: int, usual: int) -> bool:
+    """Whether `index` is a slip, such as a record's number. The model would grow to reach it."""
+    return index > max(100_000, 20 * usual)
+
+
+def for_training(matrix: "csr_array", excluded: list[int]) -> "csr_array":
+    """Without the `excluded` indices, and with no stray one."""
+    if excluded:
+        matrix.data[np.isin(matrix.indices, excluded)] = 0
+        matrix.eliminate_zeros()
+    if not matrix.nnz:
+        raise InputError("The site's --exclude leaves the file no feature. Exclude fewer.")
+    rows = np.flatnonzero(np.diff(matrix.indptr))
+    highest = np.maximum.reduceat(matrix.indices, matrix.indptr[rows])
+    top, usual = int(highest.max()), int(np.quantile(highest, 0.99, method="lower"))
+    if is_stray(top, usual):
+        row = rows[highest.argmax()] + 1
+        raise InputError(
+            f"Row {row:,} has an index far above the other rows', and the model would need a "
+            "weight for every index up to it. Mend the row, or give the index to --exclude.",
+            f"Row {row:,} has index {top}, and nearly all rows stay within {usual:,}.",
+        )
+    return matrix[:, : top + 1] if excluded else matrix
+
+
 def _parse(lines: list[str]) -> tuple[Array, Array, Array, Array] | None:
     if not all(map(_LINE.fullmatch, lines)):
         return None

@@ -1,6 +1,7 @@
 """Applies a model to a file: one prediction for each row, in the file's order."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,12 +23,41 @@ from tersefed_core.tasks.tables.table import hints_of, locate
 log = logging.getLogger("tersefed.predict")
 
 
-def predict(model: Model, path: Path, site: str | None, encoding: str | None) -> dict[str, Array]:
+def predict(
+    model: Model, path: Path, site: str | None, encoding: str | None, keep: Sequence[str]
+) -> dict[str, Array]:
+    """The file's columns that are named in `keep`, as text, and then the predictions."""
     schema = model.schema
     if site is not None and not (schema.site_intercepts and site in schema.sites):
         hint = suggest(site, schema.sites) if schema.site_intercepts else "Leave the site out."
         raise InputError(f"The model has no intercept for a site '{site}'. {hint}")
-    features = _features(model, path, encoding)
+    if is_libsvm(path, encoding) != bool(schema.indices):
+        form = "LIBSVM" if schema.indices else "a table with named columns"
+        raise InputError(f"The model's data was {form}, and this file is not. Give one that is.")
+    if schema.indices:
+        if keep:
+            raise InputError("A LIBSVM file has no named columns to keep. Leave out --keep.")
+        matrix = read_libsvm(path, encoding)[1]
+        features = encode_features(schema, {}, matrix, slice(None), matrix.shape[0])
+        return _apply(model, features, site)
+    hints = hints_of(model.spec, *(column.name for column in schema.columns))
+    try:
+        features = _features(model, path, encoding, hints)
+    except NamesError as error:
+        others = [name for name in hints.header or () if fold(name) != fold(schema.target.name)]
+        if error.width != len(others):
+            raise InputError("The file has no header, or not the model's. Add one.") from None
+        hints = replace(hints, header=others)
+        features = _features(model, path, encoding, hints)
+    predictions = _apply(model, features, site)
+    kept = _kept(path, encoding, hints, keep) if keep else {}
+    if twice := kept.keys() & predictions:
+        raise InputError(f"The output has a column '{min(twice)}' of its own. Rename the file's.")
+    return kept | predictions
+
+
+def _apply(model: Model, features: Matrix, site: str | None) -> dict[str, Array]:
+    schema = model.schema
     scores = Rows(features, np.empty(0)).scores(model.tensors["weights"])
     if schema.form == "auc":
         return {"score": scores[0]}
@@ -41,25 +71,16 @@ def predict(model: Model, path: Path, site: str | None, encoding: str | None) ->
     return {"prediction": np.array(schema.labels, object)[means.argmax(axis=0)]} | chances
 
 
-def _features(model: Model, path: Path, encoding: str | None) -> Matrix:
-    spec, schema = model.spec, model.schema
-    if is_libsvm(path, encoding) != bool(schema.indices):
-        form = "LIBSVM" if schema.indices else "a table with named columns"
-        raise InputError(f"The model's data was {form}, and this file is not. Give one that is.")
-    if schema.indices:
-        matrix = read_libsvm(path, encoding)[1]
-        return encode_features(schema, {}, matrix, slice(None), matrix.shape[0])
-    hints = hints_of(spec, *(column.name for column in schema.columns))
-    try:
-        return _read(model, path, encoding, hints)
-    except NamesError as error:
-        others = [name for name in spec.header or () if fold(name) != fold(spec.target or "")]
-        if error.width != len(others):
-            raise InputError("The file has no header, or not the model's. Add one.") from None
-        return _read(model, path, encoding, replace(hints, header=others))
+def _kept(path: Path, encoding: str | None, hints: Hints, keep: Sequence[str]) -> dict[str, Array]:
+    with open_grid(path, encoding, replace(hints, as_text=True)) as grid:
+        cells: dict[int, list[str]] = {place: [] for place in locate(grid.header, list(keep))}
+        for chunk in grid.chunks():
+            for place, own in cells.items():
+                own += map(str.strip, chunk[place])
+    return {grid.header.names[place]: np.array(own, object) for place, own in cells.items()}
 
 
-def _read(model: Model, path: Path, encoding: str | None, hints: Hints) -> Matrix:
+def _features(model: Model, path: Path, encoding: str | None, hints: Hints) -> Matrix:
     schema, columns = model.schema, dict[str, Values]()
     with open_grid(path, encoding, hints) as grid:
         places = locate(grid.header, [column.name for column in schema.columns])
@@ -78,5 +99,5 @@ def _mention_unseen(column: Column, levels: Levels) -> None:
     known = [*(column.levels or ()), *filter(None, [column.reference])]
     if count := np.count_nonzero(levels.translate(known, unknown=-1, missing=0) < 0):
         log.warning(
-            "'%s' has a category that the model does not know in %s rows.", column.name, count
+            "Rows whose '%s' is a category that the model does not know: %s.", column.name, count
         )

@@ -5,13 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.tasks.tables.cells import Cells
 from tersefed_core.tasks.tables.files import open_grid
 from tersefed_core.tasks.tables.header import Header, Hints
-from tersefed_core.tasks.tables.libsvm import is_libsvm, read_libsvm
+from tersefed_core.tasks.tables.libsvm import for_training, is_libsvm, read_libsvm
 from tersefed_core.tasks.tables.spec import TableSpec
 from tersefed_core.tasks.tables.spelling import fold
 from tersefed_core.tasks.task import Site
@@ -69,7 +67,7 @@ def locate(header: Header, wanted: list[str]) -> list[int]:
         # What stands in place of a header might be a row of data, so no list of it leaves.
         raise InputError(
             f"The file has no column {listing(map(repr, absent))}. "
-            + (hint if hint.endswith("?") else "Check its header, and the names in the job."),
+            + (hint if hint.endswith("?") else "Check its header, and the names given."),
             f"The file's columns are: {listing(known, most=40)}.",
         )
     if twice := [name for name in wanted if counts[fold(name)] > 1]:
@@ -103,5 +101,4 @@ def _read_sparse(path: Path, spec: TableSpec, owner: Site) -> RawTable:
     if not all(index.isdecimal() for index in owner.exclude):
         raise InputError("For a LIBSVM file, the site's --exclude must give features' indices.")
     labels, matrix = read_libsvm(path, owner.encoding)
-    matrix.data[np.isin(matrix.indices, [int(index) for index in owner.exclude])] = 0
-    return RawTable("LIBSVM", labels, sparse=matrix)
+    return RawTable("LIBSVM", labels, sparse=for_training(matrix, list(map(int, owner.exclude))))
