@@ -196,7 +196,9 @@ def test_bfloat16_trains_and_is_summed_in_float32():
 def test_rounding_to_bfloat16_is_no_part_of_a_sites_change():
     task = classify(tersefed.Site("a", params={"lr": 0.0}), nn.Linear(8, 3), torch.bfloat16)
     point = np.linspace(0.1, 0.9, task.layout.size, dtype=np.float32)
-    assert not task.advance(point, tersefed.Period(2))[1].any()
+    moved = point.copy()
+    task.advance(moved, tersefed.Period(2))
+    assert np.array_equal(moved, point)
 
 
 def test_the_default_optimiser_trains_float16():

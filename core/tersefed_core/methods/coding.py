@@ -14,13 +14,10 @@ def delta_coded(sender: Sender, codec: Codec, value: Vector, held: Vector) -> tu
 
 
 def with_feedback(
-    sender: Sender, codec: Codec, value: Vector, error: Vector | None, in_place: bool = False
+    sender: Sender, codec: Codec, value: Vector, error: Vector | None
 ) -> tuple[Packet, Vector]:
-    """Codes `value` plus what earlier packets left out. Returns the packet, and the new error.
-
-    With `in_place`, the new error takes the memory of `value`.
-    """
-    owed = value if in_place else value.copy()
+    """Codes `value` plus what earlier packets left out. Returns the packet, and the new error."""
+    owed = value.copy()
     if error is not None:
         owed += error
     packet = sender.encode(codec, owed)

@@ -155,6 +155,8 @@ class Participant:
             replica = message.document().arrays
             if "point" not in replica or replica["point"].shape != (epoch.method.layout.size,):
                 raise PacketError("its snapshot does not hold this model")
+            if message.round > epoch.round:
+                epoch.answer = None
             epoch.replica, epoch.round = replica, message.round
 
     def _follow(self, epoch: _Epoch, message: Message) -> Message | None:
@@ -165,6 +167,9 @@ class Participant:
         packets = message.packets(epoch.method.codecs, self._site.seed, "")
         if message.round > epoch.round:
             epoch.answer = None
+        # Before the broadcast is applied, so that the memory left behind is freed first.
+        settled = message.silent or epoch.answer or _settle_memory(epoch, message)
+        if message.round > epoch.round:
             if message.kind == Kind.ROUND:
                 self._epoch = None  # until the replica is whole again
                 broadcast = Broadcast(message.action, packets, message.scalars)
@@ -173,9 +178,9 @@ class Participant:
             epoch.round = message.round
         if message.silent:
             return None
-        if epoch.answer and epoch.answer.round == message.round:
+        if epoch.answer:
             return epoch.answer
-        if not _settle_memory(epoch, counted=message.round - 1 - message.since):
+        if not settled:
             return _reply(message, Kind.LOST, Lost.MEMORY)
         memory = dict(epoch.memory)
         given = packets[0].decode() if packets and message.kind != Kind.ROUND else None
@@ -219,8 +224,9 @@ class Participant:
         )
 
 
-def _settle_memory(epoch: _Epoch, counted: int) -> bool:
+def _settle_memory(epoch: _Epoch, request: Message) -> bool:
     """Keeps or drops the last answer's changes. False if the coordinator's sums are now wrong."""
+    counted = request.round - 1 - request.since
     if epoch.pending and epoch.pending[0] == counted:
         epoch.memory = epoch.pending[1]
     elif epoch.counted != counted:

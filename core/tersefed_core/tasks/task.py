@@ -138,18 +138,16 @@ class Task:
     def trains(self) -> bool:
         return type(self).train is not Task.train
 
-    def advance(self, point: Vector, period: Period) -> tuple[float, Vector]:
-        """`train` on flat vectors: the mean loss, and the point's change as a new array."""
-        moved = point.copy()
-        views = self.layout.split(moved)
+    def advance(self, point: Vector, period: Period) -> float:
+        """`train` on a flat vector, which it moves in place. Returns the mean loss."""
+        views = self.layout.split(point)
         answer = self.train(dict(views), period)
         if not isinstance(answer, tuple) or len(answer) != 2:
             raise InputError(f"{type(self).__name__}.train must end with `return z, loss`.")
         z, loss = answer
         if not isinstance(z, Mapping) or any(z.get(name) is not views[name] for name in views):
-            moved = self.layout.join(z)
-        moved -= point
-        return float(loss), moved
+            point[:] = self.layout.join(z)
+        return float(loss)
 
     def evaluate(self, point: Vector, batch: Batch | None = None) -> tuple[float | None, Vector]:
         """The loss and the operator on flat vectors. Methods call this; override it for speed."""

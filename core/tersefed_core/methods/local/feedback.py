@@ -11,44 +11,61 @@ from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.codecs.plain import Plain
 from tersefed_core.layout import Layout
-from tersefed_core.methods.coding import with_feedback
 from tersefed_core.methods.exchange import Packet, Sender
 
-
-def send(sender: Sender, codec: Codec, change: Vector, memory: Tensors) -> Packet:
-    """Codes `change`, which the packet or the memory may keep."""
-    if isinstance(codec, Plain):
-        return Packet(codec, codec.take(change), seed=0)
-    packet, memory["error"] = with_feedback(
-        sender, codec, change, memory.get("error"), in_place=True
-    )
-    return packet
+_WATCHED = 1 << 18
+"""`unwind` judges a longer broadcast by a sample of about this many values."""
 
 
 def resume(layout: Layout, point: Vector, memory: Tensors) -> Vector:
-    """Where a site starts: past the moves that it has made and not yet sent."""
+    """A new array with a site's start: past the moves that it has made and not yet sent."""
     if (error := memory.get("error")) is None:
-        return point
+        return point.copy()
     start, size = np.empty_like(point), len(error)
     np.add(point[:size], error, out=start[:size])
     start[size:] = point[size:]
-    if layout.constrained:
-        start = layout.project(start)
-        memory["error"] = (start - point)[:size]
-    return start
+    return layout.project(start)
 
 
-def unwind(memory: Tensors, last: Packet, change: Vector) -> None:
+def send_up(sender: Sender, codec: Codec, owed: Vector, memory: Tensors) -> Packet:
+    """Codes how far a site stands from the shared point. It uses `owed` up."""
+    if isinstance(codec, Plain):
+        return Packet(codec, codec.take(owed), seed=0)
+    packet = sender.encode(codec, owed)
+    packet.add_to(owed, -1.0)
+    memory["error"] = owed
+    return packet
+
+
+def send_down(sender: Sender, codec: Codec, step: Vector, memory: Tensors) -> tuple[Packet, Vector]:
+    """The packet, and a new array with what it holds. It uses `step` up."""
+    if isinstance(codec, Plain):
+        packet = Packet(codec, codec.take(step), seed=0)
+        return packet, packet.decode()
+    if "error" in memory:
+        step += memory.pop("error")
+    packet = sender.encode(codec, step)
+    sent = packet.decode()
+    step -= sent
+    memory["error"], memory["sent"] = step, _sample(sent)
+    return packet, sent
+
+
+def unwind(memory: Tensors, change: Vector) -> None:
     """At the coordinator: drops the error as far as the sites now undo the last broadcast.
 
     If they take back half of it or more, it went at least twice too far, and none is kept. From a
     quarter on, momentum is cut as well, since the codec's delay can make that swing too.
     """
-    if "error" not in memory:
+    if (sent := memory.pop("sent", None)) is None:
         return
-    sent = last.decode()
-    if (against := -float(np.vdot(change, sent))) > 0:
+    if (against := -float(np.vdot(_sample(change), sent))) > 0:
         kept = max(1 - 2 * against / (float(np.vdot(sent, sent)) or against), 0.0)
         memory["error"] = kept * memory["error"]
         if kept < 0.5 and "velocity" in memory:
             memory["velocity"] = 2 * kept * memory["velocity"]
+
+
+def _sample(vector: Vector) -> Vector:
+    # An odd stride meets every column of a matrix whose width is a power of two.
+    return vector[:: len(vector) // _WATCHED | 1].copy()

@@ -79,8 +79,8 @@ def step_sizes(settings: LocalSettings, period: Period, curvature: Curvature | N
 
 def descend(
     settings: LocalSettings, task: Task, point: Vector, period: Period, sizes: Vector
-) -> tuple[float, Vector]:
-    """As `Task.advance`: the mean loss, or 0 if there is none, and the change of the point."""
+) -> float:
+    """As `Task.advance`. The loss is 0 if there is none."""
     rng, size = np.random.default_rng(period.seed), _batch_size(settings, task)
     layout, moved, losses = task.layout, point, []
     for step in sizes.tolist():
@@ -96,7 +96,8 @@ def descend(
             losses.append(loss)
     if not losses and task.has_loss:
         losses.append(task.loss(layout.split(point.copy())) or 0.0)
-    return sum(losses) / max(len(losses), 1), moved - point
+    point[:] = moved
+    return sum(losses) / max(len(losses), 1)
 
 
 def _batch_size(settings: LocalSettings, task: Task) -> int | None:

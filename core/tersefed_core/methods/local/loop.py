@@ -9,9 +9,12 @@ Each e is what that end's earlier packets left out. Statistics skip both C and t
 A method is a choice of periods, of a correction to the gradients and of the outer optimiser.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from math import ceil
 from typing import Any
+
+import numpy as np
 
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec, Space
@@ -92,6 +95,7 @@ class LocalSteps(Method[S]):
         self._own_curvature: inner.Curvature | None = None
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
+        """The coordinator's next broadcast and the point that it leads to, decoded only once."""
 
     @property
     def down(self) -> Codec:
@@ -141,10 +145,10 @@ class LocalSteps(Method[S]):
                 total = yield Ask(broadcast, self.spaces, 1, sampled=True, calls=steps * calls)
                 loss = total.sum(0) / total.shares.sum()
                 watch.see(loss)
-                packets = self.update(lead, total, packets)
+                packets = self.update(lead, total)
                 total.vectors.clear()  # frees them during the next round
                 numbers.update(steps=start + steps, periods=numbers.get("periods", 0) + 1)
-                self._foreseen = packets[0], self._moved(state.point, packets)
+                assert self._foreseen
                 lead.observe(self._foreseen[1], loss=loss if has_loss else None)
             watch.approve_end()
         except DivergedError:
@@ -153,38 +157,42 @@ class LocalSteps(Method[S]):
         yield Ask(Broadcast(TRAIN, packets))
         return f"The sites took all {budget:,} local steps."
 
-    def update(self, lead: Lead, total: Total, last: list[Packet]) -> list[Packet]:
-        """The packets that move every replica on, given the answers to the `last` ones."""
+    def update(self, lead: Lead, total: Total) -> list[Packet]:
+        """The packets that move every replica on."""
         settings, state, share = self.settings, lead.state, float(total.shares.sum())
         change = total.vectors[0]
         if share != 1:
             change /= share
-        if last:
-            feedback.unwind(state.vectors, last[0], change)
+        feedback.unwind(state.vectors, change)
         step, size = self.direction(change, state), settings.outer_step
         if settings.anneal:
             size *= min((1 - state.numbers["steps"] / state.numbers["budget"]) / settings.anneal, 1)
         if size != 1:
             step *= size
-        packets = [feedback.send(lead, self.down, step, state.vectors)]
+        packet, sent = feedback.send_down(lead, self.down, step, state.vectors)
+        packets = [packet]
         if self._exactly:
             packets.append(lead.encode(self._exactly, total.vectors[1] / share))
+        self._foreseen = packet, self._moved(state.point, sent, packets)
         return packets
 
     # Both halves.
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
-        if self._foreseen and broadcast.packets and broadcast.packets[0] is self._foreseen[0]:
+        packets = broadcast.packets
+        if self._foreseen and packets and packets[0] is self._foreseen[0]:
             replica["point"], self._foreseen = self._foreseen[1], None
-        elif broadcast.packets:
-            replica["point"] = self._moved(replica["point"], list(broadcast.packets))
+        elif packets:
+            replica["point"] = self._moved(replica["point"], packets[0].decode(), packets)
 
-    def _moved(self, point: Vector, packets: list[Packet]) -> Vector:
-        moved = point.copy()
-        packets[0].add_to(moved[: self.trained.size])
+    def _moved(self, point: Vector, step: Vector, packets: Sequence[Packet]) -> Vector:
+        """`step` is the first packet decoded, and is used up."""
+        size = self.trained.size
+        step += point[:size]
         if self._exactly:
-            packets[1].add_to(moved[self.trained.size :])
-        return self.layout.project(moved)
+            step = np.concatenate([step, point[size:]])
+            packets[1].add_to(step[size:])
+        return self.layout.project(step)
 
     # A site's half.
 
@@ -196,14 +204,15 @@ class LocalSteps(Method[S]):
 
     def train(self, turn: Turn, correction: Correction | None) -> Answer:
         settings, task = self.settings, turn.task
-        point = feedback.resume(self.layout, turn.replica["point"], turn.memory)
+        moved = feedback.resume(self.layout, turn.replica["point"], turn.memory)
         start, steps, *shared = turn.scalars
         given = None if isinstance(settings.step_size, str) else settings.step_size
         period = Period(int(steps), int(start), turn.seed("train"), given, correction=correction)
         if step_rule(settings) == "own":
             memory: dict[str, Any] = turn.memory
-            period.memory = deepcopy(memory.get("optimizer", {}))
-            loss, change = task.advance(point, period)
+            if kept := memory.get("optimizer"):
+                period.memory = deepcopy(kept)
+            loss = task.advance(moved, period)
             if settings.keep_optimizer:
                 memory["optimizer"] = period.memory
         else:
@@ -211,17 +220,16 @@ class LocalSteps(Method[S]):
             if curvature and shared:  # a site that missed the measuring may be steeper
                 curvature = curvature.covering(inner.Curvature(*shared))
             sizes = inner.step_sizes(settings, period, curvature)
-            loss, change = inner.descend(settings, task, point, period, sizes)
+            loss = inner.descend(settings, task, moved, period, sizes)
         if correction and not period.corrected:
             raise InputError(
                 f"{settings.name} changes every gradient, so the task's train method must pass "
                 "each through period.correct(name, value, gradient)."
             )
-        packets = [
-            feedback.send(turn, self.up(turn.name), change[: self.trained.size], turn.memory)
-        ]
+        change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
+        packets = [feedback.send_up(turn, self.up(turn.name), change[:size], turn.memory)]
         if self._exactly:
-            packets.append(turn.encode(self._exactly, change[self.trained.size :]))
+            packets.append(turn.encode(self._exactly, change[size:]))
         return Answer(packets, [loss])
 
     def _curvature(self, turn: Turn) -> inner.Curvature:

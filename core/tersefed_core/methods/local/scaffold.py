@@ -31,10 +31,10 @@ class Scaffold(LocalSteps[LocalSettings]):
         self._sum = self._control({})
         return super().lead(lead)
 
-    def update(self, lead: Lead, total: Total, last: list[Packet]) -> list[Packet]:
+    def update(self, lead: Lead, total: Total) -> list[Packet]:
         self._sum += total.vectors[-1]
         control = lead.encode(self.down, self._sum - self._control(lead.replica))
-        return [*super().update(lead, total, last), control]
+        return [*super().update(lead, total), control]
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         super().apply(replica, broadcast)

@@ -16,7 +16,7 @@ from tersefed_core.tasks.custom import seed_globals
 from tersefed_core.tasks.pytorch.batches import Batches, on_device, rows_in
 from tersefed_core.tasks.pytorch.weights import (
     assign,
-    change_since,
+    follow,
     frozen_fingerprint,
     layout_of,
     put,
@@ -133,7 +133,7 @@ class TorchTask(Task):
         seed_globals(seed)
         self._train.seed(seed)
 
-    def advance(self, point: Vector, period: Period) -> tuple[float, Vector]:
+    def advance(self, point: Vector, period: Period) -> float:
         optimizer = self.optimizer
         assert optimizer
         self._begin(point, period.seed, training=True)
@@ -149,7 +149,8 @@ class TorchTask(Task):
             self._project()
         period.memory = optimizer.state_dict()
         self.model.zero_grad()
-        return float(torch.stack(losses).mean()), change_since(self.model, self.layout, point)
+        follow(self.model, self.layout, point)
+        return float(torch.stack(losses).mean())
 
     def _backward(self, batch: Any, period: Period, losses: list[Tensor]) -> Tensor:
         """Leaves the operator in the parameters' `grad`."""

@@ -99,19 +99,18 @@ def put(module: nn.Module, layout: Layout, point: Vector) -> None:
         assign(state[name], values)
 
 
-def change_since(module: nn.Module, layout: Layout, point: Vector) -> Vector:
-    """How far the module has moved since `put` gave it `point`."""
-    state, change = state_of(module), np.empty_like(point)
-    before = layout.split(point)
-    for name, part in layout.split(change).items():
-        tensor, start = state[name], before[name]
+def follow(module: nn.Module, layout: Layout, point: Vector) -> None:
+    """Moves `point` as far as the module has moved since `put` gave it that point."""
+    state = state_of(module)
+    for name, part in layout.split(point).items():
+        tensor = state[name]
         if tensor.shape != part.shape:
             raise InputError(f"Training changed the shape of '{name}'. Make it persistent=False.")
         if tensor.element_size() < 4 and name not in layout.statistics:
-            # The module started from a rounded point, and that rounding is no part of the change.
-            start = to_numpy(torch.tensor(start).to(tensor.dtype))
-        np.subtract(to_numpy(tensor), start, out=part)
-    return change
+            # The module started from a rounded point, and that rounding is no part of the move.
+            part += to_numpy(tensor) - to_numpy(torch.tensor(part).to(tensor.dtype))
+        else:
+            part[...] = to_numpy(tensor)
 
 
 def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> None:
