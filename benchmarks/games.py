@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 import tersefed
-from tersefed_core.rounds.messages import Kind, Message, Payload
+from tersefed_core.rounds.messages import Kind, Message
 from tersefed_proto.frames import pack
 
 TOLERANCE = 1e-6
@@ -82,7 +82,7 @@ class Game:
             return high
 
         step = min(2 ** np.arange(0.25, -2, -1 / 32) / self.lipschitz, key=iterations)
-        rounds, vector = 2 * iterations(step) + 1, [Payload(0, bytes(8 * self.side))]
+        rounds, vector = 2 * iterations(step) + 1, [(0, bytes(8 * self.side))]
         down = Message(Kind.ROUND, 1, 1, rounds // 2, payloads=vector)
         up = Message(Kind.ROUND, 1, 1, rounds // 2, payloads=vector, scalars=[1.0])
         cost = Cost(rounds, rounds * (pack(down).size + pack(up).size))

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 import tersefed
 from tersefed.federation import Setup
 from tersefed_core.job import Job
-from tersefed_core.rounds.messages import Kind, Message, Payload
+from tersefed_core.rounds.messages import Kind, Message
 from tersefed_proto.frames import pack
 
 SITES, SKEW, TOLERANCE = 8, 0.5, 1e-6
@@ -61,7 +61,7 @@ def scipy_lbfgsb(spec, sites, cap):
         parts = [(share, *task.evaluate(point)) for share, task in tasks]
         gradient = sum(share * own for share, _, own in parts)
         norms.append(np.linalg.norm(gradient))
-        vector = [Payload(0, bytes(4 * len(point)))]
+        vector = [(0, bytes(4 * len(point)))]
         down = Message(Kind.ROUND, 1, 1, len(norms), payloads=vector if point.any() else [])
         up = Message(Kind.ROUND, 1, 1, len(norms), payloads=vector, scalars=[1.0])
         sent.append(len(tasks) * (pack(down).size + pack(up).size))

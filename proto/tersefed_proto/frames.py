@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -21,9 +21,10 @@ MAX_FRAME_BYTES = 2 * CHUNK_BYTES
 HEARTBEAT = b""
 
 _KINDS = tuple(Kind)
+_BYTES = [bytes([number]) for number in range(256)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Parcel:
     """A message serialised once, for any number of sites."""
 
@@ -48,18 +49,18 @@ def pack(message: Message) -> Parcel:
         run=message.run,
         epoch=message.epoch,
         round=message.round,
-        action=message.action,
-        payloads=[bytes([codec]) + (b"" if chunked else data) for codec, data in message.payloads],
+        payloads=[_BYTES[codec] + (b"" if chunked else data) for codec, data in message.payloads],
         scalars=message.scalars,
-        since=message.since,
-        silent=message.silent,
-        sizes=sizes if chunked else None,
-    ).SerializeToString()
-    size = len(head)
+    )
+    if chunked or message.action or message.since or message.silent:
+        head.action, head.since, head.silent = message.action, message.since, message.silent
+        head.sizes.extend(sizes if chunked else ())
+    data = head.SerializeToString()
+    size = len(data)
     if chunked:
         lengths = [length for each in sizes for _, length in _spans(each)]
         size += sum(len(_chunk_prefix(length)) + length for length in lengths)
-    return Parcel(message, head, size, chunked)
+    return Parcel(message, data, size, chunked)
 
 
 def _spans(size: int) -> Iterator[tuple[int, int]]:
@@ -104,7 +105,7 @@ class Assembler:
 
     def __init__(self, allocate: Callable[[int], Room] = MemoryRoom) -> None:
         self._allocate = allocate
-        self._head = Frame()
+        self._head = Message(Kind.ROUND, 0)
         self._rooms: list[Room] = []
         self._due: deque[tuple[Room, int]] = deque()
         self._size = 0
@@ -121,29 +122,21 @@ class Assembler:
         elif data == HEARTBEAT:
             return None
         else:
-            self._size = len(data)
-            self._read_head(data, limit)
-        return None if self._due else (self._message(), self._size)
+            message, sizes = _parse_head(data)
+            if not sizes:
+                return message, len(data)
+            self._head, self._size = message, len(data)
+            self._make_room(sizes, limit)
+        return None if self._due else (self._filled(), self._size)
 
-    def _read_head(self, data: bytes, limit: int) -> None:
-        try:
-            head = self._head = Frame.FromString(data)
-        except DecodeError:
-            raise PacketError("it is not a frame") from None
-        if not 0 <= head.kind < len(_KINDS) or head.chunk:
-            raise PacketError("it is of no known kind")
-        if len(head.payloads) > MAX_PAYLOADS or len(head.scalars) > MAX_SCALARS:
-            raise PacketError("it has too many parts")
-        if not all(head.payloads):
-            raise PacketError("a payload names no codec")
-        if sizes := list(head.sizes):
-            if [len(payload) for payload in head.payloads] != [1] * len(sizes):
-                raise PacketError("its sizes do not match its payloads")
-            if sum(sizes) > limit:
-                raise PacketError(f"it declares {sum(sizes):,} bytes, over the limit of {limit:,}")
-            self._rooms = [self._allocate(size) for size in sizes]
-            for room, size in zip(self._rooms, sizes, strict=True):
-                self._due.extend((room, length) for _, length in _spans(size))
+    def _make_room(self, sizes: list[int], limit: int) -> None:
+        if [len(data) for _, data in self._head.payloads] != [0] * len(sizes):
+            raise PacketError("its sizes do not match its payloads")
+        if sum(sizes) > limit:
+            raise PacketError(f"it declares {sum(sizes):,} bytes, over the limit of {limit:,}")
+        self._rooms = [self._allocate(size) for size in sizes]
+        for room, size in zip(self._rooms, sizes, strict=True):
+            self._due.extend((room, length) for _, length in _spans(size))
 
     def _read_chunk(self, data: memoryview) -> None:
         room, length = self._due.popleft()
@@ -152,20 +145,36 @@ class Assembler:
             raise PacketError("it is torn: a chunk is missing or of the wrong size")
         room.append(data[len(prefix) :])
 
-    def _message(self) -> Message:
-        head, rooms, self._rooms = self._head, self._rooms, []
-        payloads = [
-            Payload(start[0], rooms[index].close() if rooms else start[1:])
-            for index, start in enumerate(head.payloads)
-        ]
-        return Message(
-            _KINDS[head.kind],
-            head.run,
-            head.epoch,
-            head.round,
-            head.action,
-            payloads,
-            list(head.scalars),
-            head.since,
-            head.silent,
-        )
+    def _filled(self) -> Message:
+        parts, self._rooms = zip(self._head.payloads, self._rooms, strict=True), []
+        return replace(self._head, payloads=[(codec, room.close()) for (codec, _), room in parts])
+
+
+def _parse_head(data: bytes) -> tuple[Message, list[int]]:
+    """The message, and the sizes of its payloads if they are still to come."""
+    try:
+        head = Frame.FromString(data)
+    except DecodeError:
+        raise PacketError("it is not a frame") from None
+    kind, parts, scalars = head.kind, head.payloads, head.scalars
+    if not 0 <= kind < len(_KINDS) or head.chunk:
+        raise PacketError("it is of no known kind")
+    if len(parts) > MAX_PAYLOADS or len(scalars) > MAX_SCALARS:
+        raise PacketError("it has too many parts")
+    try:
+        # Slicing protobuf's lists is several times quicker than iterating over them.
+        payloads: list[Payload] = [(part[0], part[1:]) for part in parts[:]]
+    except IndexError:
+        raise PacketError("a payload names no codec") from None
+    message = Message(
+        _KINDS[kind],
+        head.run,
+        head.epoch,
+        head.round,
+        head.action,
+        payloads,
+        scalars[:],
+        head.since,
+        head.silent,
+    )
+    return message, head.sizes[:]

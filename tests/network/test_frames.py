@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import bowls
 from bench import Bench
 from tersefed_core.errors import PacketError
-from tersefed_core.rounds.messages import Kind, Message, Payload
+from tersefed_core.rounds.messages import Kind, Message
 from tersefed_proto.frames import MAX_FRAME_BYTES, Assembler, pack
 from tersefed_proto.pulse import Pulse
 from tersefed_proto.tersefed_pb2 import Frame
@@ -22,7 +22,7 @@ LIMIT = 1 << 24
 
 def message_of(*sizes):
     rng = np.random.default_rng(0)
-    payloads = [Payload(number, rng.bytes(size)) for number, size in enumerate(sizes)]
+    payloads = [(number, rng.bytes(size)) for number, size in enumerate(sizes)]
     return Message(Kind.REPORT, 7, 2, 300, 1, payloads, [0.1, -1e300], 5, True)
 
 

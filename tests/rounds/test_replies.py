@@ -9,7 +9,7 @@ import pytest
 import bowls
 import tersefed
 from bench import Bench
-from tersefed_core.rounds.messages import Kind, Payload
+from tersefed_core.rounds.messages import Kind
 
 FEDAVG = {"name": "fedavg", "period": 2, "step_size": 0.2}
 
@@ -39,14 +39,14 @@ def test_the_order_of_arrival_changes_no_bit(method):
 
 def nan_vector(reply):
     codec, data = reply.payloads[0]
-    return replace(reply, payloads=[Payload(codec, np.full(len(data) // 4, np.nan, "<f4").data)])
+    return replace(reply, payloads=[(codec, np.full(len(data) // 4, np.nan, "<f4").data)])
 
 
 DAMAGE = {
-    "torn": lambda r: replace(r, payloads=[Payload(r.payloads[0].codec, b"\0\0\0\0")]),
+    "torn": lambda r: replace(r, payloads=[(r.payloads[0][0], b"\0\0\0\0")]),
     "no vector": lambda r: replace(r, payloads=[]),
     "two vectors": lambda r: replace(r, payloads=[*r.payloads, *r.payloads]),
-    "unknown codec": lambda r: replace(r, payloads=[Payload(99, r.payloads[0].data)]),
+    "unknown codec": lambda r: replace(r, payloads=[(99, r.payloads[0][1])]),
     "extra scalar": lambda r: replace(r, scalars=[*r.scalars, 1.0]),
     "wrong kind": lambda r: replace(r, kind=Kind.SNAPSHOT),
     "NaN": nan_vector,

@@ -35,6 +35,8 @@ class Codec(ABC):
 
     forms: ClassVar[tuple[Form, ...]] = ()
     """The forms that it can take. One that is only unbiased is scaled by 1/q to be contractive."""
+    seeded: ClassVar[bool] = True
+    """Whether its decoder needs the seed."""
     q: float = 1.0
     delta: float = 1.0
 

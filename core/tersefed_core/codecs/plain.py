@@ -10,6 +10,7 @@ from tersefed_core.codecs.parts.floats import (
     check_floats,
     is_moderate,
     pack_floats,
+    peak,
     require_finite,
     unpack_floats,
 )
@@ -20,6 +21,7 @@ class Plain(Codec):
     """`none` sends float32, and `none:64` float64."""
 
     forms = ("unbiased", "contractive")
+    seeded = False
 
     def __init__(self, argument: str, space: Space, form: Form) -> None:
         super().__init__(argument, space, form)
@@ -27,6 +29,7 @@ class Plain(Codec):
             raise InputError("Use 'none' for float32, or 'none:64' for float64.")
         self._wire = np.dtype("<f8" if argument == "64" else "<f4")
         self._narrows = self._wire.itemsize < np.dtype(space.dtype).itemsize
+        self._widens = self._wire.itemsize > np.dtype(space.dtype).itemsize
         self.ratio = 4 / self._wire.itemsize
 
     def encode(self, vector: Vector, seed: int) -> Buffer:
@@ -57,22 +60,20 @@ class Plain(Codec):
             check_floats(payload, self.space.size, self.space.dtype)
         elif len(payload) != self.space.size * self._wire.itemsize:
             raise PacketError(f"it has {len(payload)} bytes for {self.space.size} values")
-        else:
-            with np.errstate(over="ignore", invalid="ignore"):
-                values = self._values(payload).astype(self.space.dtype, copy=False)
-            if not all_finite(values):
-                raise PacketError("it holds a NaN or an infinity")
+        elif self._widens:
+            if not peak(self._values(payload)) <= float(np.finfo(self.space.dtype).max):
+                raise PacketError(f"it holds a NaN, or a value too large for {self.space.dtype}")
+        elif not all_finite(np.frombuffer(payload, self._wire)):
+            raise PacketError("it holds a NaN or an infinity")
 
     def add(self, payload: Buffer, seed: int, weight: float, total: Vector) -> None:
         values = self._values(payload)
         if weight == 1:
             np.add(total, values, out=total, dtype=total.dtype)
             return
-        scratch = np.empty(min(len(total), TILE), total.dtype)
         for start in range(0, len(total), TILE):
-            tile = values[start : start + TILE]
-            scaled = np.multiply(tile, weight, out=scratch[: len(tile)], dtype=total.dtype)
-            total[start : start + TILE] += scaled
+            part = total[start : start + TILE]
+            part += np.multiply(values[start : start + TILE], weight, dtype=total.dtype)
 
     def _values(self, payload: Buffer) -> Array:
         if self._narrows:

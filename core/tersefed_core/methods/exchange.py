@@ -15,7 +15,7 @@ Replica = dict[str, Array]
 """What every site and the coordinator hold alike. An epoch starts with just "point"."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Packet:
     """A coded vector. It belongs to the round and the sender that made it."""
 
@@ -30,7 +30,7 @@ class Packet:
         self.codec.add(self.payload, self.seed, weight, total)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Broadcast:
     """From the coordinator. Every site applies it sooner or later; those asked also answer."""
 
@@ -40,7 +40,7 @@ class Broadcast:
     scalars: Sequence[float] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ask:
     """A broadcast, and the shape of the answers that it calls for.
 
@@ -57,13 +57,13 @@ class Ask:
     """Operator calls that an answer costs a site, where all of its rows make one call."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Answer:
     packets: Sequence[Packet] = ()
     scalars: Sequence[float] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Total:
     """The answers of one round. No method ever sees one site's vector."""
 

@@ -91,8 +91,7 @@ class Method(ABC, Generic[S]):
         """Every codec in use. A packet names its own by its place in this list."""
         self._known: dict[tuple[str, Space, Form], Codec] = {}
         self.lossless = self.codec("none:64" if layout.dtype == "float64" else "none")
-        for spec in settings.codecs():
-            self.codec(spec)
+        self._named = {spec: self.codec(spec) for spec in settings.codecs()}
 
     def codec(self, spec: str, space: Space | None = None, form: Form | None = None) -> Codec:
         """The codec for `spec`. Name each that the settings do not in `__init__` first."""
@@ -104,10 +103,10 @@ class Method(ABC, Generic[S]):
 
     @property
     def down(self) -> Codec:
-        return self.codec(self.settings.codec_down)
+        return self._named[self.settings.codec_down]
 
     def up(self, site: str) -> Codec:
-        return self.codec(self.settings.codec_of(site))
+        return self._named[self.settings.codec_of(site)]
 
     @abstractmethod
     def lead(self, lead: Lead) -> Script[str | None]:

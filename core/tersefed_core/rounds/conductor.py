@@ -54,6 +54,9 @@ class Conductor:
         while self.epoch or self._gather(now):
             epoch = self.epoch
             assert epoch
+            if epoch.awaited and self._is_routine(epoch):
+                self.patience.reset()
+                break
             if (epoch.awaited or not epoch.invited) and self._has_stand_ins(epoch):
                 self.regroup()
                 continue
@@ -95,6 +98,11 @@ class Conductor:
         return Checkpoint(self.epochs, self.course, self._outbox.ledger, left_out).to_document()
 
     # Waiting.
+
+    def _is_routine(self, epoch: Epoch) -> bool:
+        """Whether all are at hand and the quorum has yet to answer, which is the usual wait."""
+        roster, members = self._roster, len(epoch.plan.summaries)
+        return not roster.away and members - len(epoch.awaited) < roster.quorum <= members
 
     def _short_of_quorum(self, count: int, now: float) -> bool:
         roster = self._roster

@@ -92,8 +92,12 @@ class Feed:
 
     def request(self, site: str) -> tuple[list[Parcel], int]:
         """All that `site` needs in order to answer the latest round, and its float32 excess."""
+        held, codecs = self._held.get(site), self._plan.method.codecs
+        self._held[site] = self.round
+        if held == self.round - 1:
+            parcel = self._asking(site, applied=False)
+            return [parcel], float32_excess(parcel.message, codecs)
         parcels = []
-        held = self._held.get(site)
         if held is None:
             start = self._start_of(site) if self._reaches(0) else Begin.SNAPSHOT_FOLLOWS
             share = self._plan.problem.shares.get(site, 0.0)
@@ -105,8 +109,6 @@ class Feed:
             held = self.round
         parcels += [self._missed(round) for round in range(held + 1, self.round)]
         parcels.append(self._asking(site, applied=held == self.round))
-        self._held[site] = self.round
-        codecs = self._plan.method.codecs
         excess = sum(float32_excess(parcel.message, codecs) for parcel in parcels)
         if self.round - held > 1:
             # In float32, one snapshot would have taken the place of a long backlog.

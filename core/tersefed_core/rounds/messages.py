@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import safetensors.numpy
 from safetensors import SafetensorError
@@ -58,13 +58,14 @@ class Lost(IntEnum):
     MEMORY = 1
 
 
-class Payload(NamedTuple):
-    codec: int
-    data: Buffer
+Payload = tuple[int, Buffer]
+"""A codec's number, and its bytes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Message:
+    """Never changed once made. Freezing it would make it four times slower to build."""
+
     kind: Kind
     run: int
     epoch: int = 0
@@ -95,9 +96,10 @@ class Message:
         for number, data in self.payloads:
             if number >= len(codecs):
                 raise PacketError(f"it names codec {number}, which this run does not have")
-            own_seed = derive_seed(seed, self.epoch, self.round, sender, number)
-            codecs[number].check(data, own_seed)
-            packets.append(Packet(codecs[number], data, own_seed))
+            codec = codecs[number]
+            own = derive_seed(seed, self.epoch, self.round, sender, number) if codec.seeded else 0
+            codec.check(data, own)
+            packets.append(Packet(codec, data, own))
         return packets
 
 
@@ -107,23 +109,26 @@ def size_limit(model_size: int) -> int:
 
 
 def payloads_of_document(document: Document) -> list[Payload]:
-    payloads = []
+    payloads: list[Payload] = []
     if document.fields:
         text = json.dumps(document.fields, separators=(",", ":"))
-        payloads.append(Payload(FIELDS, text.encode()))
+        payloads.append((FIELDS, text.encode()))
     if document.arrays:
-        payloads.append(Payload(ARRAYS, safetensors.numpy.save(document.contiguous())))
+        payloads.append((ARRAYS, safetensors.numpy.save(document.contiguous())))
     return payloads
 
 
 def payloads_of_packets(packets: Sequence[Packet], codecs: Sequence[Codec]) -> list[Payload]:
-    return [Payload(codecs.index(packet.codec), packet.payload) for packet in packets]
+    return [(codecs.index(packet.codec), packet.payload) for packet in packets]
 
 
 def float32_excess(message: Message, codecs: Sequence[Codec]) -> int:
     """How many more bytes the message would take with its vectors in float32."""
-    vectors = [(codecs[number], data) for number, data in message.payloads if number < len(codecs)]
-    return sum(4 * codec.space.size - len(data) for codec, data in vectors)
+    excess = 0
+    for number, data in message.payloads:
+        if number < len(codecs):
+            excess += 4 * codecs[number].space.size - len(data)
+    return excess
 
 
 class Parcel(Protocol):

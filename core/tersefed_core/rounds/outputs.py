@@ -7,20 +7,20 @@ from tersefed_core.rounds.messages import Parcel
 from tersefed_core.tasks.agreement import Metrics
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Send:
     site: str
     parcel: Parcel
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Save:
     checkpoint: Document
     opens_epoch: bool
     """If so, it must be on disk before the messages that follow it are sent."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Row:
     """One point of the run's curve. Counts are totals so far."""
 
@@ -41,7 +41,7 @@ class Row:
     """Offline or left out."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Measured:
     """The task's pooled metrics after a round."""
 
@@ -49,7 +49,7 @@ class Measured:
     metrics: Metrics
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     round: int
     kind: str

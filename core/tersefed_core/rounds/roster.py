@@ -32,12 +32,7 @@ class Roster:
         self.seats = {name: Seat() for name in sorted(names)}
         self.away = set(self.seats)
         """Those that cannot be asked now: offline, still reading their data, late or barred."""
-        self._quorum = quorum
-        self._skipped = 0
-
-    @property
-    def quorum(self) -> int:
-        return self._quorum or max(len(self.seats) - self._skipped, 1)
+        self.quorum, self._needs_all = quorum or len(self.seats), not quorum
 
     @property
     def present(self) -> int:
@@ -50,7 +45,7 @@ class Roster:
 
     def skip(self, site: str, reason: str) -> None:
         """The job itself lets the site stand aside, so it no longer counts towards "all"."""
-        self._skipped += 1
+        self.quorum = max(self.quorum - self._needs_all, 1)
         self.bar(site, reason)
 
     def bar(self, site: str, reason: str) -> None:

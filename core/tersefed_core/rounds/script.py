@@ -16,7 +16,7 @@ from tersefed_core.rounds.messages import Kind
 from tersefed_core.rounds.plan import Plan
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Call:
     kind: Kind
     ask: Ask
@@ -32,14 +32,14 @@ class Call:
         return self.kind == Kind.REPORT or bool(self.ask.vectors or self.ask.scalars)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Replies:
     total: Total
     reports: dict[str, Document] = field(default_factory=dict)
     non_finite: NonFiniteError | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Verdict:
     status: str
     message: str

@@ -6,6 +6,7 @@ from math import isfinite
 
 import numpy as np
 
+from tersefed_core.codecs.parts.floats import all_finite
 from tersefed_core.documents import Document
 from tersefed_core.errors import NonFiniteError, PacketError, listing
 from tersefed_core.methods.exchange import Answer, Total
@@ -58,6 +59,6 @@ class Tally:
         error = None
         if self._non_finite:
             error = NonFiniteError(f"{listing(sorted(self._non_finite))} got a NaN or an infinity")
-        elif not all(np.isfinite(vector).all() for vector in self._vectors):
+        elif not all(map(all_finite, self._vectors)):
             error = NonFiniteError("the sum of the sites' replies overflowed")
         return Replies(total, dict(sorted(self._reports.items())), error)

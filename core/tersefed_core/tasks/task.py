@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import is_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -145,7 +146,7 @@ class Task:
         if not isinstance(answer, tuple) or len(answer) != 2:
             raise InputError(f"{type(self).__name__}.train must end with `return z, loss`.")
         z, loss = answer
-        if not isinstance(z, Mapping) or any(z.get(name) is not views[name] for name in views):
+        if not isinstance(z, dict) or not all(map(is_, map(z.get, views), views.values())):
             point[:] = self.layout.join(z)
         return float(loss)
 

@@ -83,8 +83,7 @@ class LocalSteps(Method[S]):
     def __init__(self, settings: S, layout: Layout) -> None:
         super().__init__(settings, layout)
         self.trained = trained_space(layout)
-        for spec in settings.codecs():
-            self.codec(spec, self.trained)
+        self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
         self.spaces = [self.trained]
         """Of the vectors in an answer."""
         self._exactly: Codec | None = None
@@ -96,13 +95,6 @@ class LocalSteps(Method[S]):
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
         """The coordinator's next broadcast and the point that it leads to, decoded only once."""
-
-    @property
-    def down(self) -> Codec:
-        return self.codec(self.settings.codec_down, self.trained)
-
-    def up(self, site: str) -> Codec:
-        return self.codec(self.settings.codec_of(site), self.trained)
 
     # What a method may change.
 
