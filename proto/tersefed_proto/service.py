@@ -25,6 +25,9 @@ SERVICE_NAME: str = _SERVICE.full_name
 _COMMON_OPTIONS = [
     # Left to grow by itself, each stream's window would buffer most of a large model.
     ("grpc.http2.bdp_probe", 0),
+    # Each socket's read buffer would grow to several megabytes, and be no faster for it.
+    ("grpc.experimental.tcp_max_read_buffer_size", 1 << 18),
+    ("grpc.experimental.tcp_max_read_chunk_size", 1 << 18),
     # Pings are only a last resort for calls that have no heartbeat; see pulse.py.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 3_600_000),
