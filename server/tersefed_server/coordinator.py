@@ -1,6 +1,7 @@
-"""A coordinator: one state folder, one port, and one thread that does everything."""
+"""A coordinator: one state folder, one port, and one thread that decides everything."""
 
 import asyncio
+import os
 import shutil
 import socket
 import threading
@@ -15,6 +16,7 @@ import grpc
 from filelock import FileLock, Timeout
 from grpc_health.v1 import health, health_pb2_grpc
 
+from tersefed_core.codecs.parts.lanes import lanes
 from tersefed_core.errors import InputError
 from tersefed_core.files import private_folder
 from tersefed_proto.identity import (
@@ -38,6 +40,8 @@ from tersefed_server.spool import Spool
 from tersefed_server.store import Store
 
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
+MOST_LANES = 4
+"""Threads that code a large vector's tiles. More would mostly wait for the interpreter."""
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -81,7 +85,8 @@ class Coordinator:
 
     def _serve(self) -> None:
         try:
-            asyncio.run(self._main())
+            with lanes(min(os.cpu_count() or 1, MOST_LANES)):
+                asyncio.run(self._main())
         except BaseException as error:
             if self._started.done():
                 raise

@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from codec_cases import CASES, DTYPES, KINDS, LONG, UNBIASED, build, error, round_trip, sample
+from tersefed_core.codecs import Space, make_codec
+from tersefed_core.codecs.parts import lanes
 from tersefed_core.errors import NonFiniteError
 
 every_codec = pytest.mark.parametrize(("spec", "form"), CASES)
@@ -160,3 +162,18 @@ def test_no_temporary_is_as_long_as_the_vector(spec):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - len(payload) < vector.nbytes / 4
+
+
+@pytest.mark.parametrize("spec", ["rotate:4", "int8", "sparse:0.1"])
+def test_coding_tiles_on_several_threads_changes_no_bit(spec, monkeypatch):
+    monkeypatch.setattr(lanes, "_WORTH_THREADS", 2)
+    vector = np.random.default_rng(0).standard_normal(600_000, np.float32)
+    codec = make_codec(spec, Space((vector.shape,), "float32"), "contractive")
+    payload = codec.encode(vector, 7)
+    decoded = codec.decode(payload, 7)
+    with lanes.lanes(3):
+        assert codec.encode(vector, 7) == payload
+        assert np.array_equal(codec.decode(payload, 7), decoded)
+        vector[-1] = np.nan
+        with pytest.raises(NonFiniteError):
+            codec.encode(vector, 7)

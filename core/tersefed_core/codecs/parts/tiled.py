@@ -11,6 +11,7 @@ from tersefed_core.arrays import Array, Buffer, Vector
 from tersefed_core.codecs.codec import Adding, Form, Space
 from tersefed_core.codecs.parts.draws import TileSeed
 from tersefed_core.codecs.parts.floats import TILE
+from tersefed_core.codecs.parts.lanes import each
 from tersefed_core.errors import PacketError
 
 
@@ -56,9 +57,12 @@ class Tiled(Adding):
     def encode(self, vector: Vector, seed: int) -> Buffer:
         if len(self.cuts) == 2:
             return self.encode_tile(vector, (seed, 0))
-        payload, empty = bytearray(), True
-        for start, stop in pairwise(self.cuts):
-            piece = self.encode_tile(vector[start:stop], (seed, start))
+
+        def encode(span: tuple[int, int]) -> bytes:
+            return self.encode_tile(vector[span[0] : span[1]], (seed, span[0]))
+
+        payload, empty, spans = bytearray(), True, list(pairwise(self.cuts))
+        for piece, (_, stop) in zip(each(encode, spans), spans, strict=True):
             if stop < self.space.size:
                 payload += len(piece).to_bytes(4, "little")
             payload += piece
@@ -72,9 +76,12 @@ class Tiled(Adding):
             self.check_tile(piece, stop - start)
 
     def add(self, payload: Buffer, seed: int, weight: float, total: Vector) -> None:
-        weight = float(weight)  # a NumPy scalar would impose its own dtype
-        for piece, start, stop in self._pieces(payload):
-            self.add_tile(piece, (seed, start), weight, total[start:stop])
+        def add(tile: tuple[Buffer, int, int]) -> None:
+            piece, start, stop = tile
+            # A NumPy scalar would impose its own dtype.
+            self.add_tile(piece, (seed, start), float(weight), total[start:stop])
+
+        list(each(add, list(self._pieces(payload))))
 
     def _pieces(self, payload: Buffer) -> Iterator[tuple[Buffer, int, int]]:
         if not len(payload):
