@@ -127,3 +127,29 @@ def test_a_flood_of_metrics_stays_out_of_the_record():
     result = tersefed.simulate(bowls.job(), task=Talkative, sites=2)
     assert (result.status, result.metrics) == ("converged", {})
     assert "too many" in result.record["notes"][0]
+
+
+def test_a_site_that_stood_aside_is_not_waited_for_after_a_restart():
+    bench = Bench(bowls.job())
+    bench.connect()
+    summary = Document({"rows": 0, "task": {}, "skipped": "it has too few rows"})
+    bench.links["s02"][0].clear()
+    bench.hear("s02", Message(Kind.OPEN, 1, payloads=payloads_of_document(summary)))
+    bench.play_to_round(2)
+    bench.restart_coordinator()
+    bench.connect("s00", "s01")
+    bench.play()
+    bench.assert_solved([0, 1])
+    assert bench.record["left_out"] == {"s02": "it has too few rows"}
+
+
+def test_a_worker_that_dies_in_every_step_is_pointed_out_and_still_waited_for():
+    bench = Bench.started()
+    for _ in range(3):
+        assert not any("killing its worker" in event.text for event in bench.events)
+        bench.restart_site("s01")
+        bench.connect("s01")
+        bench.hear("s01", bench.reply_of("s01"))
+    assert any("s01 went offline. That is 3 times" in event.text for event in bench.events)
+    bench.play()
+    bench.assert_solved([0, 1, 2])

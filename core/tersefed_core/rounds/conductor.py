@@ -94,8 +94,9 @@ class Conductor:
     def checkpoint(self) -> Document | None:
         if self.course is None:
             return None
-        left_out = self._roster.left_out()
-        return Checkpoint(self.epochs, self.course, self._outbox.ledger, left_out).to_document()
+        roster, ledger = self._roster, self._outbox.ledger
+        saved = Checkpoint(self.epochs, self.course, ledger, roster.left_out(), [*roster.skipped])
+        return saved.to_document()
 
     # Waiting.
 

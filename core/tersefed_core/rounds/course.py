@@ -57,7 +57,8 @@ class Checkpoint:
     epoch: int
     course: Course
     ledger: Ledger
-    left_out: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str]
+    skipped: list[str]
 
     def to_document(self) -> Document:
         state, progress = self.course.state, self.course.progress
@@ -74,6 +75,7 @@ class Checkpoint:
             "epoch": self.epoch,
             "ledger": asdict(self.ledger),
             "left_out": self.left_out,
+            "skipped": self.skipped,
             "summaries": summaries,
             "numbers": {name: float(value) for name, value in state.numbers.items()},
             "reference": progress.reference,
@@ -97,4 +99,4 @@ class Checkpoint:
         accounts = {site: Account(**own) for site, own in fields["ledger"]["sites"].items()}
         ledger = Ledger(**fields["ledger"] | {"sites": accounts})
         course = Course(make_plan(job, summaries), state, progress)
-        return cls(fields["epoch"], course, ledger, fields["left_out"])
+        return cls(fields["epoch"], course, ledger, fields["left_out"], fields["skipped"])

@@ -30,14 +30,8 @@ class _Past:
 
 class Feed:
     def __init__(self, run: int, epoch: int, plan: Plan, replica: Replica, pack: Pack) -> None:
-        self._run, self.epoch, self._plan, self._replica, self._pack = (
-            run,
-            epoch,
-            plan,
-            replica,
-            pack,
-        )
-        self.round = 0
+        self._run, self._plan, self._replica, self._pack = run, plan, replica, pack
+        self.epoch, self.round = epoch, 0
         self._held: dict[str, int] = {}
         """The round that each site has been brought up to."""
         self._counted: dict[str, int] = {}

@@ -20,6 +20,8 @@ class Seat:
     summary: Summary | None = None
     errors: int = 0
     repeats: int = 0
+    drops: int = 0
+    """How often it has gone offline while it owed its current answer."""
     strikes: int = 0
     left_out: str = ""
     """Why the run no longer waits for it."""
@@ -32,6 +34,7 @@ class Roster:
         self.seats = {name: Seat() for name in sorted(names)}
         self.away = set(self.seats)
         """Those that cannot be asked now: offline, still reading their data, late or barred."""
+        self.skipped: list[str] = []
         self.quorum, self._needs_all = quorum or len(self.seats), not quorum
 
     @property
@@ -45,6 +48,7 @@ class Roster:
 
     def skip(self, site: str, reason: str) -> None:
         """The job itself lets the site stand aside, so it no longer counts towards "all"."""
+        self.skipped.append(site)
         self.quorum = max(self.quorum - self._needs_all, 1)
         self.bar(site, reason)
 

@@ -146,16 +146,21 @@ class Run:
             self._outbox.open(site)
 
     def _disconnect(self, site: str) -> None:
-        self._roster.seats[site].online = False
+        seat, epoch = self._roster.seats[site], self._conductor.epoch
+        seat.online = False
+        seat.drops += bool(epoch and site in epoch.awaited and site not in self._roster.away)
         self._roster.away.add(site)
-        self._outbox.note("left", f"{site} went offline.", site)
+        text = f"{site} went offline."
+        if seat.drops >= MAX_ERRORS:
+            text += (
+                f" That is {seat.drops} times with no answer in between. The step may be killing "
+                "its worker, as by using all memory: see the site's log."
+            )
+        self._outbox.note("left", text, site)
 
     def _receive(self, site: str, message: Message, size: int, now: float) -> None:
-        course, epoch, seat = (
-            self._conductor.course,
-            self._conductor.epoch,
-            self._roster.seats[site],
-        )
+        course, epoch = self._conductor.course, self._conductor.epoch
+        seat = self._roster.seats[site]
         self.ledger.received(site, message, size)
         self.ledger.saved_up += float32_excess(message, course.plan.method.codecs if course else ())
         if seat.barred:
@@ -169,7 +174,7 @@ class Run:
                 self._hear_late(site)
             elif message.kind != Kind.LOST:
                 epoch.accept(site, message, now)
-                seat.errors = seat.repeats = 0
+                seat.errors = seat.repeats = seat.drops = 0
             else:
                 self._hear_lost(site, message, epoch)
         except PacketError as error:
@@ -282,6 +287,8 @@ class Run:
             self._roster.seats[site].summary = summary
         for site, reason in saved.left_out.items():
             self._roster.seats[site].left_out = reason
+        for site in saved.skipped:
+            self._roster.skip(site, saved.left_out[site])
         self._outbox.note("resumed", f"Resumed from the checkpoint of round {self.ledger.rounds}.")
 
     def _cut_short(self, status: str, message: str, bad_input: bool = False) -> None:
