@@ -1,11 +1,13 @@
 """Names to classes: built in, installed as entry points, or registered by a plug-in."""
 
+from functools import cache
 from pkgutil import resolve_name
 from typing import Generic, TypeVar
 
 from tersefed_core.errors import InputError, suggest
 
 T = TypeVar("T")
+_resolve = cache(resolve_name)
 
 
 class Registry(Generic[T]):
@@ -39,5 +41,5 @@ class Registry(Generic[T]):
 
     def find(self, name: str) -> type[T]:
         entry = self._entries[self.canonical(name)]
-        found: type[T] = resolve_name(entry) if isinstance(entry, str) else entry
+        found: type[T] = _resolve(entry) if isinstance(entry, str) else entry
         return found

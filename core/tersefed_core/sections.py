@@ -43,23 +43,23 @@ class Section(BaseModel):
     def _respell(cls, values: Any) -> Any:
         if not isinstance(values, Mapping):
             return values
-        respelled = {}
+        respelled, fields = {}, cls.model_fields
         for written, value in values.items():
             key = plain(str(written))
             if key in respelled:
                 raise ValueError(f"'{key}' is given twice. Keep one")
-            if key in cls.model_fields:
-                value = _respell_choice(key, value, cls.model_fields[key].annotation)
+            if key in fields:
+                value = _respell_choice(key, value, fields[key].annotation)
             elif cls.model_config["extra"] == "forbid":
-                raise ValueError(f"unknown key '{written}'. {suggest(key, cls.model_fields)}")
+                raise ValueError(f"unknown key '{written}'. {suggest(key, fields)}")
             respelled[key] = value
         return respelled
 
 
 def _respell_choice(key: str, value: Any, annotation: Any) -> Any:
-    choices = {plain(choice): choice for choice in _choices(annotation)}
-    if not choices or not isinstance(value, str):
+    if not isinstance(value, str):
         return value
+    choices = {plain(choice): choice for choice in _choices(annotation)}
     if plain(value) not in choices and get_origin(annotation) is Literal:
         raise ValueError(f"unknown {key} '{value}'. {suggest(value, choices.values())}")
     return choices.get(plain(value), value)

@@ -7,6 +7,7 @@ import bowls
 import tersefed
 from bench import Bench
 from local_tasks import Valley, both, simulate, valley_error, valleys
+from tersefed_core.methods.local import feedback
 
 NAMES = ["fedavg", "fedprox", "fedadam", "scaffold", "diloco", "lupa", "ada-lupa"]
 STEP, PERIOD, ROUNDS = 0.1, 4, 12
@@ -92,6 +93,17 @@ def test_each_works_with_no_step_on_sampled_sites_through_a_codec(name):
 def test_error_feedback_does_not_wind_up_when_sites_converge_in_one_period(codec, direction):
     keys = {"name": "fedavg", "step_size": 0.5, "period": 8, direction: codec}
     assert valley_error(simulate(Valley, rounds=120, **keys)) < 0.3
+
+
+def test_a_sample_of_a_long_broadcast_is_enough_to_stop_the_wind_up(monkeypatch):
+    class Wide(Valley):
+        SHAPE = (40, 50)
+
+    monkeypatch.setattr(feedback, "_WATCHED", 400)
+    keys = {"name": "fedavg", "step_size": 0.5, "period": 8, "codec_down": "topk:0.1"}
+    losses = [point["loss"] for point in simulate(Wide, rounds=60, **keys).curve]
+    exact = simulate(Wide, rounds=60, **keys | {"codec_down": "none"}).curve[-1]["loss"]
+    assert losses[-1] - exact < 0.01 * (losses[0] - exact)
 
 
 def test_error_feedback_delivers_what_a_packet_leaves_out():
