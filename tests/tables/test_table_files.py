@@ -171,6 +171,10 @@ FAULTS = {
     "twin columns": (saved(lambda row: row | {"AGE": "1"}), "Site b: .* two columns named"),
     "short row": (edited(lambda text: text + "SECRET,2\n"), "Site b: Data row 81 has 2 cells"),
     "totals row": (edited(lambda text: text + "Total,400,,38,800\n"), "Site b: .*row of totals"),
+    "totals row above a note": (
+        edited(lambda text: text + "Average,4,,0.5,8\n\nSource: the ward,,,,\n"),
+        "Site b: Data row 81 looks like a row of totals",
+    ),
     "open quote": (edited(lambda text: text + '1,2,east,0,"3\n1,2,east,0,3\n'), "never closed"),
     "empty": (edited(lambda text: "\n"), "Site b: The file is empty"),
     "two sheets": (lambda path, rows: workbook(path, rows, "xy"), "Site b: 2 sheets .* task.sheet"),
@@ -192,6 +196,20 @@ def test_the_job_settles_what_a_file_leaves_open(tmp_path, clean):
     file = FAULTS["thousands or decimals"][0](tmp_path / "c.csv", ROWS[1])
     small, large = (fit([file], decimal=mark).coefficients()["age"] for mark in ",.")
     assert small == pytest.approx(1000 * large)
+
+
+def test_total_may_be_a_category(tmp_path):
+    rows = [{"hip": ("partial", "total")[n % 2]} | row for n, row in enumerate(ROWS[0])]
+    assert "hip=total" in fit([write(tmp_path / "a.csv", rows)]).coefficients()
+
+
+def test_a_yes_or_no_column_must_be_written_one_way(tmp_path):
+    sites = [
+        [row | {"smoker": words[n % 2]} for n, row in enumerate(rows)]
+        for rows, words in zip(ROWS, [("no", "yes"), ("FALSE", "TRUE")], strict=True)
+    ]
+    with pytest.raises(tersefed.InputError, match=r"'smoker' .* no, yes at a; FALSE, TRUE at b"):
+        fit(write_sites(tmp_path, sites))
 
 
 def test_a_broken_libsvm_row_is_named(tmp_path):

@@ -1,5 +1,6 @@
 """A table of named columns whose cells are read in chunks, whatever the file's format."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain
@@ -12,7 +13,8 @@ from tersefed_core.tasks.tables.header import Header, Hints, Row, find_header
 from tersefed_core.tasks.tables.spelling import decimal_marks, fold
 
 SAMPLE_ROWS = 200
-_TOTALS = ("total", "totals", "grand total", "sum")
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_FOOT_ROWS = 8
 
 Chunk = Mapping[int, Sequence[str] | Array]
 """Some rows, by their columns' places: texts, or an array of numbers."""
@@ -78,13 +80,14 @@ class Grid:
         return _columns([row[:width] for row in rows], width) if rows else {}
 
     def chunks(self) -> Iterator[Chunk]:
-        last: list[str | float] = []
+        last: deque[str | float] = deque(maxlen=SAMPLE_ROWS)
         for chunk in filter(None, chain([self.first], self.rest)):
             self._count += len(first := chunk[0])
-            last = [*last, *first[-2:]][-2:]
+            last.extend(first[-SAMPLE_ROWS:])
             yield chunk
-        if [fold(str(cell)).rstrip(":") in _TOTALS for cell in last] == [False, True]:
-            raise InputError(f"Data row {self._count:,} looks like a row of totals. Remove it.")
+        if (below := _rows_below_totals(last)) is not None:
+            row = self._count - below
+            raise InputError(f"Data row {row:,} looks like a row of totals. Remove it.")
 
     def read(self, places: Iterable[int]) -> dict[int, Cells]:
         names = self.header.names
@@ -97,6 +100,13 @@ class Grid:
 
 def _columns(rows: list[Row], width: int) -> Columns:
     return Columns(reduce(iadd, rows, []), width)
+
+
+def _rows_below_totals(last: Sequence[str | float]) -> int | None:
+    """From the first column's last cells. Notes may follow, but an earlier "total" is data."""
+    totals = [fold(str(cell)).rstrip(":") in _TOTALS for cell in last]
+    below = len(last) - 1 - totals.index(True) if any(totals) else len(last)
+    return below if len(last) > 1 and below <= min(_FOOT_ROWS, len(last) // 4) else None
 
 
 def _decimal_marks(rows: list[Row], width: int, default: str | None) -> list[str | None]:

@@ -12,7 +12,7 @@ from tersefed_core.tasks.tables.spelling import DASHES, fold, fold_value, in_ord
 BySite = dict[str, ColumnProfile]
 _MOST_ENTRIES = 1000
 _FREE_TEXT = "it holds identifiers or free text (task.categorical can ask for it)"
-_YES_OR_NO = ({"1", "yes", "y", "true", "t"}, {"0", "no", "n", "false", "f"})
+_YES_OR_NO = {"1", "yes", "y", "true", "t", "0", "no", "n", "false", "f"}
 
 
 def columns_by_site(profiles: Mapping[str, Profile]) -> dict[str, BySite]:
@@ -115,6 +115,11 @@ def _merge_column(
         return Column(name=name, mean=pooled.mean, scale=scale, flag=flag)
     if not (levels := union(view.levels for view in trained)):
         return None
+    if _mixes_yes_and_no(levels) and fold(name) not in map(fold, spec.categorical):
+        raise InputError(
+            f"Column '{name}' is written in different ways: {_ways(views)}. "
+            "Write it one way everywhere, or list it in task.categorical or task.ignore."
+        )
     reference = None
     if spec.l2 == 0:
         reference = levels[0] if wish is None else _find(wish, levels, f"category of '{name}'")
@@ -179,20 +184,27 @@ def _too_few_labels(spec: TableSpec, name: str, profiles: Mapping[str, Profile])
 
 def _check_one_spelling(name: str, labels: list[str], profiles: Mapping[str, Profile]) -> None:
     """Sites that write the same two classes differently must not train a model of four."""
-    keys = set(map(fold_value, labels))
     numeric = {
         site: {parse_number(label) is not None for label in profile.target.levels}
         for site, profile in profiles.items()
     }
     apart = {True} in numeric.values() and {False} in numeric.values()
     apart = apart and {True, False} not in numeric.values()
-    if len(keys) > 2 and (apart or keys <= _YES_OR_NO[0] | _YES_OR_NO[1]):
-        ways = {listing(profile.target.levels): site for site, profile in profiles.items()}
+    if (apart and len(labels) > 2) or _mixes_yes_and_no(labels):
+        views = {site: profile.target for site, profile in profiles.items()}
         raise InputError(
-            f"The target '{name}' is written in different ways: "
-            f"{'; '.join(f'{way} at {site}' for way, site in list(ways.items())[:4])}. "
+            f"The target '{name}' is written in different ways: {_ways(views)}. "
             "Write it one way everywhere, or list the positive labels in task.positive."
         )
+
+
+def _mixes_yes_and_no(values: list[str]) -> bool:
+    return len(values) > 2 and set(map(fold_value, values)) <= _YES_OR_NO
+
+
+def _ways(views: BySite) -> str:
+    ways = {listing(view.levels): site for site, view in views.items() if view.levels}
+    return "; ".join(f"{way} at {site}" for way, site in list(ways.items())[:4])
 
 
 def union(lists: Iterable[list[str]]) -> list[str]:

@@ -41,8 +41,6 @@ def split_file(
     that concentration; or one for each value of `column`, which is then no feature.
     """
     if column is not None:
-        if sites is not None or skew is not None:
-            raise InputError("Split by a column, or into a number of sites, but not both.")
         names, homes = _by_column(path, spec, column, owner)
     else:
         if sites is None or not 1 <= sites <= MAX_SITES:
