@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict, deque
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import grpc
@@ -197,7 +198,7 @@ class Scheduler:
         if driver := self._drivers.get(number):
             return driver.record()
         entry = self._queue[number]
-        ahead = [driver.entry for driver in self._drivers.values()] + list(self._queue.values())
+        ahead = chain((driver.entry for driver in self._drivers.values()), self._queue.values())
         sites = set(entry.sites)
         blocking = next(
             (
