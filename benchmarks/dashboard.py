@@ -9,44 +9,24 @@ import shutil
 import socket
 import threading
 import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from statistics import median
 from urllib.parse import urlsplit
 
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-import tersefed
+import made_up
+from made_up import ENDLESS, first_round, rewriting_history
 from rig import TERSEFED, print_table, rig
-from tersefed_core.files import private_folder
 from tersefed_core.rounds.outputs import Row
 from tersefed_core.rounds.record import Outcome
-from tersefed_server.database import open_database
-from tersefed_server.store import Store
 
 ROUNDS, SITES, SPIKES = 100_000, 100, 20
 WORKERS = 4
 CHARTS = "run=1&part=record&part=curve&part=metrics&part=events"
 VIEWS = [CHARTS] * 5 + ["run=1&part=record&part=sites"] * 2 + ["ended=100"] * 2
 """What nine pages ask for. The tenth viewer asks for the charts, and never reads."""
-ENDLESS = {
-    "task": {"kind": "custom"},
-    "method": {"name": "descent-ascent", "step_size": 1e-6},
-    "stop": {"rounds": 10**9},
-}
-
-
-class Bowl(tersefed.Task):
-    """No work at all, so that the rounds are as easy to slow as they can be."""
-
-    def __init__(self, site):
-        self.blocks, self.centre = {"x": tersefed.Block(100)}, site.index + 1.0
-
-    def operator(self, z):
-        return {"x": z["x"] - self.centre}
-
-    def loss(self, z):
-        return ((z["x"] - self.centre) ** 2).sum() / 2
 
 
 def write_long_run(state):
@@ -54,7 +34,7 @@ def write_long_run(state):
 
     Ten million real replies would take far longer than what is measured.
     """
-    record = tersefed.simulate(ENDLESS | {"stop": {"rounds": 1}}, task=Bowl, sites=SITES).record
+    record = first_round(SITES).record
     names, rng = sorted(record["sites"]), np.random.default_rng(0)
     spikes = {int(at) for at in np.linspace(777, ROUNDS - 777, SPIKES)}
     residuals = np.geomspace(1, 1e-8, ROUNDS) * rng.lognormal(0, 0.1, ROUNDS)
@@ -66,9 +46,7 @@ def write_long_run(state):
         traffic, late = (9000 * at, 9000 * at, 90_000 * at), (names[7],) if at in spikes else ()
         return Row(at, clock[at - 1], residual, 1 + residual, *traffic, at, answers, late)
 
-    private_folder(state)
-    with closing(open_database(state)) as database:
-        store = Store(database, state)
+    with rewriting_history(state) as (store, _):
         entry = store.accept(ENDLESS, names, None)
         store.append(entry, [row(at) for at in range(1, ROUNDS + 1)])
         store.finish(entry.id, Outcome(record | {"rounds": ROUNDS}, None))
@@ -155,7 +133,7 @@ def watching(pairs, seconds):
     """Spells with no viewer and with ten take turns in one run."""
     with rig() as bench, bench.federation() as client:
         for index in range(WORKERS):
-            task = ["--task", f"{__file__}:Bowl", "--part", f"{index + 1}/{WORKERS}"]
+            task = ["--task", f"{made_up.__file__}:Bowl", "--part", f"{index + 1}/{WORKERS}"]
             bench.worker(client, index, *task)
         url, run = start_dashboard(bench, "dashboard"), client.submit(ENDLESS)
         bench.until(lambda: client.describe(run)["record"]["rounds"] > 500)
