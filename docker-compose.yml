@@ -80,12 +80,17 @@ services:
 
   dashboard:
     <<: *invited
-    # Plain HTTP, as the port is published on loopback alone.
-    command: dashboard --listen 0.0.0.0:8470 --behind-proxy
-    ports: ["127.0.0.1:${TERSEFED_DASHBOARD_PORT:-8470}:8470"]
+    # Plain HTTP, as the port is published on loopback alone. It is the same port inside, so that
+    # the printed URL is right.
+    command: dashboard --listen 0.0.0.0:${TERSEFED_DASHBOARD_PORT:-8470} --behind-proxy
+    ports: ["127.0.0.1:${TERSEFED_DASHBOARD_PORT:-8470}:${TERSEFED_DASHBOARD_PORT:-8470}"]
     volumes: [dashboard:/state, dashboard-inbox:/inbox:ro]
     healthcheck:
-      test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://localhost:8470/healthz')"]
+      test:
+        - CMD
+        - python3
+        - -c
+        - import urllib.request as r; r.urlopen("http://localhost:${TERSEFED_DASHBOARD_PORT:-8470}/healthz")
       interval: 10s
       start_period: 1m
 

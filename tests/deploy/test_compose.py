@@ -79,11 +79,11 @@ def check_isolation(demo):
 
 
 def check_dashboard(demo, port):
-    token = re.search(r"\?token=\S+", demo("logs", "dashboard"))[0]
+    token = re.search(rf":{port}/\?token=(\S+)", demo("logs", "dashboard"))[1]
     url, browser = f"http://127.0.0.1:{port}/api/runs", urllib.request.build_opener()
     with pytest.raises(urllib.error.HTTPError, match="401"):
         browser.open(url)
-    browser.addheaders = [("Authorization", f"Bearer {token.removeprefix('?token=')}")]
+    browser.addheaders = [("Authorization", f"Bearer {token}")]
     eventually(lambda: b"worst-site" in browser.open(url).read())
 
 
