@@ -134,7 +134,7 @@ function metricsCard(run) {
       "Metrics",
       null,
       run.ended
-        ? empty("No metrics", "The task reported none.")
+        ? empty("No metrics", "The task has none, or the run ended before they were measured.")
         : empty(
             "Measured when the run ends",
             "Set ",

@@ -87,7 +87,7 @@ function callouts(run, everyone, metric, { slowest, worst, missing }) {
     .filter((time) => time != null)
     .sort((a, b) => a - b);
   const median = times[(times.length - 1) >> 1];
-  const unmeasured = run.ended ? "the task has no metric to tell" : "measured when the run ends";
+  const unmeasured = run.ended ? "no metric was measured" : "measured when the run ends";
   const overall =
     run.metrics[metric] == null
       ? ""
