@@ -21,10 +21,15 @@ def to_numpy(tensor: Tensor) -> Array:
     return (tensor.float() if narrow else tensor).numpy()
 
 
+def beside(tensor: Tensor, values: Array) -> Tensor:
+    """`values` on the tensor's device, in their own type. On a CPU it may share their memory."""
+    return torch.from_numpy(np.require(values, requirements="W")).to(tensor.device)
+
+
 def assign(tensor: Tensor, values: Array) -> None:
     if not tensor.is_floating_point() and values.dtype.kind == "f":
         values = np.rint(values)
-    tensor.detach().copy_(torch.from_numpy(np.require(values, requirements="W")))
+    tensor.detach().copy_(beside(tensor, values))
 
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:
@@ -103,14 +108,14 @@ def follow(module: nn.Module, layout: Layout, point: Vector) -> None:
     """Moves `point` as far as the module has moved since `put` gave it that point."""
     state = state_of(module)
     for name, part in layout.split(point).items():
-        tensor = state[name]
+        tensor = state[name].detach()
         if tensor.shape != part.shape:
             raise InputError(f"Training changed the shape of '{name}'. Make it persistent=False.")
         if tensor.element_size() < 4 and name not in layout.statistics:
             # The module started from a rounded point, and that rounding is no part of the move.
-            part += to_numpy(tensor) - to_numpy(torch.tensor(part).to(tensor.dtype))
-        else:
-            part[...] = to_numpy(tensor)
+            start = beside(tensor, part)
+            tensor = start + (tensor.to(start.dtype) - start.to(tensor.dtype))
+        torch.from_numpy(part).copy_(tensor)
 
 
 def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> None:
