@@ -41,6 +41,16 @@ class Holding:
 
 
 @dataclass(frozen=True)
+class Curvature:
+    """What is known of the loss's Hessian."""
+
+    terms: int = 0
+    """How many independent terms the sites' estimates of it add up."""
+    constant: bool = False
+    peaks_at_zero: bool = False
+
+
+@dataclass(frozen=True)
 class Problem:
     """What a method's coordinator half may know."""
 
@@ -57,6 +67,8 @@ class Problem:
     """If set, the loss is max over p in the simplex of Σ p_m f_m − (penalty/2)‖p − 1/M‖²."""
     own_batch: int | None = None
     """Rows in each step, where the sites train with an optimiser of their own."""
+    curvature: Curvature | None = None
+    """Set if the sites' tasks have `hessian`, and the loss is never negative."""
 
 
 @dataclass(frozen=True)

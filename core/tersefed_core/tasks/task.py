@@ -119,6 +119,10 @@ class Task:
         """A μ with ⟨F_m(u) − F_m(v), u − v⟩ ≥ μ‖u − v‖², if one is known."""
         return None
 
+    def hessian(self, point: Vector) -> Array:
+        """A semidefinite estimate of the loss's Hessian, where `Problem.curvature` is set."""
+        raise NotImplementedError
+
     def respect(self, floor: Floor) -> None:
         """Hears the owner's floor before any work, and raises InputError if it cannot keep it."""
 

@@ -1,7 +1,7 @@
 """L-BFGS with a long history over the delta-coded link: x ← x − H∇f(x), one reading a step.
 
 There is no line search. A step that raises the loss is taken back, but it still teaches H, and
-the next one must be shorter.
+the next one must be shorter. Where the sites' Hessians pay, H starts from them (newton.py).
 """
 
 from functools import cached_property
@@ -11,11 +11,13 @@ import numpy as np
 
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import InputError, NonFiniteError
+from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Script
 from tersefed_core.methods.method import MethodSettings
 from tersefed_core.methods.solvers.inverse_hessian import InverseHessian
 from tersefed_core.methods.solvers.link import ADAPTIVE, Link, Linked, Reading
+from tersefed_core.methods.solvers.newton import WITH_HESSIAN, Hessians, Newton, NewtonLink
 from tersefed_core.methods.solvers.worst_site import LOSSES, WorstSiteLink, answer_worst_site
 from tersefed_core.tasks.agreement import Problem
 
@@ -36,16 +38,19 @@ class Lbfgs(Linked[MethodSettings]):
             raise InputError("lbfgs finds its own steps. Remove method.step_size.")
         return settings.with_codecs(ADAPTIVE, ADAPTIVE)
 
+    def __init__(self, settings: MethodSettings, layout: Layout) -> None:
+        super().__init__(settings, layout)
+        self._hessians, self._newton = Hessians(self), Newton()
+
     @cached_property
-    def _hessian(self) -> InverseHessian:
+    def _inverse(self) -> InverseHessian:
         """Only the coordinator builds it, and it outlives epochs."""
         return InverseHessian(self.layout.size)
 
     def lead(self, lead: Lead) -> Script[str | None]:
-        penalty, saved = lead.problem.weight_penalty, lead.state.numbers
-        link = Link(self, lead) if penalty is None else WorstSiteLink(self, lead, penalty)
+        link, saved = self._link(lead), lead.state.numbers
         here = yield from link.open()
-        radius, judge = saved.get("radius", 1.0), _Judge(here)
+        radius, judge = saved.get("radius") or self._newton.reach(here), _Judge(here)
         while here.residual and not link.is_stalled(_PATIENCE):
             if judge.times_misled > 10 + link.readings / 50:
                 break
@@ -82,13 +87,21 @@ class Lbfgs(Linked[MethodSettings]):
             "stop.tolerance), or the loss is not smooth, or the operator is not its gradient."
         )
 
+    def _link(self, lead: Lead) -> Link:
+        if (penalty := lead.problem.weight_penalty) is not None:
+            return WorstSiteLink(self, lead, penalty)
+        if self._hessians.pay(lead.problem):
+            return NewtonLink(self, lead, self._hessians, self._newton)
+        return Link(self, lead)
+
     def _step(self, gradient: Vector, radius: float) -> Vector:
         """−H g, cut to the radius. With no H, or one that rounding has ruined, straight down."""
-        if self._hessian.pairs:
-            step = -self._hessian.times(gradient)
+        inverse = self._newton.inverse or self._inverse
+        if inverse.pairs or self._newton.inverse:
+            step = -inverse.times(gradient)
             if -inf < step @ gradient < 0:
                 return step * min(1.0, radius / norm(step))
-            self._hessian.clear()
+            inverse.clear()
         return gradient * (-radius / norm(gradient))
 
     def _learn(self, s: Vector, y: Vector, gradient: Vector) -> None:
@@ -97,11 +110,17 @@ class Lbfgs(Linked[MethodSettings]):
             # Powell's damping: where f is flat or concave, feign a mild curve, so steps lengthen.
             y = y - (y @ s / slope + 0.2) * gradient
         if y @ s > 1e-10 * norm(s) * norm(y):
-            self._hessian.learn(s, y)
+            self._inverse.learn(s, y)
+            if self._newton.inverse:
+                self._newton.inverse.learn(s, y)
 
     def answer(self, turn: Turn) -> Answer:
-        weighs = turn.action == LOSSES or turn.scalars
-        return answer_worst_site(self, turn) if weighs else super().answer(turn)
+        if turn.action == LOSSES or turn.scalars:
+            return answer_worst_site(self, turn)
+        answer = super().answer(turn)
+        if turn.action & WITH_HESSIAN:
+            return Answer([*answer.packets, self._hessians.tell(turn)], answer.scalars)
+        return answer
 
 
 class _Judge:

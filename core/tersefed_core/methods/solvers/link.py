@@ -26,7 +26,7 @@ FEWEST_BITS, PACKET_BITS, MOST_BITS = 2, 8, 24
 # An action is the bits to answer with, plus these flags.
 WITH_LOSS, AFRESH = 32, 64
 OWN_ACTION = 128
-"""Free for a method's own kind of round."""
+"""This and its doubles are free for a method's own kinds of round."""
 
 HISTORY_BYTES = 256 << 20
 """The most that a method spends on remembering its readings."""

@@ -11,6 +11,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, TersefedError, listing
 from tersefed_core.tasks.agreement import (
     Agreement,
+    Curvature,
     Findings,
     Metrics,
     Problem,
@@ -26,6 +27,7 @@ from tersefed_core.tasks.tables.metrics import combine, remarks
 from tersefed_core.tasks.tables.model import Model
 from tersefed_core.tasks.tables.profile import Profile
 from tersefed_core.tasks.tables.schema import Schema
+from tersefed_core.tasks.tables.sketch import count_groups
 from tersefed_core.tasks.tables.spec import TableSpec
 
 MAX_PARAMETERS = 1 << 28
@@ -67,9 +69,15 @@ class TableAgreement(Agreement):
             tolerance=1e-8,
             min_batch=max(self.profiles[site].min_rows for site in rows),
             weight_penalty=spec.site_penalty if outright else None,
+            curvature=self._curvature(rows) if spec.objective == "pooled" else None,
         )
         super().__init__(spec, problem, Document(schema.dump()))
         self.first_point = schema.layout.project(schema.layout.zeros())
+
+    def _curvature(self, rows: Mapping[str, int]) -> Curvature:
+        terms = sum(count_groups(n, self.profiles[site].min_count) for site, n in rows.items())
+        labels = len(self.schema.labels)
+        return Curvature(terms, constant=not labels, peaks_at_zero=labels == 2)
 
     def _features(self, spec: TableSpec, rows: Mapping[str, int]) -> dict[str, Any]:
         sparse = {site: p.indices for site, p in self.profiles.items() if p.indices}

@@ -16,7 +16,8 @@ from tersefed_core.tasks.tables.table import RawTable, read_table
 from tersefed_core.tasks.task import Site
 
 _LATER = (
-    "In each round the worker sends sums over its rows: the loss and its gradient. At the end it "
+    "In each round the worker sends sums over its rows: the loss and its gradient, and for a "
+    "small model a few times a Hessian made from sums of at least {min_count} rows. At the end it "
     "sends sums for the metrics, the mean and variance of the scores in groups of at least "
     "{min_count} rows, and for a job with l2 = 0, XᵀX and the Hessian. No row is sent, but this is "
     "not anonymity: such sums can reveal a row that is alone in a category."

@@ -20,6 +20,10 @@ class Loss(ABC):
     def mean(self, scores: Array) -> Array:
         """What the scores predict: a value, or each output's probability."""
 
+    @abstractmethod
+    def root(self, scores: Array, signs: Array) -> Array:
+        """For each row an r whose rrᵀ, over random `signs`, has the row's Hessian as its mean."""
+
 
 class Squared(Loss):
     """½(s − y)²."""
@@ -32,6 +36,9 @@ class Squared(Loss):
 
     def mean(self, scores: Array) -> Array:
         return scores
+
+    def root(self, scores: Array, signs: Array) -> Array:
+        return signs
 
 
 class Logistic(Loss):
@@ -51,6 +58,10 @@ class Logistic(Loss):
 
     def mean(self, scores: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, -scores)))
+
+    def root(self, scores: Array, signs: Array) -> Array:
+        half = np.exp(-np.abs(scores) / 2)
+        return np.asarray(signs * half / (1 + half**2))
 
 
 class Softmax(Loss):
@@ -74,6 +85,11 @@ class Softmax(Loss):
     def mean(self, scores: Array) -> Array:
         odds = np.exp(scores - scores.max(axis=0))
         return np.asarray(odds / odds.sum(axis=0))
+
+    def root(self, scores: Array, signs: Array) -> Array:
+        chances = self.mean(scores)
+        draws = signs * np.sqrt(chances)
+        return np.asarray(draws - chances * draws.sum(axis=0))
 
 
 def loss_of(schema: Schema) -> Loss:

@@ -14,6 +14,7 @@ from tersefed_core.tasks.tables.inference import information, why_no_inference
 from tersefed_core.tasks.tables.losses import loss_of
 from tersefed_core.tasks.tables.metrics import measure
 from tersefed_core.tasks.tables.schema import Column, Schema
+from tersefed_core.tasks.tables.sketch import sketched_hessian
 from tersefed_core.tasks.tables.spec import TableSpec
 from tersefed_core.tasks.task import Batch, Site, Task
 
@@ -63,9 +64,7 @@ class TableTask(Task, ABC):
         vector = np.zeros_like(point)
         operator, z = self.layout.split(vector), self.layout.split(point)
         loss = self._fill(operator, z, self._choose(batch))
-        shrink = self.schema.l2 * z["weights"]
-        if self._anchor:
-            self._anchor.add_gradient(shrink, z["weights"])
+        shrink = self._shrink(z["weights"])
         operator["weights"] += shrink
         return None if loss is None else loss + float(np.vdot(shrink, z["weights"])) / 2, vector
 
@@ -83,6 +82,13 @@ class TableTask(Task, ABC):
             if part == "train" and not why_no_inference(self.schema, self.spec):
                 arrays |= information(self.schema, scores, rows)
         return Document(fields, arrays)
+
+    def _shrink(self, weights: Array) -> Array:
+        """The penalties' gradient, which is linear in the weights."""
+        shrink = self.schema.l2 * weights
+        if self._anchor:
+            self._anchor.add_gradient(shrink, weights)
+        return shrink
 
     def _choose(self, batch: Batch | None) -> Rows:
         if batch is None:
@@ -120,6 +126,15 @@ class MeanLoss(TableTask):
 
     def loss(self, z: Tensors) -> float | None:
         return self.evaluate(self.layout.join(z))[0]
+
+    def hessian(self, point: Vector) -> Array:
+        rows, least = self.parts["train"], self.site.floor.min_count
+        scores = self._scores(self.layout.split(point), rows)
+        hessian = sketched_hessian(rows, self._mix, self._loss, scores, least)
+        hessian *= self._kept / len(rows)
+        penalties = np.kron(self._shrink(np.eye(self.schema.width)), np.eye(self.schema.outputs))
+        hessian[: len(penalties), : len(penalties)] += penalties
+        return hessian
 
     def lipschitz(self, batch: Batch | None = None) -> float:
         penalties = self.schema.l2 + (self._anchor.lipschitz if self._anchor else 0)
