@@ -229,7 +229,7 @@ class Link:
         if not self.lead.problem.has_loss:
             return (yield ask), 0.0
         broadcast = replace(ask.broadcast, action=ask.broadcast.action + WITH_LOSS)
-        total = yield Ask(broadcast, ask.vectors, ask.scalars + 1)
+        total = yield replace(ask, broadcast=broadcast, scalars=ask.scalars + 1)
         return total, total.sum(-1)
 
 

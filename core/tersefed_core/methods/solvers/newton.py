@@ -72,7 +72,7 @@ class Hessians:
         """The dearer a Hessian, the more terms must stand behind it. A tiny site's tells little."""
         size, rows = problem.layout.size, problem.rows.values()
         terms = problem.curvature.terms if problem.curvature else 0
-        return self._usable and terms >= size * max(2, self.cost) and sum(rows) >= size * len(rows)
+        return self._usable and terms >= size * max(3, self.cost) and sum(rows) >= size * len(rows)
 
     def tell(self, turn: Turn) -> Packet:
         return turn.encode(self._up, self.codec.triangle(turn.task.hessian(turn.replica["point"])))
@@ -120,7 +120,7 @@ class NewtonLink(Link):
         self._due, codec = False, self._hessians.codec
         self._newton.spent += self._hessians.cost
         broadcast = replace(ask.broadcast, action=ask.broadcast.action + WITH_HESSIAN)
-        ask = replace(ask, broadcast=broadcast, vectors=[*ask.vectors, codec.space])
+        ask = replace(ask, broadcast=broadcast, vectors=[*ask.vectors, codec.space], calls=2)
         total, loss = yield from super()._exchange(ask)
         *changes, triangle = total.vectors
         self._arrived = codec.matrix(triangle)
