@@ -65,8 +65,12 @@ def on_both(job, data, address, folder, monkeypatch, **options):
     there = tersefed.compare(job, data, scheduler=address, **options)
     assert [run | {"seconds": 0} for run in there.runs] == [r | {"seconds": 0} for r in here.runs]
     for theirs, ours in zip(there.entries, here.entries, strict=True):
-        assert [t.curves for t in theirs.trials] == [t.curves for t in ours.trials]
+        assert list(map(untimed, theirs.trials)) == list(map(untimed, ours.trials))
     return there
+
+
+def untimed(trial):
+    return {name: curve | {"seconds": 0} for name, curve in trial.curves.items()}
 
 
 def test_a_built_in_task(address, tmp_path, monkeypatch):
