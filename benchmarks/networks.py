@@ -131,13 +131,16 @@ def main():
     parser.add_argument("--cache", type=Path, help="keeps finished runs; empty it to run again")
     parser.add_argument("--processes", type=int, default=1, help="set OMP_NUM_THREADS=1 with it")
     options = parser.parse_args()
-    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+    pool = ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn"))
+    try:
         images = [start_images(case, options, pool) for case in options.cases if case != "text"]
         text = start_text(options, pool) if "text" in options.cases else None
         for title, rows in images:
             print_images(title, rows)
         if text:
             print_text(text)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":
