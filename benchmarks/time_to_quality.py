@@ -6,7 +6,10 @@ Eight workers, each with its own link of 20 Mbit/s each way and a round trip of 
 import argparse
 import gzip
 import json
+import math
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +27,26 @@ from tersefed_core.job import Job
 SITES, SKEW = 8, 0.5
 LOGISTIC = {"task": {"kind": "logistic"}}
 LINK = {"BENCH_BYTES_PER_SECOND": BYTES_PER_SECOND, "BENCH_ROUND_TRIP": ROUND_TRIP, "BENCH_SIZE": 0}
-UNCOMPRESSED = {"codec_up": "none", "codec_down": "none"}
+
+
+def both(codec):
+    return {"codec_up": codec, "codec_down": codec}
+
+
+def grid(*codecs):
+    return [
+        (both(codec) | {"period": period, "momentum": 0.6, "outer_step": 1.0}, 0.2)
+        for codec in codecs
+        for period in (50, 100, 30)
+    ]
+
+
+DEFAULTS = {"tersefed": [({}, 0.1)], "tersefed, uncompressed": [(both("none"), 0.1)]}
+TUNED = {
+    "tersefed, tuned": grid("rotate:4", "lowrank:8"),
+    "tersefed, tuned, uncompressed": grid("none"),
+}
+"""For the network, which Flower too runs with its best period and rate."""
 
 
 def prepare_a9a(folder, options, skew):
@@ -106,29 +128,36 @@ def flower(kind, folder, strategy, options):
     )
 
 
-def ours(kind, folder, method, options):
-    """For the network, only the budget is tuned: the fewest rounds that reach the goal."""
+def network_job(folder, files, choices):
+    """Of the `choices` of method and rate, the one that a rehearsal finds soonest at the goal."""
+    judge, best, soonest = PROBLEMS["mlp"](folder / "judge.npz"), None, math.inf
+    sites = {f"worker-{index:04}": file for index, file in enumerate(files)}
+    for method, rate in choices:
+        for rounds in (2, 3, 4, 5, 6, 8, 10, 12, 15, 20):
+            task = {"kind": "custom", "params": {"rate": rate}}
+            job = {"task": task, "method": method, "stop": {"rounds": rounds}}
+            result = tersefed.simulate(job, sites, task=f"{PEERS / 'ours.py'}:Network")
+            wire = (result.bytes - result.record["bytes_setup"]) / SITES / BYTES_PER_SECOND
+            seconds = rounds * ROUND_TRIP + wire + result.record["seconds"] / os.cpu_count()
+            if seconds > soonest:
+                break
+            if reaches(judge, result):
+                best, soonest = job, seconds
+    return best
+
+
+def reaches(judge, result):
+    return judge.reached([result.tensors[name] for name in sorted(result.tensors)])
+
+
+def ours(kind, folder, name, choices, options):
     judge = PROBLEMS[kind](folder / "judge.npz")
     files = sorted(folder.glob("site-*.npz" if kind == "mlp" else "site-*.svm"))
-    names = {f"worker-{index:04}": file for index, file in enumerate(files)}
-
-    def network(rounds):
-        return {"task": {"kind": "custom"}, "method": method, "stop": {"rounds": rounds}}
-
-    def reaches(result):
-        return judge.reached([result.tensors[name] for name in sorted(result.tensors)])
-
-    def fewest():
-        task = f"{PEERS / 'ours.py'}:Network"
-        budgets = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 30, 40, 60)
-        return next(n for n in budgets if reaches(tersefed.simulate(network(n), names, task=task)))
-
-    job, task = LOGISTIC | {"method": method}, []
+    job, task = LOGISTIC | {"method": choices[0][0]}, []
     if kind == "mlp":
-        job = network(
-            remembered(folder / f"budget-{'-'.join(map(str, method.values()))}.json", fewest)
-        )
+        job = remembered(folder / f"{name}.json", lambda: network_job(folder, files, choices))
         task = ["--task", "ours:Network"]
+        print(name, job, file=sys.stderr)
     if options.tune_only:
         return None
     with rig(**LINK) as stand, stand.federation() as client:
@@ -142,7 +171,7 @@ def ours(kind, folder, method, options):
         result = client.wait(client.submit(job))
         crossed = links.bytes - before
     if kind == "mlp":
-        assert reaches(result)
+        assert reaches(judge, result)
         point = result.curve[-1]
     else:
         point = next(p for p in result.curve if p["loss"] is not None and p["loss"] <= judge.goal)
@@ -184,14 +213,8 @@ def main():
         if not (folder / "judge.npz").exists():
             folder.mkdir(exist_ok=True)
             prepare(folder, options, skew)
-        rows = [
-            row("tersefed", ours(kind, folder, {}, options)),
-            row("tersefed, uncompressed", ours(kind, folder, UNCOMPRESSED, options)),
-        ]
-        for period in (30, 100) if kind == "mlp" else ():
-            rows.append(
-                row(f"tersefed, period {period}", ours(kind, folder, {"period": period}, options))
-            )
+        variants = DEFAULTS | (TUNED if kind == "mlp" else {})
+        rows = [row(name, ours(kind, folder, name, variants[name], options)) for name in variants]
         for strategy in ("FedAvg", "FedAdam"):
             settings, found = flower(kind, folder, strategy, options)
             tuned = [

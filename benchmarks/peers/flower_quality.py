@@ -19,10 +19,10 @@ from problems import PROBLEMS
 KIND, FOLDER = sys.argv[1], Path(sys.argv[2])
 SITES = sorted(FOLDER.glob("site-*.npz"))
 GRIDS = {
-    ("logistic", "FedAvg"): {"steps": [1, 10, 100], "rate": [1.0, 2.0, 0.5]},
-    ("logistic", "FedAdam"): {"steps": [1, 10], "rate": [0.5, 0.1], "eta": [0.3, 1.0, 0.1]},
-    ("mlp", "FedAvg"): {"steps": [100, 300, 30], "rate": [0.1, 0.2]},
-    ("mlp", "FedAdam"): {"steps": [100, 30], "rate": [0.1], "eta": [0.03, 0.01, 0.1]},
+    ("logistic", "FedAvg"): {"steps": [100, 30, 10, 1], "rate": [1.0, 2.0, 0.5]},
+    ("logistic", "FedAdam"): {"steps": [10, 1, 30], "rate": [0.5, 0.1], "eta": [1.0, 0.3, 3.0]},
+    ("mlp", "FedAvg"): {"steps": [300, 100, 1000], "rate": [0.2, 0.1, 0.4]},
+    ("mlp", "FedAdam"): {"steps": [100, 300, 30], "rate": [0.1], "eta": [0.03, 0.01, 0.1]},
 }
 
 

@@ -18,10 +18,11 @@ class Adding(tersefed.Task):
 
 
 class Network(tersefed.Task):
-    dtype, batch = "float32", Mlp.batch
+    dtype, batch_size = "float32", Mlp.batch
 
     def __init__(self, site):
         self.problem = Mlp(site.data)
+        self.rate = site.params.get("rate", 0.1)
         self.rows = len(self.problem.labels)
         self.blocks = {name: tersefed.Block(t.shape) for name, t in self.first_point().items()}
 
@@ -29,5 +30,5 @@ class Network(tersefed.Task):
         return {str(index): tensor for index, tensor in enumerate(self.problem.first())}
 
     def train(self, z, period):
-        self.problem.train(list(z.values()), period.steps, 0.1, period.seed)
+        self.problem.train(list(z.values()), period.steps, self.rate, period.seed)
         return z, 0.0
