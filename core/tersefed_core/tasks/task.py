@@ -1,6 +1,6 @@
 """What a site knows: the operator F_m of its own data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import is_
@@ -37,8 +37,25 @@ class Site:
     """Columns that no job may use."""
 
 
-Correction = Callable[[str, Array, Array], Array]
-"""From a block's name, value and gradient to the gradient to step with."""
+@dataclass(frozen=True)
+class Correction:
+    """Turns a block's gradient g at z into g + pull·(z − anchor) + shift.
+
+    It is data and plain arithmetic, so that a task can move it to the device that it trains on.
+    """
+
+    pull: float = 0.0
+    anchor: Mapping[str, Any] = field(default_factory=dict)
+    shift: Mapping[str, Any] = field(default_factory=dict)
+    sums: dict[str, Any] = field(default_factory=dict)
+    """Each g is added to these, if there are any."""
+
+    def __call__(self, name: str, value: Any, gradient: Any) -> Any:
+        if self.sums:
+            self.sums[name] += gradient
+        if self.pull:
+            gradient = gradient + self.pull * (value - self.anchor[name])
+        return gradient + self.shift[name] if self.shift else gradient
 
 
 @dataclass
@@ -61,7 +78,7 @@ class Period:
         self.corrected = True
         if self.correction is None:
             return np.asarray(gradient)
-        return self.correction(name, np.asarray(value), np.asarray(gradient))
+        return np.asarray(self.correction(name, np.asarray(value), np.asarray(gradient)))
 
 
 class Task:

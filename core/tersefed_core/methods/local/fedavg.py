@@ -25,8 +25,7 @@ class FedProx(LocalSteps[FedProxSettings]):
     Settings = FedProxSettings
 
     def correction(self, turn: Turn) -> Correction:
-        x, mu = self.layout.split(turn.replica["point"]), self.settings.proximal
-        return lambda name, y, gradient: gradient + mu * (y - x[name])
+        return Correction(self.settings.proximal, anchor=self.layout.split(turn.replica["point"]))
 
 
 class FedAdamSettings(LocalSettings):

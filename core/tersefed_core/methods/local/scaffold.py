@@ -46,12 +46,7 @@ class Scaffold(LocalSteps[LocalSettings]):
         shift, gradients = self.layout.zeros(), self.layout.zeros()
         shift[:size] = self._control(turn.replica) - own
         shifts, sums = self.layout.split(shift), self.layout.split(gradients)
-
-        def correct(name: str, value: Array, gradient: Array) -> Array:
-            sums[name] += gradient
-            return np.asarray(gradient + shifts[name])
-
-        answer = super().train(turn, correct)
+        answer = super().train(turn, Correction(shift=shifts, sums=sums))
         mean = gradients[:size] / turn.scalars[1]
         # A c_m that moves faster than the coded c can follow would no longer cancel against it.
         if (pace := _KEEPS_UP / self.down.ratio) < 1:

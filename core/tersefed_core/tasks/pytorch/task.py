@@ -19,11 +19,12 @@ from tersefed_core.tasks.pytorch.weights import (
     follow,
     frozen_fingerprint,
     layout_of,
+    on_devices,
     put,
     state_of,
     to_numpy,
 )
-from tersefed_core.tasks.task import Batch, Period, Task
+from tersefed_core.tasks.task import Batch, Correction, Period, Task
 
 
 class TorchTask(Task):
@@ -140,19 +141,20 @@ class TorchTask(Task):
         optimizer.load_state_dict(period.memory or deepcopy(self._fresh))
         rates = [period.step_size or group.get("lr") for group in self._fresh["param_groups"]]
         losses: list[Tensor] = []
-        for step in range(period.start, period.start + period.steps):
-            for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                group["lr"] = rate * self._schedule(step) if self._schedule else rate
-            batch = on_device(self._train.next(), self._device)
-            closure: Any = partial(self._backward, batch, period, losses)
-            optimizer.step(closure)
-            self._project()
+        with on_devices(period, self._parameters) as correct:
+            for step in range(period.start, period.start + period.steps):
+                for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                    group["lr"] = rate * self._schedule(step) if self._schedule else rate
+                batch = on_device(self._train.next(), self._device)
+                closure: Any = partial(self._backward, batch, correct, losses)
+                optimizer.step(closure)
+                self._project()
         period.memory = optimizer.state_dict()
         self.model.zero_grad()
         follow(self.model, self.layout, point)
         return float(torch.stack(losses).mean())
 
-    def _backward(self, batch: Any, period: Period, losses: list[Tensor]) -> Tensor:
+    def _backward(self, batch: Any, correct: Correction | None, losses: list[Tensor]) -> Tensor:
         """Leaves the operator in the parameters' `grad`."""
         for parameter in self._parameters.values():
             parameter.grad = None
@@ -163,12 +165,10 @@ class TorchTask(Task):
         for name, parameter in self._parameters.items():
             if self.blocks[name].maximise and parameter.grad is not None:
                 parameter.grad.neg_()
-            if period.correction:
+            if correct:
                 gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                parameter.grad = gradient.to_dense()
-                assign(
-                    parameter.grad, period.correct(name, to_numpy(parameter), to_numpy(gradient))
-                )
+                corrected = correct(name, parameter.detach(), gradient.to_dense())
+                parameter.grad = corrected.to(parameter.dtype)
         losses.append(loss.detach().float().reshape(()))
         return loss
 

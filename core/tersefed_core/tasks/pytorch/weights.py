@@ -1,6 +1,7 @@
 """Which of a module's tensors travel, and how they move to and from the flat point."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import cast, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from tersefed_core.constraints import Constraint
 from tersefed_core.documents import Document, fingerprint
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.layout import Block, Layout, StatisticType
+from tersefed_core.tasks.task import Correction, Period
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -116,6 +118,22 @@ def follow(module: nn.Module, layout: Layout, point: Vector) -> None:
             start = beside(tensor, part)
             tensor = start + (tensor.to(start.dtype) - start.to(tensor.dtype))
         torch.from_numpy(part).copy_(tensor)
+
+
+@contextmanager
+def on_devices(period: Period, parameters: Mapping[str, Tensor]) -> Iterator[Correction | None]:
+    """The period's correction beside the parameters, so that no step copies to the host."""
+    if (given := period.correction) is None:
+        yield None
+        return
+    anchor, shift, sums = (
+        {name: beside(parameters[name], part[name]) for name in parameters if name in part}
+        for part in (given.anchor, given.shift, given.sums)
+    )
+    yield Correction(given.pull, anchor, shift, sums)
+    for name, total in sums.items():
+        torch.from_numpy(given.sums[name]).copy_(total)
+    period.corrected = True
 
 
 def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> None:
