@@ -14,6 +14,7 @@ from tersefed_core.documents import Document
 from tersefed_core.job import Job
 from tersefed_core.results import CurvePoint, curve_point
 from tersefed_core.rounds.messages import Message
+from tersefed_core.rounds.mishaps import Mishaps
 from tersefed_core.rounds.outputs import Event, Measured, Row, Send
 from tersefed_core.rounds.participant import Participant
 from tersefed_core.rounds.record import Record, finite
@@ -36,7 +37,9 @@ def drive(
 ) -> Result:
     """With `watch`, as a command has, Ctrl-C stops the run and keeps its best model."""
     run = Run(1, job, [site.name for site in sites], pack, init, durable=False)
-    simulation = _Simulation(run, {site.name: Participant(site, factory) for site in sites}, watch)
+    mishaps = Mishaps()
+    participants = {site.name: Participant(site, factory, mishaps) for site in sites}
+    simulation = _Simulation(run, participants, watch)
     threads = threads_per_site(len(sites))
     # Users' tasks may share state, such as a global random generator, so they take turns.
     parallel = 1 if factory else max(1, cores() // threads)

@@ -1,10 +1,7 @@
 """A site's side of a run: messages in, answers out. All of its state is soft."""
 
-import logging
-import traceback
 from dataclasses import dataclass, field, replace
 from math import isfinite
-from pathlib import Path
 
 import numpy as np
 
@@ -27,11 +24,10 @@ from tersefed_core.rounds.messages import (
     payloads_of_packets,
     size_limit,
 )
+from tersefed_core.rounds.mishaps import Mishaps
 from tersefed_core.rounds.summaries import summary_to_document
 from tersefed_core.tasks.agreement import Holding, TaskFactory
 from tersefed_core.tasks.task import Site, Task
-
-log = logging.getLogger("tersefed.site")
 
 
 @dataclass
@@ -62,11 +58,13 @@ class _Epoch:
 
 
 class Participant:
-    def __init__(self, site: Site, factory: TaskFactory | None = None) -> None:
+    def __init__(
+        self, site: Site, factory: TaskFactory | None = None, mishaps: Mishaps | None = None
+    ) -> None:
         self._site, self._factory = site, factory
         self._opened: _Opened | None = None
         self._epoch: _Epoch | None = None
-        self._last_logged = ""
+        self._mishaps = mishaps or Mishaps()
 
     @property
     def size_limit(self) -> int:
@@ -80,23 +78,14 @@ class Participant:
                 return self._dispatch(message)
         except InputError as error:
             if error.detail:
-                self._log_once(f"{self._site.name}: {error.detail}")
+                self._mishaps.log(message.run, self._site.name, error.detail)
             return _error(message, Error.BAD_INPUT, str(error))
         except PacketError as error:
             self._epoch = None
             return _error(message, Error.IN_TASK, f"It refused a request, as {error}.")
         except (Exception, SystemExit) as error:
-            # The exception's own text may quote data, so it stays here.
-            self._log_once(f"{self._site.name}: the task failed.\n{traceback.format_exc()}")
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            place = f"{Path(frame.filename).name}, line {frame.lineno}"
-            text = f"{type(error).__name__} in {place}. The site's log has the details."
+            text = self._mishaps.explain(message.run, self._site.name, error)
             return _error(message, Error.IN_TASK, text)
-
-    def _log_once(self, text: str) -> None:
-        if text != self._last_logged:
-            self._last_logged = text
-            log.warning("%s", text.rstrip())
 
     def _dispatch(self, message: Message) -> Message | None:
         if message.kind == Kind.OPEN:
@@ -120,7 +109,6 @@ class Participant:
         opened = self._opened
         if opened is None or (opened.run, opened.request.fields) != (message.run, request.fields):
             self._opened = self._epoch = None
-            self._last_logged = ""
             self._site = replace(self._site, seed=int(request.fields["seed"]))
             holding = parse_task(request.fields["task"]).open(self._site, self._factory)
             opened = self._opened = _Opened(message.run, request, holding)
