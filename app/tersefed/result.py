@@ -76,8 +76,8 @@ class Result:
         `site` picks an intercept, where each site has its own. `keep` names columns of the file,
         such as an identifier, to put before them as text.
         """
-        from tersefed_core.tasks.tables.model import Model
-        from tersefed_core.tasks.tables.predict import predict
+        from tersefed_core.tasks.tables.fitted.model import Model
+        from tersefed_core.tasks.tables.fitted.predict import predict
 
         if not Path(file).is_file():
             raise InputError(f"There is no file {file}. Check the path.")
@@ -86,7 +86,7 @@ class Result:
 
     def coefficient_table(self) -> dict[str, Array]:
         """The columns of coefficients.csv, in a form that `pandas.DataFrame` takes."""
-        from tersefed_core.tasks.tables.coefficients import coefficient_table
+        from tersefed_core.tasks.tables.fitted.coefficients import coefficient_table
 
         return coefficient_table(self.require_model())
 

@@ -14,8 +14,8 @@ from openpyxl import Workbook
 import tersefed
 from table_helpers import clinic, fit, predicted, task, write, write_sites
 from tersefed_core.job import parse_task
-from tersefed_core.tasks.tables.cells import Collector
-from tersefed_core.tasks.tables.spelling import parse_number
+from tersefed_core.tasks.tables.reading.cells import Collector
+from tersefed_core.tasks.tables.reading.spelling import parse_number
 from tersefed_core.tasks.task import Site
 
 ROWS = [clinic(0, labels="01"), clinic(1, 80, labels="01")]

@@ -1,7 +1,8 @@
-"""Linear and logistic models on tables.
+"""Linear and logistic models on tables. `spec` is the way in.
 
-At a site:           files -> grid -> cells -> table -> holding -> profile (all that leaves it)
-At the coordinator:  profiles -> merge -> schema -> agreement, describe
-At a site again:     schema -> encode -> objectives, losses -> metrics, inference
-Afterwards:          model -> predict, coefficients
+At a site, by `holding`:             reading/ -> agreeing/ -> a profile
+At the coordinator, by `agreement`:  profiles -> agreeing/ -> the `schema`
+At a site again, in each round:      encode -> objectives, losses -> metrics, inference
+Afterwards:                          fitted/
+With no run:                         check, split
 """

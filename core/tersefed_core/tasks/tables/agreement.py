@@ -19,13 +19,13 @@ from tersefed_core.tasks.agreement import (
     Table,
     shares_by_rows,
 )
-from tersefed_core.tasks.tables.describe import describe
+from tersefed_core.tasks.tables.agreeing.describe import describe
+from tersefed_core.tasks.tables.agreeing.merge import merge_columns, merge_labels, merge_target
+from tersefed_core.tasks.tables.agreeing.profile import Profile
+from tersefed_core.tasks.tables.fitted.model import Model
 from tersefed_core.tasks.tables.inference import infer, why_no_inference
-from tersefed_core.tasks.tables.libsvm import is_stray
-from tersefed_core.tasks.tables.merge import merge_columns, merge_labels, merge_target
 from tersefed_core.tasks.tables.metrics import combine, remarks
-from tersefed_core.tasks.tables.model import Model
-from tersefed_core.tasks.tables.profile import Profile
+from tersefed_core.tasks.tables.reading.libsvm import is_stray
 from tersefed_core.tasks.tables.schema import Schema
 from tersefed_core.tasks.tables.sketch import count_groups
 from tersefed_core.tasks.tables.spec import TableSpec

@@ -6,13 +6,13 @@ from typing import Any
 from tersefed_core.errors import InputError
 from tersefed_core.rounds.summaries import summary_to_document
 from tersefed_core.tasks.agreement import Table
-from tersefed_core.tasks.tables.describe import percent
-from tersefed_core.tasks.tables.header import NamesError
+from tersefed_core.tasks.tables.agreeing.describe import percent
+from tersefed_core.tasks.tables.agreeing.kinds import settle
+from tersefed_core.tasks.tables.agreeing.profile import ColumnProfile
 from tersefed_core.tasks.tables.holding import prepare, summarise
-from tersefed_core.tasks.tables.kinds import settle
-from tersefed_core.tasks.tables.profile import ColumnProfile
+from tersefed_core.tasks.tables.reading.header import NamesError
+from tersefed_core.tasks.tables.reading.table import RawTable, read_table
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.table import RawTable, read_table
 from tersefed_core.tasks.task import Site
 
 _LATER = (

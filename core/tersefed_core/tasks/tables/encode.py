@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from tersefed_core.arrays import Array
-from tersefed_core.tasks.tables.cells import Levels, Values
+from tersefed_core.tasks.tables.reading.cells import Levels, Values
+from tersefed_core.tasks.tables.reading.spelling import fold
 from tersefed_core.tasks.tables.schema import Column, Schema
-from tersefed_core.tasks.tables.spelling import fold
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array, csr_array

@@ -12,15 +12,15 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.agreement import Holding, Summary
-from tersefed_core.tasks.tables.cells import Cells, Levels, Values, is_missing
+from tersefed_core.tasks.tables.agreeing.kinds import Kind, settle
+from tersefed_core.tasks.tables.agreeing.profile import ColumnProfile, Profile
 from tersefed_core.tasks.tables.encode import Rows, encode_features, encode_target
-from tersefed_core.tasks.tables.kinds import Kind, settle
 from tersefed_core.tasks.tables.objectives import make_task
-from tersefed_core.tasks.tables.profile import ColumnProfile, Profile
+from tersefed_core.tasks.tables.reading.cells import Cells, Levels, Values, is_missing
+from tersefed_core.tasks.tables.reading.spelling import fold
+from tersefed_core.tasks.tables.reading.table import RawTable, read_table
 from tersefed_core.tasks.tables.schema import NO, YES, Schema
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.spelling import fold
-from tersefed_core.tasks.tables.table import RawTable, read_table
 from tersefed_core.tasks.task import Site, Task
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from tersefed_core.arrays import Array, Tensors
 from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.tasks.tables.encode import Matrix, Rows
+from tersefed_core.tasks.tables.fitted.model import term_names
 from tersefed_core.tasks.tables.losses import loss_of
-from tersefed_core.tasks.tables.model import term_names
 from tersefed_core.tasks.tables.schema import Schema
 from tersefed_core.tasks.tables.spec import TableSpec
 

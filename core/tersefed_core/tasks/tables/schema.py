@@ -9,7 +9,7 @@ from pydantic import Field
 from tersefed_core.arrays import Array
 from tersefed_core.constraints import Simplex
 from tersefed_core.layout import Block, Layout
-from tersefed_core.tasks.tables.profile import Fields
+from tersefed_core.tasks.tables.agreeing.profile import Fields
 
 NO, YES = "no", "yes"
 OTHER, MISSING = "(other)", "(missing)"

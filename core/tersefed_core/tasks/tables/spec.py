@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, 
 
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.tasks.agreement import Agreement, Holding, Summary, TaskFactory, TaskSpec
-from tersefed_core.tasks.tables.spelling import fold
+from tersefed_core.tasks.tables.reading.spelling import fold
 from tersefed_core.tasks.task import Site
 
 

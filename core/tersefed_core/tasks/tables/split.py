@@ -10,13 +10,13 @@ from tersefed_core.arrays import Array
 from tersefed_core.csv_text import csv_lines
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
-from tersefed_core.tasks.tables.cells import Levels, Values
-from tersefed_core.tasks.tables.files import open_grid
 from tersefed_core.tasks.tables.holding import prepare
-from tersefed_core.tasks.tables.libsvm import is_libsvm, lines_of
+from tersefed_core.tasks.tables.reading.cells import Levels, Values
+from tersefed_core.tasks.tables.reading.files import open_grid
+from tersefed_core.tasks.tables.reading.libsvm import is_libsvm, lines_of
+from tersefed_core.tasks.tables.reading.spelling import fold, in_order
+from tersefed_core.tasks.tables.reading.table import hints_of, locate, read_table
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.spelling import fold, in_order
-from tersefed_core.tasks.tables.table import hints_of, locate, read_table
 from tersefed_core.tasks.task import Site
 
 MAX_SITES = 100_000

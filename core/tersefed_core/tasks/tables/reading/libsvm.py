@@ -10,8 +10,8 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.cells import LARGEST, Cells
-from tersefed_core.tasks.tables.files import EXCEL, PARQUET, open_text
+from tersefed_core.tasks.tables.reading.cells import LARGEST, Cells
+from tersefed_core.tasks.tables.reading.files import EXCEL, PARQUET, open_text
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -12,7 +12,7 @@ from pydantic import FailFast, TypeAdapter
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.spelling import (
+from tersefed_core.tasks.tables.reading.spelling import (
     BLANKS,
     DASHES,
     fold,

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TextIO
 
 from tersefed_core.errors import InputError, listing, suggest
-from tersefed_core.tasks.tables.delimited import read_delimited
-from tersefed_core.tasks.tables.grid import Grid
-from tersefed_core.tasks.tables.header import Header, Hints, name_columns
-from tersefed_core.tasks.tables.spelling import fold, spell
+from tersefed_core.tasks.tables.reading.delimited import read_delimited
+from tersefed_core.tasks.tables.reading.grid import Grid
+from tersefed_core.tasks.tables.reading.header import Header, Hints, name_columns
+from tersefed_core.tasks.tables.reading.spelling import fold, spell
 
 PARQUET = (".parquet", ".pq")
 EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

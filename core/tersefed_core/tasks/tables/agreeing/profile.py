@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from tersefed_core.arrays import Array
-from tersefed_core.tasks.tables.cells import LARGEST, Levels, Values, is_missing
-from tersefed_core.tasks.tables.kinds import Kind
-from tersefed_core.tasks.tables.libsvm import MAX_INDEX
-from tersefed_core.tasks.tables.spelling import in_order, tidy
+from tersefed_core.tasks.tables.agreeing.kinds import Kind
+from tersefed_core.tasks.tables.reading.cells import LARGEST, Levels, Values, is_missing
+from tersefed_core.tasks.tables.reading.libsvm import MAX_INDEX
+from tersefed_core.tasks.tables.reading.spelling import in_order, tidy
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
 Shown = Annotated[str, AfterValidator(tidy)]

@@ -8,9 +8,9 @@ from operator import iadd
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.cells import Cells, Collector
-from tersefed_core.tasks.tables.header import Header, Hints, Row, find_header
-from tersefed_core.tasks.tables.spelling import decimal_marks, fold
+from tersefed_core.tasks.tables.reading.cells import Cells, Collector
+from tersefed_core.tasks.tables.reading.header import Header, Hints, Row, find_header
+from tersefed_core.tasks.tables.reading.spelling import decimal_marks, fold
 
 SAMPLE_ROWS = 200
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")

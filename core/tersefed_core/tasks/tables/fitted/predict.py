@@ -9,16 +9,16 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError, suggest
-from tersefed_core.tasks.tables.cells import Levels, Values
 from tersefed_core.tasks.tables.encode import Matrix, Rows, encode_features
-from tersefed_core.tasks.tables.files import open_grid
-from tersefed_core.tasks.tables.header import Hints, NamesError
-from tersefed_core.tasks.tables.libsvm import is_libsvm, read_libsvm
+from tersefed_core.tasks.tables.fitted.model import Model
 from tersefed_core.tasks.tables.losses import loss_of
-from tersefed_core.tasks.tables.model import Model
+from tersefed_core.tasks.tables.reading.cells import Levels, Values
+from tersefed_core.tasks.tables.reading.files import open_grid
+from tersefed_core.tasks.tables.reading.header import Hints, NamesError
+from tersefed_core.tasks.tables.reading.libsvm import is_libsvm, read_libsvm
+from tersefed_core.tasks.tables.reading.spelling import fold
+from tersefed_core.tasks.tables.reading.table import hints_of, locate
 from tersefed_core.tasks.tables.schema import Column
-from tersefed_core.tasks.tables.spelling import fold
-from tersefed_core.tasks.tables.table import hints_of, locate
 
 log = logging.getLogger("tersefed.predict")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tersefed_core.errors import InputError, listing, suggest
-from tersefed_core.tasks.tables.cells import Cells
-from tersefed_core.tasks.tables.files import open_grid
-from tersefed_core.tasks.tables.header import Header, Hints
-from tersefed_core.tasks.tables.libsvm import for_training, is_libsvm, read_libsvm
+from tersefed_core.tasks.tables.reading.cells import Cells
+from tersefed_core.tasks.tables.reading.files import open_grid
+from tersefed_core.tasks.tables.reading.header import Header, Hints
+from tersefed_core.tasks.tables.reading.libsvm import for_training, is_libsvm, read_libsvm
+from tersefed_core.tasks.tables.reading.spelling import fold
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.spelling import fold
 from tersefed_core.tasks.task import Site
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
+from tersefed_core.tasks.tables.fitted.model import Model, term_names
 from tersefed_core.tasks.tables.inference import FAULTS, UNUSED
-from tersefed_core.tasks.tables.model import Model, term_names
 from tersefed_core.tasks.tables.schema import OTHER, Schema
 
 

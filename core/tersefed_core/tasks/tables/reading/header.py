@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.spelling import BLANKS, fold, parse_number, tidy
+from tersefed_core.tasks.tables.reading.spelling import BLANKS, fold, parse_number, tidy
 
 Row = list[str]
 MAX_TITLE_ROWS = 50

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from tersefed_core.errors import listing
 from tersefed_core.tasks.agreement import Table
-from tersefed_core.tasks.tables.kinds import SERIAL_DATES
-from tersefed_core.tasks.tables.merge import BySite, columns_by_site
-from tersefed_core.tasks.tables.profile import ColumnProfile, Profile
+from tersefed_core.tasks.tables.agreeing.kinds import SERIAL_DATES
+from tersefed_core.tasks.tables.agreeing.merge import BySite, columns_by_site
+from tersefed_core.tasks.tables.agreeing.profile import ColumnProfile, Profile
+from tersefed_core.tasks.tables.reading.spelling import fold, fold_value
 from tersefed_core.tasks.tables.schema import Column, Schema
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.spelling import fold, fold_value
 
 _SIDE_BY_SIDE = 10
 """With more sites, a column shows only its least and its greatest missing share."""

@@ -8,9 +8,9 @@ import numpy as np
 from tersefed_core.arrays import Array, Tensors, Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
+from tersefed_core.tasks.tables.reading.spelling import fold, fold_value
 from tersefed_core.tasks.tables.schema import MISSING, OTHER, Schema
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.tables.spelling import fold, fold_value
 
 INTERCEPT = "(intercept)"
 _Key = tuple[str, str | None]

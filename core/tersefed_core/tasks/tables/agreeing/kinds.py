@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from tersefed_core.arrays import Array
-from tersefed_core.tasks.tables.cells import MAX_WORDS, Cells, Values
-from tersefed_core.tasks.tables.spelling import DASHES, fold, is_ambiguous
+from tersefed_core.tasks.tables.reading.cells import MAX_WORDS, Cells, Values
+from tersefed_core.tasks.tables.reading.spelling import DASHES, fold, is_ambiguous
 
 Kind = Literal["number", "category", "empty", "text", "date", "identifier", "excluded"]
 

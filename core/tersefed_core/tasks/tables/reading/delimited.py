@@ -7,8 +7,8 @@ from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, TextIO
 
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.tables.grid import SAMPLE_ROWS, Chunk, Columns, Grid, has_text
-from tersefed_core.tasks.tables.header import MAX_TITLE_ROWS, Hints, Row, usual_width
+from tersefed_core.tasks.tables.reading.grid import SAMPLE_ROWS, Chunk, Columns, Grid, has_text
+from tersefed_core.tasks.tables.reading.header import MAX_TITLE_ROWS, Hints, Row, usual_width
 
 if TYPE_CHECKING:
     from _csv import Reader

@@ -4,10 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from tersefed_core.errors import InputError, listing, suggest
-from tersefed_core.tasks.tables.profile import ColumnProfile, Moments, Profile
+from tersefed_core.tasks.tables.agreeing.profile import ColumnProfile, Moments, Profile
+from tersefed_core.tasks.tables.reading.spelling import (
+    DASHES,
+    fold,
+    fold_value,
+    in_order,
+    parse_number,
+)
 from tersefed_core.tasks.tables.schema import NO, YES, Column
 from tersefed_core.tasks.tables.spec import EVERY_COLUMN, TableSpec
-from tersefed_core.tasks.tables.spelling import DASHES, fold, fold_value, in_order, parse_number
 
 BySite = dict[str, ColumnProfile]
 _MOST_ENTRIES = 1000

@@ -1,0 +1,1 @@
+"""A model once it is fitted: its file, its predictions and its coefficients."""
