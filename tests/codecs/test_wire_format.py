@@ -72,7 +72,7 @@ def test_golden_payloads(spec, form, payload, decoded):
 
 
 def test_the_handshake_digest():
-    assert self_test() == "59c63251234b93c9"
+    assert self_test() == "c9642bea9e413abd"
 
 
 def stream(purpose, count):
@@ -121,12 +121,33 @@ def exact_rotate_block(payload, index, length, block, bits, form):
 @pytest.mark.parametrize("form", ["unbiased", "contractive"])
 @pytest.mark.parametrize(
     ("length", "bits", "block"),
-    [(13, 4, 13), (160, 8, 160), (301, 6, 151), (40_000, 3, 128), (40_000, 4, 32), (40_000, 8, 32)],
+    [
+        (13, 4, 13),
+        (160, 8, 160),
+        (301, 6, 151),
+        (40_000, 3, 128),
+        (41_120, 4, 32),
+        (41_120, 5, 32),
+        (41_120, 8, 32),
+    ],
 )
 def test_rotate_decodes_with_no_rounding_so_alike_on_any_cpu(form, length, bits, block):
     codec = build(f"rotate:{bits}", form, length)
     payload = codec.encode(sample(codec, "heavy") * 1e-7, SEED)
     decoded, last = codec.decode(payload, SEED), (length - 1) // block
     for index in {0, last}:
-        found = [Fraction(value) for value in decoded[index * block : (index + 1) * block]]
+        values = decoded[index * block : (index + 1) * block]
+        if block == 32:
+            values = decoded.reshape(-1, 32, 257)[index // 257, :, index % 257]
+        found = [Fraction(value) for value in values]
         assert found == exact_rotate_block(payload, index, length, block, bits, form)[: len(found)]
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("byte", [0, 255, 15])
+def test_the_extreme_codes_do_not_overflow_the_integer_sums(bits, byte):
+    length, blocks = 41_120, 1285
+    payload = bytes(2 + blocks) + bytes([byte]) * (length * bits // 8)
+    decoded = build(f"rotate:{bits}", "contractive", length).decode(payload, SEED)
+    expected = exact_rotate_block(payload, 0, length, 32, bits, "contractive")
+    assert decoded[: 32 * 257 : 257].tolist() == expected

@@ -53,7 +53,7 @@ def self_test() -> str:
     cases: list[tuple[str, int, str, Form]] = [
         ("rotate:6", 301, "float64", "contractive"),
         ("rotate:3", 14, "float32", "unbiased"),
-        ("rotate:4", 32800, "float32", "contractive"),
+        ("rotate:4", 32896, "float32", "contractive"),
         ("randk:0.25", 64, "float64", "unbiased"),
     ]
     digest = blake2b(digest_size=8)

@@ -1,6 +1,9 @@
 """`rotate:BITS`: turn each block at random, so that no value stands out, then round."""
 
+from functools import cached_property
 from math import ldexp
+
+import numpy as np
 
 from tersefed_core.arrays import Buffer, Vector
 from tersefed_core.codecs.codec import Form, Space
@@ -12,6 +15,7 @@ from tersefed_core.codecs.parts.levels import Dithered, Even, Gaussian, Levels
 from tersefed_core.codecs.parts.rotations import Hadamard, Hartley, Rotation
 from tersefed_core.codecs.parts.scales import Scales
 from tersefed_core.codecs.parts.tiled import Tiled, add_scaled, in_blocks, require_size
+from tersefed_core.codecs.parts.woven import GROUP, Woven
 
 SHORT = 1 << 15
 """Up to this length a vector gets the fewest bytes, and above it the most speed."""
@@ -20,7 +24,7 @@ LONGEST_BLOCK = 160
 
 class Rotate(Tiled):
     forms = ("unbiased", "contractive")
-    tile = 2**18 + 512  # rows a power of two apart would evict each other from the cache
+    tile = 1 << 18
 
     def __init__(self, argument: str, space: Space, form: Form) -> None:
         super().__init__(argument, space, form)
@@ -29,8 +33,10 @@ class Rotate(Tiled):
         self.rotation: Rotation
         if size <= SHORT:
             self.rotation = Hartley(_cheapest_block(size, bits))
+        elif bits >= 4:
+            self.rotation, self.tile = Woven(), 64 * GROUP
         else:
-            self.rotation = Hadamard(32 if bits >= 4 else 128)
+            self.rotation = Hadamard(128)
         self.levels: Levels
         if form == "unbiased":
             self.levels = Dithered(bits)
@@ -42,6 +48,13 @@ class Rotate(Tiled):
             self.delta = 1 / (1 - self.levels.error(self.rotation))
         self._block = self.rotation.block
         self._scales = Scales(1.5 * self._block * self.levels.largest, space.dtype)
+
+    @cached_property
+    def cuts(self) -> list[int]:
+        """What is left after the last whole group is a tile of its own."""
+        size = self.space.size
+        last = size - size % GROUP if isinstance(self.rotation, Woven) else size
+        return sorted({*range(0, size, self.tile), last, size})
 
     def tile_bytes(self, length: int) -> int:
         return _bytes(length, self._block, self._bits)
@@ -64,10 +77,21 @@ class Rotate(Tiled):
         blocks = -(-len(total) // self._block)
         scales, exponent = Scales.unpack(piece, blocks)
         codes = unpack_codes(piece[Scales.size(blocks) :], blocks * self._block, self._bits)
-        rotated = self.levels.values(codes.reshape(self._block, blocks).T, seed)
-        rotated *= scales[:, None]
-        values = self.rotation.inverse(rotated, random_signs(seed, self._block))
-        add_scaled(values, weight * ldexp(1, exponent), total)
+        signs, factor = random_signs(seed, self._block), weight * ldexp(1, exponent)
+        if isinstance(self.rotation, Woven) and isinstance(self.levels, Even):
+            steps = (codes - self.levels.count // 2).view(np.int8)
+            offsets = self.levels.offsets(seed, self._block)
+            scales = np.multiply(scales, factor, dtype=total.dtype)
+            values = self.rotation.restore(steps, self._bits, offsets, signs, scales)
+            if values.size == len(total):
+                groups = total.reshape(values.shape)
+                groups += values
+            else:
+                total += values.reshape(-1)[: len(total)]
+        else:
+            rotated = self.levels.values(codes.reshape(self._block, blocks).T, seed)
+            rotated *= scales[:, None]
+            add_scaled(self.rotation.inverse(rotated, signs), factor, total)
 
 
 def _bytes(length: int, block: int, bits: int) -> int:

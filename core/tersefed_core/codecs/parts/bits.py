@@ -28,7 +28,10 @@ def unpack_codes(data: Buffer, count: int, bits: int) -> Array:
     if bits == 8:
         return packed
     if bits == 4:
-        return np.concatenate((packed & 15, packed >> 4))[:count]
+        halves = np.empty((2, len(packed)), np.uint8)
+        np.bitwise_and(packed, 15, out=halves[0])
+        np.right_shift(packed, 4, out=halves[1])
+        return halves.reshape(-1)[:count]
     planes = np.unpackbits(packed, count=count * bits, bitorder="little").reshape(bits, count)
     codes: Array = np.einsum("b,bi", _PLACES[:bits], planes)
     return codes

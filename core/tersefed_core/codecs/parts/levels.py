@@ -47,16 +47,20 @@ class Even(Levels):
         blocks += self.count / 2
         return blocks.astype(np.uint8)
 
+    def offsets(self, seed: TileSeed, block: int) -> Array:
+        """How far each place's levels lie above the whole numbers from −2^(bits − 1) up."""
+        return np.full(block, 0.5, np.float32)
+
     def values(self, codes: Array, seed: TileSeed) -> Array:
         values = codes.astype(np.float32)
-        values -= (self.count - 1) / 2
+        values += self.offsets(seed, codes.shape[1]) - self.count / 2
         return values
 
     def error(self, rotation: Rotation) -> float:
         return rotation.crest() * (UP / self.count) ** 2
 
 
-class Dithered(Levels):
+class Dithered(Even):
     """Even levels, shifted at random before rounding and shifted back after.
 
     This is unbiased, like random rounding, at half of its variance: step²/12 for every value.
@@ -70,12 +74,10 @@ class Dithered(Levels):
         blocks += random_fractions(seed, blocks.shape[1]) + (self.count - 1) / 2
         return blocks.astype(np.uint8)
 
-    def values(self, codes: Array, seed: TileSeed) -> Array:
+    def offsets(self, seed: TileSeed, block: int) -> Array:
         # The shift in sixteenths has the same mean, and keeps the inverse rotation exact.
-        shifts = (np.floor(16 * random_fractions(seed, codes.shape[1])) + 0.5) / 16
-        values = codes.astype(np.float32)
-        values -= shifts + (self.count / 2 - 1)
-        return values
+        shifts: Array = (np.floor(16 * random_fractions(seed, block)) + 0.5) / 16
+        return 1 - shifts
 
     def error(self, rotation: Rotation) -> float:
         return rotation.crest() * (UP / (self.count - 1)) ** 2 / 3 * (1 + 1 / 16**2)

@@ -51,15 +51,16 @@ class Hadamard(Rotation):
         odd = np.bitwise_count(index[:, None] & index) & 1
         super().__init__(np.where(odd, -1, 1).astype(np.float32))
 
+    def signed(self, signs: Array) -> Array:
+        """M·D"""
+        return self.matrix * signs.astype(np.float32)
+
     def forward(self, blocks: Array, signs: Array) -> Array:
-        matrix = self.matrix * (signs / self.block).astype(np.float32)
-        blocks = blocks.astype(np.float32, copy=False)
-        # NumPy is slow on short rows, so short blocks come out column-major.
-        rotated: Array = (matrix @ blocks.T).T if self.block <= 32 else blocks @ matrix.T
+        rotated: Array = blocks.astype(np.float32, copy=False) @ self.signed(signs / self.block).T
         return rotated
 
     def inverse(self, blocks: Array, signs: Array) -> Array:
-        restored: Array = blocks @ (self.matrix * signs.astype(np.float32))
+        restored: Array = blocks @ self.signed(signs)
         return restored
 
     def unevenness(self, k: int) -> float:
