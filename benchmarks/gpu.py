@@ -62,7 +62,7 @@ def federated(layers, dtype, steps, method):
     def task(site):
         model, rows, optimizer = build(layers, dtype)
         made = tersefed.TorchTask(model, mse_loss, [(rows, rows)], optimizer)
-        made.advance = timed(made.advance, seconds)
+        made.train_in_place = timed(made.train_in_place, seconds)
         return made
 
     job = {"task": {"kind": "custom"}, "method": {"name": method, "period": steps}}

@@ -58,7 +58,7 @@ def scipy_lbfgsb(spec, sites, cap):
     norms, sent = [], []
 
     def objective(point):
-        parts = [(share, *task.evaluate(point)) for share, task in tasks]
+        parts = [(share, *task.loss_and_operator(point)) for share, task in tasks]
         gradient = sum(share * own for share, _, own in parts)
         norms.append(np.linalg.norm(gradient))
         vector = [(0, bytes(4 * len(point)))]

@@ -1,12 +1,13 @@
 """From what the user gave as data to a list of named sites."""
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tersefed_core.errors import InputError
-from tersefed_core.tasks.task import Site
+from tersefed_core.tasks.task import Site, numbered_names
 
 PathLike = str | Path
 Data = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
@@ -16,9 +17,9 @@ _COMPRESSED = (".gz", ".bz2")
 def name_files(data: Data | None) -> dict[str, Path]:
     """Each file under its site's name: its stem, or as much more as tells the files apart."""
     if isinstance(data, Mapping):
-        files = {str(name): Path(path) for name, path in data.items()}
+        files = {str(name): _path(path) for name, path in data.items()}
     else:
-        paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data or [])]
+        paths = [_path(path) for path in _listed(data)]
         for path, count in Counter(path.resolve() for path in paths).items():
             if count > 1:
                 raise InputError(f"{path.name} is given {count} times. Give each site's file once.")
@@ -27,6 +28,21 @@ def name_files(data: Data | None) -> dict[str, Path]:
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path given as data.")
     return files
+
+
+def _listed(data: object) -> Iterable[object]:
+    if isinstance(data, list | tuple | set | Iterator):
+        return data
+    return [] if data is None else [data]
+
+
+def _path(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(
+            f"data takes the paths of files, but got {type(given).__name__}. Save each site's data "
+            "to a file, or load it inside your own task."
+        )
+    return Path(given)
 
 
 def _distinct_names(paths: list[Path]) -> list[str]:
@@ -41,11 +57,6 @@ def _distinct_names(paths: list[Path]) -> list[str]:
     ]
     taken = Counter(name for names in options for name in set(names))
     return [next((name for name in names if taken[name] == 1), names[-1]) for names in options]
-
-
-def numbered_names(count: int) -> list[str]:
-    """Padded, so that name order is number order."""
-    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
 def sites_of_files(files: Mapping[str, Path], owner: Site) -> list[Site]:

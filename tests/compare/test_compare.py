@@ -199,7 +199,7 @@ def test_a_method_with_keys_of_its_own():
             replica["point"] = broadcast.packets[0].decode()
 
         def answer(self, turn):
-            _, operator = turn.task.evaluate(turn.replica["point"])
+            _, operator = turn.task.loss_and_operator(turn.replica["point"])
             return tersefed.Answer([turn.encode(self.lossless, operator)])
 
     job = bowls.job(stop={"tolerance": 1e-3, "rounds": 100})

@@ -115,7 +115,7 @@ def test_a_batchs_operator_is_the_mean_over_exactly_its_rows():
     batch, w = np.arange(3, 40, 2), np.linspace(-1, 1, 8)
     points, labels = (tensor.numpy()[batch] for tensor in blobs(0, 40, torch.float64).tensors)
     expected = points.T @ (points @ w / 2 - labels) / len(batch)
-    np.testing.assert_allclose(task.evaluate(w, batch)[1], expected)
+    np.testing.assert_allclose(task.loss_and_operator(w, batch)[1], expected)
 
 
 @pytest.mark.parametrize("own_optimizer", [False, True])
@@ -197,7 +197,7 @@ def test_rounding_to_bfloat16_is_no_part_of_a_sites_change():
     task = classify(tersefed.Site("a", params={"lr": 0.0}), nn.Linear(8, 3), torch.bfloat16)
     point = np.linspace(0.1, 0.9, task.layout.size, dtype=np.float32)
     moved = point.copy()
-    task.advance(moved, tersefed.Period(2))
+    task.train_in_place(moved, tersefed.Period(2))
     assert np.array_equal(moved, point)
 
 
@@ -328,8 +328,8 @@ def test_a_slip_in_the_metrics_is_named_and_costs_no_model():
 
 def test_a_job_cannot_ask_for_a_batch_below_the_floor():
     task = regression(tersefed.Site("a"), batch_size=16)
-    task.respect(tersefed.Site("a").floor)
+    task.respect_floor(tersefed.Site("a").floor)
     with pytest.raises(tersefed.InputError, match="no fewer than 10 rows"):
-        task.evaluate(task.layout.zeros(), np.arange(9))
+        task.loss_and_operator(task.layout.zeros(), np.arange(9))
     with pytest.raises(tersefed.InputError, match="draws its own batches"):
         simulate(classify, batch=1)

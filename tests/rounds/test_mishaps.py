@@ -1,6 +1,7 @@
-"""What a user sees when their own task raises."""
+"""What a user sees when their own code slips."""
 
 import numpy as np
+import pytest
 
 import bowls
 import tersefed
@@ -16,3 +17,17 @@ def test_an_error_inside_a_library_is_placed_in_the_users_code_and_logged_once(c
     line = Singular.operator.__code__.co_firstlineno + 1
     assert f"LinAlgError in test_mishaps.py, line {line}." in result.message
     assert caplog.text.count("Traceback") == 1
+
+
+def test_a_users_own_helpers_may_have_the_usual_names():
+    class Helpful(bowls.Bowl):
+        evaluate = advance = report = None
+
+    result = tersefed.simulate(bowls.job(), task=Helpful, sites=3)
+    np.testing.assert_allclose(result.tensors["x"], bowls.solution([0, 1, 2]), atol=1e-4)
+
+
+@pytest.mark.parametrize("data", [np.zeros((3, 2)), [np.zeros(3)], {"north": np.zeros(3)}])
+def test_arrays_in_place_of_files_are_refused(data):
+    with pytest.raises(tersefed.InputError, match="takes the paths of files, but got ndarray"):
+        tersefed.simulate(bowls.job(), data, task=bowls.Bowl)

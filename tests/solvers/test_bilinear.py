@@ -17,7 +17,7 @@ def test_the_operator_is_the_games(shape):
     x, y = np.split(point, [shape[0]])
     task = Bilinear(matrix, np.ones(shape[0]), np.full(shape[1], 2.0), 0.5)
     expected = np.r_[matrix @ y + 1, -x @ matrix - 2] + 0.5 * point
-    np.testing.assert_allclose(task.evaluate(point)[1], expected, atol=1e-11)
+    np.testing.assert_allclose(task.loss_and_operator(point)[1], expected, atol=1e-11)
 
 
 @pytest.mark.parametrize(
@@ -25,14 +25,14 @@ def test_the_operator_is_the_games(shape):
 )
 def test_a_random_batch_is_unbiased(batches):
     task, point = Bilinear(A, a, b, 0.5), RNG.standard_normal(7)
-    mean = np.mean([task.evaluate(point, np.array(rows))[1] for rows in batches], axis=0)
-    np.testing.assert_allclose(mean, task.evaluate(point)[1])
+    mean = np.mean([task.loss_and_operator(point, np.array(rows))[1] for rows in batches], axis=0)
+    np.testing.assert_allclose(mean, task.loss_and_operator(point)[1])
 
 
 @pytest.mark.parametrize("batch", [None, np.array([0, 2]), np.array([1, 1, 3])])
 def test_the_constants_are_those_of_the_jacobian(batch):
     task = Bilinear(A, 0 * a, 0 * b, 0.5)
-    jacobian = np.array([task.evaluate(unit, batch)[1] for unit in np.eye(7)])
+    jacobian = np.array([task.loss_and_operator(unit, batch)[1] for unit in np.eye(7)])
     assert task.lipschitz(batch) == pytest.approx(np.linalg.norm(jacobian, 2))
     assert task.monotonicity() == pytest.approx(np.linalg.eigvalsh(jacobian + jacobian.T)[0] / 2)
 

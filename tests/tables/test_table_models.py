@@ -154,8 +154,8 @@ def test_auc_equals_its_closed_form(tmp_path, sites):
 def test_equal_batches_average_to_the_operator(tmp_path, sites, keys):
     agreement, [own, *_] = build(write_sites(tmp_path, sites), **keys)
     point = np.random.default_rng(0).normal(size=agreement.problem.layout.size)
-    parts = [own.evaluate(point, batch)[1] for batch in np.split(np.arange(own.rows), 4)]
-    assert np.mean(parts, axis=0) == pytest.approx(own.evaluate(point)[1])
+    parts = [own.loss_and_operator(point, batch)[1] for batch in np.split(np.arange(own.rows), 4)]
+    assert np.mean(parts, axis=0) == pytest.approx(own.loss_and_operator(point)[1])
 
 
 def test_lipschitz_is_the_top_eigenvalue(tmp_path, sites):
@@ -170,7 +170,7 @@ def test_lipschitz_is_the_top_eigenvalue(tmp_path, sites):
 @pytest.mark.parametrize("labels", ["ab", "abc"])
 def test_huge_scores_give_a_finite_loss(tmp_path, labels):
     agreement, [own] = build(write_sites(tmp_path, [clinic(0, labels=labels)]))
-    loss, gradient = own.evaluate(1e4 * np.cos(np.arange(agreement.problem.layout.size)))
+    loss, gradient = own.loss_and_operator(1e4 * np.cos(np.arange(agreement.problem.layout.size)))
     assert np.isfinite([loss, *gradient]).all()
 
 

@@ -137,8 +137,8 @@ def test_batches_and_score_groups_keep_the_floor(tmp_path):
     own, point = holding.build(agreement.terms), agreement.first_point + 0.1
     assert agreement.problem.min_batch == 10
     with pytest.raises(tersefed.InputError, match="under the site's floor"):
-        own.evaluate(point, np.arange(9))
-    counts = np.concatenate([groups[0] for groups in own.report(point).arrays.values()])
+        own.loss_and_operator(point, np.arange(9))
+    counts = np.concatenate([groups[0] for groups in own.report_on(point).arrays.values()])
     assert counts.sum() == 120
     assert counts.min() >= 5
 

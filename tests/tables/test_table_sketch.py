@@ -20,7 +20,10 @@ def ratios_to_the_true_hessian(folder, rows, min_count, **keys):
     built = holding.build(spec.agree({"a": holding.summary}, "auto").terms)
     point = np.random.default_rng(0).normal(0, 0.5, built.layout.size)
     nudges, ridge = 1e-5 * np.eye(len(point)), 1e-6 * np.eye(len(point))
-    true = [(built.evaluate(point + h)[1] - built.evaluate(point - h)[1]) / 2e-5 for h in nudges]
+    true = [
+        (built.loss_and_operator(point + h)[1] - built.loss_and_operator(point - h)[1]) / 2e-5
+        for h in nudges
+    ]
     return eigvalsh(built.hessian(point) + ridge, true + ridge)
 
 

@@ -185,7 +185,7 @@ class Participant:
         task, method, name = epoch.task, epoch.method, self._site.name
         point = epoch.replica["point"] if given is None else given
         if message.kind == Kind.REPORT:
-            payloads = payloads_of_document(task.report(point))
+            payloads = payloads_of_document(task.report_on(point))
             return replace(_reply(message, Kind.REPORT), payloads=payloads)
         turn = Turn(
             task,
@@ -200,7 +200,7 @@ class Participant:
             (self._site.seed, message.epoch, message.round, name),
         )
         if message.kind == Kind.PROBE:
-            answer = Answer([turn.encode(method.lossless, task.evaluate(point)[1])])
+            answer = Answer([turn.encode(method.lossless, task.loss_and_operator(point)[1])])
         else:
             answer = method.answer(turn)
         scalars = [float(value) for value in answer.scalars]

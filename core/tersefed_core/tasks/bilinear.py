@@ -41,7 +41,7 @@ class Bilinear(Task):
         self.blocks, self.rows = _blocks(*matrix.shape), len(matrix)
         self._matrix, self._offset, self._l2 = matrix, np.concatenate([a, -b]), l2
 
-    def evaluate(self, point: Vector, batch: Batch | None = None) -> tuple[None, Vector]:
+    def loss_and_operator(self, point: Vector, batch: Batch | None = None) -> tuple[None, Vector]:
         operator = self._offset + self._l2 * point
         x, y = point[: self.rows], point[self.rows :]
         for_x, for_y = operator[: self.rows], operator[self.rows :]

@@ -44,7 +44,7 @@ class CustomSpec(TaskSpec):
         task = _build(factory, replace(site, params=self.params))
         if not isinstance(task, Task) or not getattr(task, "blocks", None):
             raise InputError("The --task function must return a tersefed.Task that has `blocks`.")
-        task.respect(site.floor)
+        task.respect_floor(site.floor)
         first_point = task.layout.project(task.layout.join(task.first_point()))
         if not np.isfinite(first_point).all():
             raise InputError("The task's first point is not finite. Check its first_point().")

@@ -37,6 +37,11 @@ class Site:
     """Columns that no job may use."""
 
 
+def numbered_names(count: int) -> list[str]:
+    """For the parts of one data set. Padded, so that name order is number order."""
+    return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
+
+
 @dataclass(frozen=True)
 class Correction:
     """Turns a block's gradient g at z into g + pull·(z − anchor) + shift.
@@ -140,7 +145,7 @@ class Task:
         """A semidefinite estimate of the loss's Hessian, where `Problem.curvature` is set."""
         raise NotImplementedError
 
-    def respect(self, floor: Floor) -> None:
+    def respect_floor(self, floor: Floor) -> None:
         """Hears the owner's floor before any work, and raises InputError if it cannot keep it."""
 
     @cached_property
@@ -154,13 +159,16 @@ class Task:
     @property
     def has_batches(self) -> bool:
         cls = type(self)
-        return cls.batch_operator is not Task.batch_operator or cls.evaluate is not Task.evaluate
+        return (
+            cls.batch_operator is not Task.batch_operator
+            or cls.loss_and_operator is not Task.loss_and_operator
+        )
 
     @property
     def trains(self) -> bool:
         return type(self).train is not Task.train
 
-    def advance(self, point: Vector, period: Period) -> float:
+    def train_in_place(self, point: Vector, period: Period) -> float:
         """`train` on a flat vector, which it moves in place. Returns the mean loss."""
         views = self.layout.split(point)
         answer = self.train(dict(views), period)
@@ -171,14 +179,16 @@ class Task:
             point[:] = self.layout.join(z)
         return float(loss)
 
-    def evaluate(self, point: Vector, batch: Batch | None = None) -> tuple[float | None, Vector]:
+    def loss_and_operator(
+        self, point: Vector, batch: Batch | None = None
+    ) -> tuple[float | None, Vector]:
         """The loss and the operator on flat vectors. Methods call this; override it for speed."""
         z = self.layout.split(point.copy())  # the user's code may write to its argument
         if batch is not None:
             return None, self.layout.join(self.batch_operator(z, batch))
         return self.loss(z), self.layout.join(self.operator(z))
 
-    def report(self, point: Vector) -> Document:
+    def report_on(self, point: Vector) -> Document:
         """What `Agreement.conclude` needs from this site to judge `point`."""
         metrics = self.metrics(self.layout.split(point.copy()))
         return Document({"metrics": {name: float(value) for name, value in metrics.items()}})

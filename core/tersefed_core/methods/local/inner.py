@@ -44,12 +44,12 @@ def measure(settings: LocalSettings, task: Task, point: Vector) -> Curvature:
 
 def _largest_curvature(task: Task, point: Vector) -> float:
     """Power iteration on differences of the operator, so it holds near `point` only."""
-    base = task.evaluate(point)[1]
+    base = task.loss_and_operator(point)[1]
     reach = cbrt(np.finfo(point.dtype).eps) * (1 + norm(point))
     change = np.random.default_rng(0).standard_normal(point.size).astype(point.dtype)
     for _ in range(_POWER_STEPS):
         if change.any():
-            change = task.evaluate(point + change * (reach / norm(change)))[1] - base
+            change = task.loss_and_operator(point + change * (reach / norm(change)))[1] - base
     return norm(change) / reach
 
 
@@ -80,12 +80,12 @@ def step_sizes(settings: LocalSettings, period: Period, curvature: Curvature | N
 def descend(
     settings: LocalSettings, task: Task, point: Vector, period: Period, sizes: Vector
 ) -> float:
-    """As `Task.advance`. The loss is 0 if there is none."""
+    """As `Task.train_in_place`. The loss is 0 if there is none."""
     rng, size = np.random.default_rng(period.seed), _batch_size(settings, task)
     layout, moved, losses = task.layout, point, []
     for step in sizes.tolist():
         batch = rng.choice(task.rows, size, replace=False) if size else None
-        loss, gradient = task.evaluate(moved, batch)
+        loss, gradient = task.loss_and_operator(moved, batch)
         if period.correction:
             gradient, z = gradient.copy(), layout.split(moved)
             for name, part in layout.split(gradient).items():

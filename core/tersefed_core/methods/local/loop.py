@@ -204,7 +204,7 @@ class LocalSteps(Method[S]):
             memory: dict[str, Any] = turn.memory
             if kept := memory.get("optimizer"):
                 period.memory = deepcopy(kept)
-            loss = task.advance(moved, period)
+            loss = task.train_in_place(moved, period)
             if settings.keep_optimizer:
                 memory["optimizer"] = period.memory
         else:

@@ -89,4 +89,6 @@ class AdaLupa(LocalSteps[AdaLupaSettings]):
         if self.settings.rule == "linear" or step_rule(self.settings) == "own":
             return answer
         # The rule's F_i is the loss at the averaged point, and not the mean along the period.
-        return Answer(answer.packets, [turn.task.evaluate(turn.replica["point"])[0] or 0.0])
+        return Answer(
+            answer.packets, [turn.task.loss_and_operator(turn.replica["point"])[0] or 0.0]
+        )

@@ -124,7 +124,9 @@ class Ceg(Method[TheorySettings]):
         task, point = turn.task, turn.replica["point"]
         if turn.action == Action.CONSTANTS:
             return tell_constants(task)
-        operator = task.evaluate(turn.replica["half"] if turn.action == Action.HALF else point)[1]
+        operator = task.loss_and_operator(
+            turn.replica["half"] if turn.action == Action.HALF else point
+        )[1]
         scalars = []
         if turn.action == Action.START:
             scalars = [local_slope(task, point, operator) if self.automatic else 0.0]

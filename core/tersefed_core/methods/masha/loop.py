@@ -215,11 +215,11 @@ class Masha1(Method[MashaSettings]):
             return tell_constants(task, [batch_of(task.rows, self.batches, i) for i in parts])
         if turn.action == Action.START:
             memory.clear()
-            operator = memory["operator"] = task.evaluate(w)[1]
+            operator = memory["operator"] = task.loss_and_operator(w)[1]
             slope = local_slope(task, w, operator) if self.automatic else 0.0
             return Answer([turn.encode(self.lossless, operator)], [slope])
         if turn.action == Action.REFRESH:
-            loss, operator = task.evaluate(w)
+            loss, operator = task.loss_and_operator(w)
             packet, memory["operator"] = delta_coded(
                 turn, self.float32, operator, memory["operator"]
             )
@@ -234,11 +234,12 @@ class Masha1(Method[MashaSettings]):
         """F_m(z½) − F_m(w), on all rows or with both terms on one random batch."""
         task, half = turn.task, self._half(turn.replica)
         if self.batches == 1:
-            return task.evaluate(half)[1] - turn.memory["operator"]
+            return task.loss_and_operator(half)[1] - turn.memory["operator"]
         index = int(turn.rng("batch").integers(self.batches))
         rows, weight = batch_of(task.rows, self.batches, index)
         return weight * (
-            task.evaluate(half, rows)[1] - task.evaluate(turn.replica["point"], rows)[1]
+            task.loss_and_operator(half, rows)[1]
+            - task.loss_and_operator(turn.replica["point"], rows)[1]
         )
 
 

@@ -116,7 +116,7 @@ def local_slope(task: Task, point: Vector, operator: Vector) -> float:
     reach = float(np.finfo(point.dtype).eps) ** (1 / 3) * max(norm(point), 1.0)
     nearby = task.layout.project(point - reach / norm(operator) * operator)
     distance = norm(nearby - point)
-    return norm(task.evaluate(nearby)[1] - operator) / distance if distance else 0.0
+    return norm(task.loss_and_operator(nearby)[1] - operator) / distance if distance else 0.0
 
 
 def mean_size(total: Total, column: int, members: int) -> float:

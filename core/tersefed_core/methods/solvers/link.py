@@ -59,7 +59,7 @@ class Linked(Method[S], Generic[S]):
             replica["point"] = moved.astype(self.layout.dtype, copy=False)
 
     def answer(self, turn: Turn) -> Answer:
-        loss, operator = turn.task.evaluate(turn.replica["point"])
+        loss, operator = turn.task.loss_and_operator(turn.replica["point"])
         return self.tell(turn, operator, loss)
 
     def tell(self, turn: Turn, operator: Vector, loss: float | None = None) -> Answer:

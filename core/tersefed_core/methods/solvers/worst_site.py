@@ -39,7 +39,7 @@ class WorstSiteLink(Link):
 
 def answer_worst_site(method: Linked[Any], turn: Turn) -> Answer:
     if turn.action == LOSSES:
-        loss, gradient = turn.task.evaluate(turn.replica["point"])
+        loss, gradient = turn.task.loss_and_operator(turn.replica["point"])
         turn.memory.update(loss=np.array(loss), gradient=gradient)
         return Answer(scalars=[float(turn.memory["loss"])])
     [level] = turn.scalars

@@ -106,7 +106,7 @@ class TorchTask(Task):
             raise InputError("The loss must be one number in a tensor: the mean over the batch.")
         return loss, outputs, targets
 
-    def respect(self, floor: Floor) -> None:
+    def respect_floor(self, floor: Floor) -> None:
         self.min_batch = floor.min_rows
         for part, batches in (("training", self._train), ("test", self._test)):
             if batches and batches.rows < floor.min_rows:
@@ -134,7 +134,7 @@ class TorchTask(Task):
         seed_globals(seed)
         self._train.seed(seed)
 
-    def advance(self, point: Vector, period: Period) -> float:
+    def train_in_place(self, point: Vector, period: Period) -> float:
         optimizer = self.optimizer
         assert optimizer
         self._begin(point, period.seed, training=True)
@@ -179,7 +179,9 @@ class TorchTask(Task):
                     parameter, held.project(to_numpy(parameter).ravel()).reshape(parameter.shape)
                 )
 
-    def evaluate(self, point: Vector, batch: Batch | None = None) -> tuple[float | None, Vector]:
+    def loss_and_operator(
+        self, point: Vector, batch: Batch | None = None
+    ) -> tuple[float | None, Vector]:
         """The exact methods need the same answer to the same question, so dropout is off."""
         if batch is not None and len(batch) < self.min_batch:
             raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")

@@ -60,7 +60,9 @@ class TableTask(Task, ABC):
     def _fill(self, operator: Tensors, z: Tensors, rows: Rows) -> float | None:
         """Writes the operator, over zeros, but for the l2 term, and returns any loss."""
 
-    def evaluate(self, point: Vector, batch: Batch | None = None) -> tuple[float | None, Vector]:
+    def loss_and_operator(
+        self, point: Vector, batch: Batch | None = None
+    ) -> tuple[float | None, Vector]:
         vector = np.zeros_like(point)
         operator, z = self.layout.split(vector), self.layout.split(point)
         loss = self._fill(operator, z, self._choose(batch))
@@ -69,9 +71,9 @@ class TableTask(Task, ABC):
         return None if loss is None else loss + float(np.vdot(shrink, z["weights"])) / 2, vector
 
     def operator(self, z: Tensors) -> Tensors:
-        return self.layout.split(self.evaluate(self.layout.join(z))[1])
+        return self.layout.split(self.loss_and_operator(self.layout.join(z))[1])
 
-    def report(self, point: Vector) -> Document:
+    def report_on(self, point: Vector) -> Document:
         z, least = self.layout.split(point), self.site.floor.min_count
         fields, arrays = {}, Tensors()
         for part, rows in self.parts.items():
@@ -125,7 +127,7 @@ class MeanLoss(TableTask):
         return self._mean_loss(operator, z, rows, 1.0)
 
     def loss(self, z: Tensors) -> float | None:
-        return self.evaluate(self.layout.join(z))[0]
+        return self.loss_and_operator(self.layout.join(z))[0]
 
     def hessian(self, point: Vector) -> Array:
         rows, least = self.parts["train"], self.site.floor.min_count

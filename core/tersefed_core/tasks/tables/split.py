@@ -17,7 +17,7 @@ from tersefed_core.tasks.tables.reading.libsvm import is_libsvm, lines_of
 from tersefed_core.tasks.tables.reading.spelling import fold, in_order
 from tersefed_core.tasks.tables.reading.table import hints_of, locate, read_table
 from tersefed_core.tasks.tables.spec import TableSpec
-from tersefed_core.tasks.task import Site
+from tersefed_core.tasks.task import Site, numbered_names
 
 MAX_SITES = 100_000
 _BANDS = 10
@@ -47,7 +47,7 @@ def split_file(
             raise InputError(f"A split needs a number of sites, from 1 to {MAX_SITES:,}.")
         if skew is not None and not 0 < skew < np.inf:
             raise InputError("The skew must be above 0. Try 0.5; smaller is more skewed.")
-        names = [f"site-{number:0{len(str(sites))}}" for number in range(1, sites + 1)]
+        names = numbered_names(sites)
         homes = _deal(path, spec, owner, sites, skew, seed)
     if is_libsvm(path, owner.encoding):
         suffix, lines, head = "svm", lines_of(path, owner.encoding), []
