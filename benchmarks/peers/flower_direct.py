@@ -14,11 +14,14 @@ from workload import Step
 TLS = Path(os.environ["BENCH_TLS"])
 
 
-def serve(port, rounds, strategy):
+def serve(port, rounds, strategy, threads=None):
+    """By default Flower asks only so many workers at once as there are cores, plus four."""
+    server = flwr.server.Server(client_manager=flwr.server.SimpleClientManager(), strategy=strategy)
+    server.set_max_workers(threads)
     flwr.server.start_server(
         server_address=f"127.0.0.1:{port}",
         config=flwr.server.ServerConfig(num_rounds=rounds),
-        strategy=strategy,
+        server=server,
         certificates=tuple((TLS / f).read_bytes() for f in ("ca.pem", "server.pem", "server.key")),
     )
 

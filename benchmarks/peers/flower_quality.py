@@ -89,7 +89,7 @@ def time_to_goal(port, settings, judge):
         return instructions
 
     chosen.configure_fit = timed_configure
-    serve(port, settings["rounds"] + 3, chosen)
+    serve(port, settings["rounds"] + 3, chosen, threads=len(SITES))
     number = next(number for number, (_, model) in enumerate(models) if judge.reached(model))
     found = {"rounds": number, "seconds": models[number][0] - starts[0], "of": len(starts)}
     Path("found.json").write_text(json.dumps(found))
