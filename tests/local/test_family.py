@@ -211,3 +211,20 @@ def test_a_game_is_refused():
 
     with pytest.raises(tersefed.InputError, match="needs a loss to minimise"):
         simulate(Game, name="fedavg")
+
+
+@pytest.mark.parametrize("wire", ["<f4", "<f8"])
+def test_a_codec_of_ones_own_may_decode_to_a_view_of_its_payload(wire):
+    @tersefed.register(f"view{wire[-1]}")
+    class View(tersefed.Codec):
+        forms = ("contractive",)
+
+        def encode(self, vector, seed):
+            return vector.astype(wire).tobytes()
+
+        def decode(self, payload, seed):
+            return np.frombuffer(payload, wire)
+
+    found = simulate(Valley, name="fedavg", **PLAIN | both(f"view{wire[-1]}")).tensors["x"]
+    assert found.dtype == np.float64
+    np.testing.assert_allclose(found, simulate(Valley, name="fedavg", **PLAIN).tensors["x"], 1e-5)

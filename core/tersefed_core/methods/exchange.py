@@ -24,7 +24,9 @@ class Packet:
     seed: int
 
     def decode(self) -> Vector:
-        return self.codec.decode(self.payload, self.seed)
+        """An array that the caller may write to, even if a plug-in gives a view of the payload."""
+        vector = self.codec.decode(self.payload, self.seed)
+        return vector.astype(self.codec.space.dtype, copy=vector.base is not None)
 
     def add_to(self, total: Vector, weight: float = 1.0) -> None:
         self.codec.add(self.payload, self.seed, weight, total)
