@@ -1,5 +1,7 @@
 """What a user sees when their own code slips."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,12 @@ def test_a_users_own_helpers_may_have_the_usual_names():
 def test_arrays_in_place_of_files_are_refused(data):
     with pytest.raises(tersefed.InputError, match="takes the paths of files, but got ndarray"):
         tersefed.simulate(bowls.job(), data, task=bowls.Bowl)
+
+
+def test_an_error_inside_the_standard_library_is_placed_in_the_users_code_too():
+    def task(site):
+        return json.loads("{")
+
+    line = task.__code__.co_firstlineno + 1
+    result = tersefed.simulate(bowls.job(), task=task, sites=2)
+    assert f"JSONDecodeError in test_mishaps.py, line {line}." in result.message

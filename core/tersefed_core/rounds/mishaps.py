@@ -9,7 +9,12 @@ import tersefed_core
 
 log = logging.getLogger("tersefed.site")
 
-_LIBRARIES = ("site-packages", "dist-packages", str(Path(tersefed_core.__file__).parent))
+_LIBRARIES = (
+    "site-packages",
+    "dist-packages",
+    "<frozen ",
+    *(str(Path(str(module.__file__)).parent) for module in (traceback, tersefed_core)),
+)
 
 
 class Mishaps:
