@@ -203,6 +203,14 @@ def test_total_may_be_a_category(tmp_path):
     assert "hip=total" in fit([write(tmp_path / "a.csv", rows)]).coefficients()
 
 
+def test_average_may_be_a_grade_that_only_the_last_row_has(tmp_path):
+    rows = [{"grade": ("good", "poor")[n % 2]} | row for n, row in enumerate(ROWS[0])]
+    rows[-1]["grade"] = "average"
+    result = fit([write(tmp_path / "a.csv", rows)])
+    found = result.predict(write(tmp_path / "new.csv", rows[-2:]), keep="grade")
+    assert found["grade"][-1] == "average"
+
+
 def test_a_yes_or_no_column_must_be_written_one_way(tmp_path):
     sites = [
         [row | {"smoker": words[n % 2]} for n, row in enumerate(rows)]
@@ -242,11 +250,12 @@ def test_numbers_that_are_no_quantities_are_not_taken_as_such(tmp_path):
         row
         | {"Hospital No": str(7000 + n), "Zip": f"0213{n % 2}", "updates": str(n % 9)}
         | dict.fromkeys(["AdmissionDate", "seen_on", "salary"], str(45_000 + n))
+        | {"rent_by_zip": str(900 + n)}
         for n, row in enumerate(ROWS[0])
     ]
     result = fit([write(tmp_path / "a.csv", rows)])
     added = [term for term in result.coefficients() if term.split("=")[0] not in ROWS[0][0]]
-    assert added == ["(intercept)", "Zip=2130", "Zip=2131", "updates", "salary"]
+    assert added == ["(intercept)", "Zip=2130", "Zip=2131", "updates", "salary", "rent_by_zip"]
     assert "could be a spreadsheet's dates: 'salary' (a)" in str(result.record["agreement"])
 
 

@@ -20,7 +20,8 @@ _IDENTIFIER = re.compile(
     r"|(patient|record|case|subject|customer|account|serial|phone|hospital|nhs|chart|encounter"
     r"|participant|study) ?(id|no|nr|number)"
 )
-_POSTCODE = re.compile(r"(.* )?(zip|(zip|post|postal) ?code)")
+_POSTCODE = re.compile(r"(?!.* (by|per|in|of|for) (zip|post))(.* )?(zip|(zip|post|postal) ?code)")
+"""But "income by zip" is a quantity."""
 _CODE = re.compile(r"\d{3}|@")
 _DATE_NAME = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date of .*")
 _DATE_HINT = re.compile(r".*date.*|.* (at|on|dt)|admitted|admission|discharged?")

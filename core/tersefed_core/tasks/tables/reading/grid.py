@@ -13,7 +13,9 @@ from tersefed_core.tasks.tables.reading.header import Header, Hints, Row, find_h
 from tersefed_core.tasks.tables.reading.spelling import decimal_marks, fold
 
 SAMPLE_ROWS = 200
-_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_TOTALS, _MEANS = ("total", "totals", "grand total", "sum"), ("mean", "average")
+_FEW_VALUES = 10
+"""Among so few, "average" is a grade like "good" or "poor"."""
 _FOOT_ROWS = 8
 
 Chunk = Mapping[int, Sequence[str] | Array]
@@ -104,7 +106,8 @@ def _columns(rows: list[Row], width: int) -> Columns:
 
 def _rows_below_totals(last: Sequence[str | float]) -> int | None:
     """From the first column's last cells. Notes may follow, but an earlier "total" is data."""
-    totals = [fold(str(cell)).rstrip(":") in _TOTALS for cell in last]
+    words = _TOTALS + _MEANS if len(set(last)) > _FEW_VALUES else _TOTALS
+    totals = [fold(str(cell)).rstrip(":") in words for cell in last]
     below = len(last) - 1 - totals.index(True) if any(totals) else len(last)
     return below if len(last) > 1 and below <= min(_FOOT_ROWS, len(last) // 4) else None
 
