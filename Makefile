@@ -6,7 +6,7 @@ TESTS ?= -m "not slow"
 # The tests start many processes, and each would compile every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint proto everything
+.PHONY: demo test lint proto everything benchmark
 
 demo: .venv/.product
 	$(BIN)/tersefed demo
@@ -20,6 +20,15 @@ lint: .venv/.everything
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every table of docs/performance.md, on an idle Linux machine.
+benchmark: .venv/.everything
+	$(BIN)/python benchmarks/rounds.py
+	$(BIN)/python benchmarks/time_to_quality.py
+	$(BIN)/python benchmarks/scale.py
+	$(BIN)/python benchmarks/codecs_speed.py
+	$(BIN)/python benchmarks/tables.py speed
+	$(BIN)/python benchmarks/commands.py
 
 proto: $(BIN)/uv
 	UV=$(BIN)/uv proto/generate

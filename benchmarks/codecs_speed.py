@@ -18,6 +18,7 @@ LONG = [
     *((spec, "unbiased") for spec in ("int8", "randk:0.3")),
     *((spec, "contractive") for spec in ("topk:0.3", "topk:0.01", "sparse:0.1:2", "sparse:0.1")),
     *((spec, "contractive") for spec in ("sparse:0.05", "sparse:0.03", "lowrank:4")),
+    *((spec, "contractive") for spec in ("sparse:0.5", "sparse:0.5:4")),
 ]
 
 
