@@ -1,6 +1,5 @@
 """`rotate:BITS`: turn each block at random, so that no value stands out, then round."""
 
-from functools import cached_property
 from math import ldexp
 
 import numpy as np
@@ -34,7 +33,7 @@ class Rotate(Tiled):
         if size <= SHORT:
             self.rotation = Hartley(_cheapest_block(size, bits))
         elif bits >= 4:
-            self.rotation, self.tile = Woven(), 64 * GROUP
+            self.rotation, self.tile, self.group = Woven(), 64 * GROUP, GROUP
         else:
             self.rotation = Hadamard(128)
         self.levels: Levels
@@ -48,13 +47,6 @@ class Rotate(Tiled):
             self.delta = 1 / (1 - self.levels.error(self.rotation))
         self._block = self.rotation.block
         self._scales = Scales(1.5 * self._block * self.levels.largest, space.dtype)
-
-    @cached_property
-    def cuts(self) -> list[int]:
-        """What is left after the last whole group is a tile of its own."""
-        size = self.space.size
-        last = size - size % GROUP if isinstance(self.rotation, Woven) else size
-        return sorted({*range(0, size, self.tile), last, size})
 
     def tile_bytes(self, length: int) -> int:
         return _bytes(length, self._block, self._bits)

@@ -1,6 +1,5 @@
 """`sparse:FRACTION[:BITS]`: the signs, or a few bits, of the largest values of each block."""
 
-from functools import cached_property
 from math import ldexp
 
 import numpy as np
@@ -42,17 +41,12 @@ class Sparse(Tiled):
         self._block = BLOCK
         while self._share * self._block < 16 and self._block < self.tile:
             self._block *= 2
+        self.group = self._block
         self._scales = Scales(_HIGHEST_LEVEL, space.dtype)
         # Signs capture (Σ|kept|)²/k of a block: least for one spike, or for equal magnitudes.
         shapes = {self._shape(length)[1:] for length in self.lengths}
         worst = max((max(kept, block / kept) for block, kept in shapes), default=1.0)
         self.delta = worst / (1 - 2 * NEAREST**2)
-
-    @cached_property
-    def cuts(self) -> list[int]:
-        """What is left after the last whole block is a tile of one shorter block."""
-        size = self.space.size
-        return sorted({*range(0, size, self.tile), size - size % self._block, size})
 
     def tile_bytes(self, length: int) -> float:
         blocks, _, kept = self._shape(length)

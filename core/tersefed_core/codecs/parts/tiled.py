@@ -19,6 +19,8 @@ class Tiled(Adding):
     """A payload is its tiles' pieces, each but the last after its length. Empty means zeros."""
 
     tile = TILE
+    group = 1
+    """What is left after the last whole group of values is a tile of its own."""
 
     def __init__(self, argument: str, space: Space, form: Form) -> None:
         super().__init__(argument, space, form)
@@ -43,7 +45,8 @@ class Tiled(Adding):
     @cached_property
     def cuts(self) -> list[int]:
         """Where each tile starts, and where the last one ends."""
-        return [*range(0, self.space.size, self.tile), self.space.size]
+        size = self.space.size
+        return sorted({*range(0, size, self.tile), size - size % self.group, size})
 
     @cached_property
     def lengths(self) -> list[int]:
