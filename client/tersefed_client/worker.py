@@ -4,7 +4,7 @@ import logging
 import queue
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -148,7 +148,7 @@ class _Link:
     """One stream, with a thread that keeps its heartbeat going through a long step."""
 
     def __init__(self, connection: Connection, daemon: str, health_file: Path | None) -> None:
-        self.outbox: queue.SimpleQueue[Iterator[bytes] | None] = queue.SimpleQueue()
+        self.outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
         self.pulse, self.listening = Pulse(), True
         self._health_file, self._accepted = health_file, False
         self._closed = threading.Event()
@@ -179,7 +179,7 @@ class _Link:
             if self.listening and not self.pulse.tick():
                 return self.close()
             if self.outbox.empty():
-                self.outbox.put(iter([HEARTBEAT]))
+                self.outbox.put([HEARTBEAT])
             if self._accepted and self.frames.is_active():
                 self.show_health()
         return None

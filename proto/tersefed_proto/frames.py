@@ -1,7 +1,7 @@
 """Messages to frames and back. A large message is one head frame, then chunks."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -33,12 +33,14 @@ class Parcel:
     size: int
     chunked: bool
 
-    def frames(self) -> Iterator[bytes]:
+    def frames(self) -> Iterable[bytes]:
+        return self._in_chunks() if self.chunked else (self.head,)
+
+    def _in_chunks(self) -> Iterator[bytes]:
         yield self.head
-        if self.chunked:
-            for _, data in self.message.payloads:
-                for start, length in _spans(len(data)):
-                    yield _chunk_prefix(length) + memoryview(data)[start : start + length]
+        for _, data in self.message.payloads:
+            for start, length in _spans(len(data)):
+                yield _chunk_prefix(length) + memoryview(data)[start : start + length]
 
 
 def pack(message: Message) -> Parcel:
