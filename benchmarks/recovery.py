@@ -130,7 +130,7 @@ def resident_mib(process):
 def narrow_connection(fleet):
     """With gRPC's own window, the caller's library would swallow a whole curve unasked."""
     narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
-    with mock.patch.object(service, "CLIENT_OPTIONS", [*service.CLIENT_OPTIONS, *narrow]):
+    with mock.patch.object(service, "CLIENT_OPTIONS", [*narrow, *service.CLIENT_OPTIONS]):
         return Remote(fleet.state / IDENTITY_FILE)
 
 

@@ -78,8 +78,10 @@ def crowd(stand, workers=1000, processes=4):
             sampled, taken = round(fraction * workers), round_milliseconds(result.curve)
             dropped = sum(event["kind"] == "left" for event in client.describe(run)["events"])
             peak = f"{stand.peak_megabytes['server']:.0f}"
-            rows.append([sampled, rounds, f"{taken:.0f}", f"{taken / sampled:.2f}", dropped, peak])
-    columns = ["Rounds", "ms a round", "ms a site", "Streams lost", "Coordinator MB"]
+            slowest = 1000 * np.diff([point["seconds"] for point in result.curve]).max()
+            times = f"{taken:.0f}", f"{taken / sampled:.2f}", f"{slowest:.0f}"
+            rows.append([sampled, rounds, *times, dropped, peak])
+    columns = ["Rounds", "ms a round", "ms a site", "Slowest, ms", "Streams lost", "Coordinator MB"]
     print_table([f"Sampled of {workers:,} workers", *columns], sorted(rows))
 
 
