@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from http.cookiejar import CookieJar
 from pathlib import Path
 
 import pytest
+
+from tersefed import descriptors
 
 pytestmark = pytest.mark.slow
 
@@ -87,9 +90,19 @@ def test_the_wheel_is_pure_python_and_holds_only_the_product(built):
     assert built["wheel"].name.endswith("-py3-none-any.whl")
     with zipfile.ZipFile(built["wheel"]) as wheel:
         assert all(name.startswith("tersefed") for name in wheel.namelist())
-        sources = [wheel.read(name).decode() for name in wheel.namelist() if name.endswith(".py")]
+        files = {name for name in wheel.namelist() if name.endswith(".py")}
+        files.remove("tersefed/descriptors.py")  # the next test covers it
+        sources = [wheel.read(name).decode() for name in files]
     posix_only = r"os\.(fork|killpg|setsid|getuid|wait\d?)\(|import (fcntl|pwd|resource|termios)\b"
     assert not [found[0] for source in sources if (found := re.search(posix_only, source))]
+
+
+def test_windows_needs_no_resource_module(monkeypatch):
+    monkeypatch.setitem(sys.modules, "resource", None)
+    with monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        limit = runpy.run_path(descriptors.__file__)["raise_descriptor_limit"]()
+    assert limit > 10_000
 
 
 @pytest.mark.parametrize(
