@@ -153,7 +153,8 @@ def test_the_ratio_is_that_of_a_real_payload(spec, form, shapes):
 
 @pytest.mark.parametrize("spec", ["rotate:4", "int8", "randk:0.05", "topk:0.05", "sparse:0.05"])
 def test_no_temporary_is_as_long_as_the_vector(spec):
-    codec = build(spec, "contractive", 8_000_000, "float32")
+    length = 8_000_000 if spec == "rotate:4" else 4_000_000  # its tiles are the longest
+    codec = build(spec, "contractive", length, "float32")
     vector = np.random.default_rng(0).random(codec.space.size, np.float32)
     tracemalloc.start()
     payload = codec.encode(vector, 0)

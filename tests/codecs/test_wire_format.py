@@ -75,8 +75,9 @@ def test_the_handshake_digest():
     assert self_test() == "c9642bea9e413abd"
 
 
-def stream(purpose, count):
-    return shake_128(SEED.to_bytes(8, "little") + bytes(8) + purpose).digest(count)
+def stream(purpose, count, start=0):
+    key = SEED.to_bytes(8, "little") + start.to_bytes(8, "little") + purpose
+    return shake_128(key).digest(count)
 
 
 def code(data, index, count, bits):
@@ -89,9 +90,9 @@ def code(data, index, count, bits):
     return sum((data[place // 8] >> place % 8 & 1) << plane for plane, place in enumerate(places))
 
 
-def exact_rotate_block(payload, index, length, block, bits, form):
+def exact_rotate_block(payload, index, length, block, bits, form, start=0):
     """One block, decoded as the manual says, in exact arithmetic."""
-    blocks, count, long = -(-length // block), 2**bits, length > 32_768
+    blocks, count, long = -(-length // block), 2**bits, start + length > 32_768
     rung = int.from_bytes(payload[:2], "little", signed=True)
     rung -= payload[2 + index] if blocks > 1 else 0
     scale = Fraction(16 + rung % 16, 16) * Fraction(2) ** (rung // 16)
@@ -100,7 +101,7 @@ def exact_rotate_block(payload, index, length, block, bits, form):
     def level(j):
         c = code(packed, j * blocks + index, blocks * block, bits)
         if form == "unbiased":
-            return c - count / 2 + 1 - (stream(b"u", 2 * block)[2 * j + 1] // 16 + 0.5) / 16
+            return c - count / 2 + 1 - (stream(b"u", 2 * block, start)[2 * j + 1] // 16 + 0.5) / 16
         if long and bits >= 4:
             return c - (count - 1) / 2
         return round(512 * 3**0.5 * NormalDist().inv_cdf((c + 0.9) / (count + 0.8))) / 512
@@ -114,7 +115,7 @@ def exact_rotate_block(payload, index, length, block, bits, form):
     levels = [int(level(j) * 512) for j in range(block)]
     return [
         (-1) ** byte * scale * sum(entry(i, j) * levels[j] for j in range(block)) / 2**33
-        for i, byte in enumerate(stream(b"s", block))
+        for i, byte in enumerate(stream(b"s", block, start))
     ]
 
 
@@ -141,6 +142,20 @@ def test_rotate_decodes_with_no_rounding_so_alike_on_any_cpu(form, length, bits,
             values = decoded.reshape(-1, 32, 257)[index // 257, :, index % 257]
         found = [Fraction(value) for value in values]
         assert found == exact_rotate_block(payload, index, length, block, bits, form)[: len(found)]
+
+
+@pytest.mark.parametrize("form", ["unbiased", "contractive"])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_what_follows_the_last_whole_group_decodes_with_no_rounding(form, bits):
+    start, length, blocks = 4 * 32 * 257, 7_100, 222
+    codec = build(f"rotate:{bits}", form, start + length)
+    payload = codec.encode(sample(codec, "heavy") * 1e-7, SEED)
+    piece = payload[4 + int.from_bytes(payload[:4], "little") :]
+    decoded = codec.decode(payload, SEED)[start:]
+    for index in (0, blocks - 1):
+        found = [Fraction(value) for value in decoded[index::blocks]]
+        exact = exact_rotate_block(piece, index, length, 32, bits, form, start)
+        assert found == exact[: len(found)]
 
 
 @pytest.mark.parametrize("bits", [4, 8])

@@ -90,11 +90,10 @@ def test_the_wheel_is_pure_python_and_holds_only_the_product(built):
     assert built["wheel"].name.endswith("-py3-none-any.whl")
     with zipfile.ZipFile(built["wheel"]) as wheel:
         assert all(name.startswith("tersefed") for name in wheel.namelist())
-        files = {name for name in wheel.namelist() if name.endswith(".py")}
-        files.remove("tersefed/descriptors.py")  # the next test covers it
-        sources = [wheel.read(name).decode() for name in files]
+        sources = {n: wheel.read(n).decode() for n in wheel.namelist() if n.endswith(".py")}
     posix_only = r"os\.(fork|killpg|setsid|getuid|wait\d?)\(|import (fcntl|pwd|resource|termios)\b"
-    assert not [found[0] for source in sources if (found := re.search(posix_only, source))]
+    found = [(n, use[0]) for n, text in sources.items() for use in re.finditer(posix_only, text)]
+    assert found == [("tersefed/descriptors.py", "import resource")]  # the next test covers it
 
 
 def test_windows_needs_no_resource_module(monkeypatch):
