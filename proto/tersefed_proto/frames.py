@@ -164,7 +164,7 @@ def _parse_head(data: bytes) -> tuple[Message, list[int]]:
     if len(parts) > MAX_PAYLOADS or len(scalars) > MAX_SCALARS:
         raise PacketError("it has too many parts")
     try:
-        # Slicing protobuf's lists is several times quicker than iterating over them.
+        # Slicing protobuf's lists is quicker than iterating over them.
         payloads: list[Payload] = [(part[0], part[1:]) for part in parts[:]]
     except IndexError:
         raise PacketError("a payload names no codec") from None

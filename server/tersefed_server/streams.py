@@ -1,7 +1,6 @@
 """One worker's two-way stream."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,18 +23,11 @@ class Stream:
         self.refusal = ""
         """What was wrong with its frames, if that is why it ended."""
         self._assembler, self._pulse = Assembler(spool.allocate), Pulse()
-        self._outbox: deque[Iterable[bytes]] = deque([[HEARTBEAT]])
-        self._idle: asyncio.Future[None] | None = None
-        """What the writer waits on. This takes half the time of an `asyncio.Queue`."""
+        self._outbox: asyncio.Queue[Iterable[bytes]] = asyncio.Queue()
         self._ending: asyncio.Future[tuple[grpc.StatusCode, str]] = asyncio.Future()
 
     def send(self, parcel: Parcel) -> None:
-        self._queue(parcel.frames())
-
-    def _queue(self, frames: Iterable[bytes]) -> None:
-        self._outbox.append(frames)
-        if self._idle and not self._idle.done():
-            self._idle.set_result(None)
+        self._outbox.put_nowait(parcel.frames())
 
     def cut(self, code: grpc.StatusCode, reason: str) -> None:
         if not self._ending.done():
@@ -44,8 +36,8 @@ class Stream:
     def tick(self) -> None:
         if not self._pulse.tick():
             self.cut(grpc.StatusCode.UNAVAILABLE, "The coordinator heard no heartbeat.")
-        elif not self._outbox:
-            self._queue([HEARTBEAT])
+        elif self._outbox.empty():
+            self._outbox.put_nowait([HEARTBEAT])
 
     async def carry(self, deliver: Deliver) -> tuple[grpc.StatusCode, str]:
         """Reads and writes until the stream ends, and says why it did."""
@@ -83,10 +75,7 @@ class Stream:
 
     async def _write(self) -> None:
         """The only writer, as gRPC allows one write at a time."""
-        loop = asyncio.get_running_loop()
+        await self._context.write(HEARTBEAT)
         while True:
-            while self._outbox:
-                for frame in self._outbox.popleft():
-                    await self._context.write(frame)
-            self._idle = loop.create_future()
-            await self._idle
+            for frame in await self._outbox.get():
+                await self._context.write(frame)

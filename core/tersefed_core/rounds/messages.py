@@ -64,7 +64,7 @@ Payload = tuple[int, Buffer]
 
 @dataclass(slots=True)
 class Message:
-    """Never changed once made. Freezing it would make it four times slower to build."""
+    """Never changed once made. Freezing it would make it slower to build."""
 
     kind: Kind
     run: int

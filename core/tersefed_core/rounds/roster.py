@@ -35,7 +35,11 @@ class Roster:
         self.away = set(self.seats)
         """Those that cannot be asked now: offline, still reading their data, late or barred."""
         self.skipped: list[str] = []
-        self.quorum, self._needs_all = quorum or len(self.seats), not quorum
+        self._quorum = quorum
+
+    @property
+    def quorum(self) -> int:
+        return self._quorum or max(len(self.seats) - len(self.skipped), 1)
 
     @property
     def present(self) -> int:
@@ -49,7 +53,6 @@ class Roster:
     def skip(self, site: str, reason: str) -> None:
         """The job itself lets the site stand aside, so it no longer counts towards "all"."""
         self.skipped.append(site)
-        self.quorum = max(self.quorum - self._needs_all, 1)
         self.bar(site, reason)
 
     def bar(self, site: str, reason: str) -> None:
