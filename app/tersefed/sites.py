@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def name_files(data: Data | None) -> dict[str, Path]:
 
 
 def _listed(data: object) -> Iterable[object]:
-    if isinstance(data, list | tuple | set | Iterator):
+    if isinstance(data, Sequence | Set | ValuesView | Iterator) and not isinstance(data, str):
         return data
     return [] if data is None else [data]
 

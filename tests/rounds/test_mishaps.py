@@ -42,3 +42,10 @@ def test_an_error_inside_the_standard_library_is_placed_in_the_users_code_too():
     line = task.__code__.co_firstlineno + 1
     result = tersefed.simulate(bowls.job(), task=task, sites=2)
     assert f"JSONDecodeError in test_mishaps.py, line {line}." in result.message
+
+
+def test_a_dicts_values_are_a_list_of_files(tmp_path):
+    files = {name: tmp_path / f"{name}.csv" for name in ("north", "south")}
+    for file in files.values():
+        file.touch()
+    assert tersefed.simulate(bowls.job(), files.values(), task=bowls.Bowl).sites.keys() == {*files}
