@@ -20,7 +20,7 @@ def count_groups(rows: int, min_count: int) -> int:
 
 def sketched_hessian(rows: Rows, mix: Array, loss: Loss, scores: Array, min_count: int) -> Array:
     """Of the total loss, in the weights and then the intercepts, of which `mix` applies here."""
-    # No job's seed changes the signs or the groups, so many jobs cannot average them away.
+    # The same rows always get the same signs and groups, so repeats cannot average them away.
     signs = 1.0 - 2.0 * np.random.default_rng(0).integers(2, size=scores.shape)
     roots, groups = loss.root(scores, signs), count_groups(len(rows), min_count)
     width, outputs = rows.features.shape[1], len(scores)
