@@ -24,6 +24,7 @@ from tersefed_core.tasks.agreement import (
     TaskSpec,
     shares_by_rows,
 )
+from tersefed_core.tasks.matching import frozen_difference, renamed
 from tersefed_core.tasks.task import Site, Task
 
 _MUST_MATCH = {
@@ -31,7 +32,6 @@ _MUST_MATCH = {
     "version": "version",
     "has_loss": "loss (some have one and some do not)",
     "trains": "training (some have a train method and some do not)",
-    "frozen": "frozen weights",
 }
 
 
@@ -50,6 +50,7 @@ class CustomSpec(TaskSpec):
             raise InputError("The task's first point is not finite. Check its first_point().")
         if not first_point.view(np.uint8).any():
             first_point = task.layout.zeros()  # pages that are never written take no memory
+        task.rehearse(first_point)
         fields = {
             "layout": asdict(task.layout),
             "version": task.version,
@@ -59,6 +60,8 @@ class CustomSpec(TaskSpec):
             "batch": int(task.batch_size) if task.trains else 1,
             "min_batch": int(task.min_batch),
         }
+        if task.frozen_tensors is not None:
+            fields["frozen_tensors"] = task.frozen_tensors
         summary = Summary(task.rows, _stamp(site), Document(fields), fingerprint(first_point))
         return Holding(summary, lambda terms: task, first_point)
 
@@ -76,6 +79,7 @@ class CustomSpec(TaskSpec):
                     f"The task at {listing(odd)} differs from the other sites' in its {meaning}. "
                     "Give every site the same task code and base model."
                 )
+        frozen = _shared_frozen(told)
         fields = next(iter(told.values()))
         layout = fields["layout"]
         rows = {site: summary.rows for site, summary in summaries.items()}
@@ -92,25 +96,43 @@ class CustomSpec(TaskSpec):
             min_batch,
             own_batch=batch if fields["trains"] else None,
         )
-        return _CustomAgreement(self, problem, str(fields["frozen"]))
+        return _CustomAgreement(self, problem, frozen)
+
+
+def _shared_frozen(told: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+    """What most sites say of their frozen weights. The others are refused."""
+    records = {
+        site: {key: own[key] for key in ("frozen", "frozen_tensors") if key in own}
+        for site, own in told.items()
+    }
+    marks = {site: repr(own.get("frozen_tensors", own["frozen"])) for site, own in records.items()}
+    [(commonest, _)] = Counter(marks.values()).most_common(1)
+    usual = next(records[site] for site, mark in marks.items() if mark == commonest)
+    if odd := {site: how for site in records if (how := frozen_difference(records[site], usual))}:
+        raise InputError(
+            f"The task at {listing(odd)} differs from the other sites' in its "
+            f"{next(iter(odd.values()))}. Give every site the same task code and base model."
+        )
+    return usual
 
 
 class _CustomAgreement(Agreement):
     """A model means something only beside the frozen weights that it was trained with."""
 
-    def __init__(self, spec: CustomSpec, problem: Problem, frozen: str) -> None:
+    def __init__(self, spec: CustomSpec, problem: Problem, frozen: dict[str, Any]) -> None:
         super().__init__(spec, problem, Document())
         self._frozen = frozen
 
     def export(self, point: Vector) -> Document:
         model = super().export(point)
-        return Document(model.fields | {"frozen": self._frozen}, model.arrays)
+        return Document(model.fields | self._frozen, model.arrays)
 
     def adopt(self, model: Document) -> Vector:
-        point = super().adopt(model)
-        if model.fields.get("frozen", "") != self._frozen:
+        arrays = renamed(model.arrays, self.problem.layout.blocks)
+        point = super().adopt(Document(model.fields, arrays))
+        if how := frozen_difference(model.fields, self._frozen):
             raise InputError(
-                "The model to start from was trained beside other frozen weights than the sites "
+                f"The model to start from was trained beside other {how} than the sites "
                 "now hold. Use the same base model, and the same seed if they are random."
             )
         return point

@@ -77,6 +77,8 @@ class Period:
     """For the optimiser's state. It comes back in the next period, or else empty."""
     correction: Correction | None = None
     corrected: bool = False
+    total: int | None = None
+    """How many steps the whole run takes."""
 
     def correct(self, name: str, value: ArrayLike, gradient: ArrayLike) -> Array:
         """The gradient to step with. Pass each one through here for `fedprox` and `scaffold`."""
@@ -99,10 +101,14 @@ class Task:
     """Sites whose versions differ are refused, so change it when the task's meaning changes."""
     frozen: str = ""
     """A fingerprint of weights that never travel. Sites whose fingerprints differ are refused."""
+    frozen_tensors: dict[str, str] | None = None
+    """A fingerprint of each such tensor that the model uses. If given, these are compared."""
     batch_size: int = 1
     """Rows in each step of `train`."""
     min_batch: int = 1
     """The fewest rows that a method may put in a batch."""
+    measured_on: Mapping[str, float] | None = None
+    """How many rows or labels some of the last `metrics` are means over, if not over `rows`."""
 
     def operator(self, z: Tensors) -> Mapping[str, ArrayLike]:
         """F_m(z): the gradient for a minimised block, and minus it for a maximised one."""
@@ -147,6 +153,9 @@ class Task:
 
     def respect_floor(self, floor: Floor) -> None:
         """Hears the owner's floor before any work, and raises InputError if it cannot keep it."""
+
+    def rehearse(self, point: Vector) -> None:
+        """Before any work, raises what would otherwise fail only after all the training."""
 
     @cached_property
     def layout(self) -> Layout:

@@ -200,6 +200,7 @@ class LocalSteps(Method[S]):
         start, steps, *shared = turn.scalars
         given = None if isinstance(settings.step_size, str) else settings.step_size
         period = Period(int(steps), int(start), turn.seed("train"), given, correction=correction)
+        period.total = settings.total_steps
         if step_rule(settings) == "own":
             memory: dict[str, Any] = turn.memory
             if kept := memory.get("optimizer"):
