@@ -103,7 +103,7 @@ class Result:
 
     def load_into(self, module: Any, check_frozen: bool = True) -> None:
         """Gives a torch module the trained tensors. Its other weights must be the sites'."""
-        from tersefed_core.tasks.pytorch.weights import load_into
+        from tersefed_core.tasks.pytorch.loading import load_into
 
         load_into(module, self.require_model(), check_frozen)
 

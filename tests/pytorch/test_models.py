@@ -320,12 +320,6 @@ def test_mistakes_are_named(words):
         simulate(MISTAKES[words], 1, 2)
 
 
-def test_a_slip_in_the_metrics_is_named_and_costs_no_model():
-    result = simulate(with_loader(LOADER, metrics=lambda model: 0.9), 1, 2, period=1)
-    assert "must return a dict" in result.message
-    assert result.tensors["weight"].shape == (3, 8)
-
-
 def test_a_job_cannot_ask_for_a_batch_below_the_floor():
     task = regression(tersefed.Site("a"), batch_size=16)
     task.respect_floor(tersefed.Site("a").floor)

@@ -1,115 +1,274 @@
 """`TorchTask`."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from copy import deepcopy
-from functools import partial
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from math import isnan
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.constraints import Constraint
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.tasks.custom import seed_globals
-from tersefed_core.tasks.pytorch.batches import Batches, on_device, rows_in
-from tersefed_core.tasks.pytorch.weights import (
-    assign,
-    follow,
-    frozen_fingerprint,
-    layout_of,
-    on_devices,
-    put,
-    state_of,
-    to_numpy,
-)
-from tersefed_core.tasks.task import Batch, Correction, Period, Task
+from tersefed_core.tasks.matching import renamed
+from tersefed_core.tasks.pytorch import frozen
+from tersefed_core.tasks.pytorch.arguments import check_options, check_parts, listed, numbers
+from tersefed_core.tasks.pytorch.batches import on_device
+from tersefed_core.tasks.pytorch.forward import Criterion, Forward, one_number
+from tersefed_core.tasks.pytorch.loaders import Counted, Loader
+from tersefed_core.tasks.pytorch.means import Mean, Measured, measure
+from tersefed_core.tasks.pytorch.modes import evaluating, start_training
+from tersefed_core.tasks.pytorch.names import state_of
+from tersefed_core.tasks.pytorch.rates import Every, Rates, check_schedulers
+from tersefed_core.tasks.pytorch.training import Training, default_optimizer, parameters_of
+from tersefed_core.tasks.pytorch.weights import follow, layout_of, put, to_numpy
+from tersefed_core.tasks.task import Batch, Period, Task
 
 
 class TorchTask(Task):
     """Your module, loss and loader at one site. Only what the optimizer trains travels.
 
-    A batch is `(inputs, ..., targets)` or a dict with "labels", and is moved to the model's device.
-    `loss(outputs, targets)` is a mean over the batch. With `loss=None` the model gets the whole
-    batch and returns its own loss. For anything else, override `batch_loss`.
+    A site takes the steps that a plain training loop would. For another loss on a batch, override
+    `batch_loss`. For another loop altogether, override `train`.
+
+    Args:
+        model: The module, on its device. Submodules that are in `eval` mode stay so.
+        loss: `loss(outputs, targets)`, a mean over the batch. A batch is `(inputs, ..., targets)`,
+            or has "labels". With None the model gets the whole batch and returns its own loss.
+        loader: A `DataLoader`, or any iterable of batches. They are moved to the model's device.
+        optimizer: One, or a list that all step after each backward pass. The default is Adam.
+        scheduler: One built on the optimizer, or a list. It follows the run's count of steps.
+        scheduler_every: When it steps: after each "step" (the default), each "epoch" of this
+            site's loader, or each so many steps.
+        schedule: Or else `schedule(step)`, a factor on the rate.
+        test: A loader. Gives `test_loss` and, for class labels, `test_accuracy`.
+        metrics: `metrics(model)`, a dict of numbers.
+        maximise: Names of parameters or submodules that ascend, which makes the task a game.
+        within: A `Box`, `Ball` or `Simplex` for each parameter under a name.
+        clip: The largest norm of a gradient.
+        rows: How many rows there are, for a loader that has no length.
+        version: Sites whose versions differ are refused.
+
+    Example:
+        def task(site):
+            model = MyNetwork()
+            loader = DataLoader(MyDataset(site.data), batch_size=64, shuffle=True)
+            optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+            warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 0.01, total_iters=100)
+            return TorchTask(model, nn.CrossEntropyLoss(), loader, optimizer, scheduler=warm_up)
     """
 
     def __init__(
         self,
         model: nn.Module,
-        loss: Callable[[Any, Any], Tensor] | None,
+        loss: Criterion | None,
         loader: Iterable[Any],
-        optimizer: torch.optim.Optimizer | None = None,
+        optimizer: Optimizer | Sequence[Optimizer] | None = None,
         *,
+        scheduler: LRScheduler | Sequence[LRScheduler] | None = None,
+        scheduler_every: Every | None = None,
+        schedule: Callable[[int], float] | None = None,
         test: Iterable[Any] | None = None,
         metrics: Callable[[Any], Mapping[str, float]] | None = None,
         maximise: str | Collection[str] = (),
         within: Mapping[str, Constraint] | None = None,
         clip: float | None = None,
-        schedule: Callable[[int], float] | None = None,
         rows: int | None = None,
         version: str = "",
     ) -> None:
-        _check_arguments(model, loss, optimizer, schedule)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        if optimizer:
-            trained = [each for group in optimizer.param_groups for each in group["params"]]
+        optimizers = listed(optimizer)
+        check_parts(model, loss, optimizers)
+        check_options(schedule, metrics, clip)
+        check_schedulers(listed(scheduler), optimizers, scheduler_every)
+        for name in ("loss", "operator", "batch_operator"):
+            if self._overrides(name) and not any(map(self._overrides, ("batch_loss", "train"))):
+                raise InputError(f"A TorchTask never calls `{name}`. Override batch_loss instead.")
+        trained: list[Tensor] = [each for each in model.parameters() if each.requires_grad]
+        if optimizers:
+            trained = [parameter for each in optimizers for parameter in parameters_of(each)]
         maximise = [maximise] if isinstance(maximise, str) else maximise
         self.layout = layout = layout_of(model, trained, maximise, within or {})
         self.blocks, self.dtype, self.version = layout.blocks, layout.dtype, version
-        self.model, self.optimizer = model, optimizer
-        if not optimizer and not maximise:
-            # Adam's usual ε is zero in float16.
-            half = any(each.dtype == torch.float16 for each in trained)
-            self.optimizer = torch.optim.Adam(trained, eps=1e-4 if half else 1e-8)
-        self._fresh = deepcopy(self.optimizer.state_dict()) if self.optimizer else {}
+        self.model, self.optimizer = model, optimizer or None
+        self._default = None if optimizers or maximise else default_optimizer(trained)
+        self.optimizer = self.optimizer or self._default
         state = state_of(model)
         self._parameters = {n: state[n] for n in layout.blocks if n not in layout.statistics}
-        self.frozen = frozen_fingerprint(state, layout.blocks)
-        self._criterion, self._metrics, self._clip, self._schedule = loss, metrics, clip, schedule
-        self._train = Batches(loader, rows)
-        self._test = None if test is None else Batches(test)
+        marks = frozen.fingerprints(state, layout.blocks)
+        self.frozen = frozen.combined(marks.values())
+        self.frozen_tensors = frozen.in_use(marks, layout.blocks)
+        self._forward, self._metrics, self._clip = Forward(model, loss), metrics, clip
+        self._rates = listed(scheduler), schedule, scheduler_every
+        self._train = Loader(loader, rows)
+        self._test = None if test is None else Loader(test, test=True)
         self.rows, self.batch_size = self._train.rows, self._train.size
-
-    @property
-    def _device(self) -> torch.device:
-        return next(iter(self._parameters.values())).device
+        self._samples: dict[int, Counted] = {}
+        self._started = False
 
     def batch_loss(self, batch: Any) -> Tensor:
         """The mean loss on one batch, which is already on the device."""
         return self._forward(batch)[0]
 
-    def _forward(self, batch: Any) -> tuple[Tensor, Any, Any]:
-        """The loss, the model's outputs and the targets."""
-        if isinstance(batch, Mapping):
-            inputs, targets = [dict(batch)], batch.get("labels")
-            if self._criterion:
-                inputs[0].pop("labels", None)
-        else:
-            inputs, targets = list(batch) if isinstance(batch, list | tuple) else [batch], None
-            if self._criterion and len(inputs) > 1:
-                targets = inputs.pop()
-        if self._criterion and targets is None:
+    def train(self, z: Tensors, period: Period) -> tuple[Mapping[str, Any], float]:
+        """Takes `period.steps` steps from z, and returns the new tensors and the mean loss.
+
+        When an override is called, `self.model` already holds z. It may return tensors of
+        PyTorch's, such as `self.model.state_dict()`.
+        """
+        point = self.layout.join(z)
+        loss = self._take_steps(point, period)
+        return self.layout.split(point), loss
+
+    def train_in_place(self, point: Vector, period: Period) -> float:
+        with frozen.unchanged(self.model, self.blocks):
+            if self._overrides("train"):
+                return self._train_as_overridden(point, period)
+            return self._take_steps(point, period)
+
+    def _take_steps(self, point: Vector, period: Period) -> float:
+        self._begin(point, period.seed)
+        loss = self._training.run(period, lambda batch: one_number(self.batch_loss(batch)))
+        follow(self.model, self.layout, point)
+        if isnan(loss):  # it diverged, or else no batch had a label that counts
+            return self.estimate_loss(point, 4) or loss
+        return loss
+
+    @cached_property
+    def _training(self) -> Training:
+        """Made at the first step, since a subclass may add a scheduler after `__init__`."""
+        optimizers = listed(self.optimizer)
+        if not optimizers:
+            raise InputError("TorchTask.train needs an optimizer in a game. Give it one.")
+        rates = Rates(optimizers, *self._rates, epoch=self._train.steps)
+        dense = self.optimizer is self._default
+        return Training(self.model, self.layout, self._train, optimizers, rates, self._clip, dense)
+
+    def _train_as_overridden(self, point: Vector, period: Period) -> float:
+        self._begin(point, period.seed)
+        answer = self.train(self.layout.split(point.copy()), period)
+        if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], Mapping)):
+            raise InputError(f"{type(self).__name__}.train must end with `return z, loss`.")
+        given = renamed(dict(answer[0]), self.blocks)
+        moved = self.layout.join(
+            {n: to_numpy(torch.as_tensor(given[n])) for n in self.blocks if n in given}
+        )
+        held = point.copy()
+        follow(self.model, self.layout, held)
+        if np.array_equal(moved, point) and not np.array_equal(held, point):
             raise InputError(
-                'The loss needs batches like (inputs, targets), or dicts with "labels". '
-                "Otherwise pass loss=None, and let the model return its loss."
+                f"{type(self).__name__}.train changed the model, but returned the z that it was "
+                "given. End it with `return self.model.state_dict(), loss`."
             )
-        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        returned = self.model(**inputs[0]) if by_name else self.model(*inputs)
-        outputs = getattr(returned, "logits", returned)
-        if self._criterion:
-            loss = self._criterion(outputs, targets)
-        else:
-            loss = getattr(returned, "loss", returned)
-        if not isinstance(loss, Tensor) or loss.numel() != 1:
-            raise InputError("The loss must be one number in a tensor: the mean over the batch.")
-        return loss, outputs, targets
+        # `follow` leaves out the rounding to a narrow type, which the model's own tensors have.
+        as_model = np.array_equal(moved, self.layout.join(TorchTask.first_point(self)))
+        point[:] = held if as_model else moved
+        return numbers({"loss": answer[1]})["loss"]
+
+    def loss_and_operator(
+        self, point: Vector, batch: Batch | None = None
+    ) -> tuple[float | None, Vector]:
+        """The exact methods need the same answer to the same question, so dropout is off."""
+        if batch is not None and len(batch) < self.min_batch:
+            raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")
+        loss = Mean()
+        with self._evaluating(point):
+            for part in self._train.exact_pass() if batch is None else self._train.of_rows(batch):
+                if (measured := self._measure(*part)).count:
+                    torch.autograd.backward(measured.total)
+                    loss += measured.loss
+        operator = self.layout.zeros()
+        views = self.layout.split(operator)
+        for name, parameter in self._parameters.items():
+            if parameter.grad is not None:
+                sign = -1 if self.blocks[name].maximise else 1
+                views[name][...] = to_numpy(parameter.grad) * (sign / loss.count)
+        return loss.value if loss.count else 0.0, operator
+
+    def estimate_loss(self, point: Vector, batches: int) -> float | None:
+        """The loss at `point` on about this many batches, which are the same in every call."""
+        with self._evaluating(point):
+            if batches not in self._samples:
+                self._samples[batches] = self._train.sample(batches)
+                seed_globals(0)  # as in later calls, which draw no batches
+            loss = self._means(self._samples[batches])["loss"]
+        return loss.value if loss.count else None
+
+    def metrics(self, z: Tensors) -> Mapping[str, float]:
+        with self._evaluating(self.layout.join(z)):
+            own = self._own_metrics()
+            if own and not self._test:
+                return own
+            prefix, loader = ("test", self._test) if self._test else ("train", self._train)
+            means = {f"{prefix}_{n}": mean for n, mean in self._means(loader.one_pass()).items()}
+        self.measured_on = {
+            n: mean.count for n, mean in means.items() if mean.count and n not in own
+        }
+        return {name: mean.value for name, mean in means.items()} | own
+
+    def rehearse(self, point: Vector) -> None:
+        with self._evaluating(point):
+            if self._test:
+                self._means(islice(self._test.one_pass(), 1))
+            # An untrained model may leave a sound metric undefined, such as a precision of 0/0.
+            with suppress(ArithmeticError, ValueError):
+                self._own_metrics()
+        if self._overrides("metrics"):
+            with suppress(ArithmeticError, ValueError):
+                numbers(self.metrics(self.layout.split(point.copy())))
+
+    def _own_metrics(self) -> dict[str, float]:
+        with torch.no_grad():
+            return numbers(self._metrics(self.model)) if self._metrics else {}
+
+    def _means(self, batches: Counted) -> dict[str, Mean]:
+        means: dict[str, Mean] = defaultdict(Mean, loss=Mean())
+        for batch, rows in batches:
+            try:
+                with torch.no_grad():
+                    measured = self._measure(batch, rows)
+            except RuntimeError:  # the loss may hold a derivative, as a gradient penalty does
+                measured = self._measure(batch, rows)
+            means["loss"] += measured.loss
+            if measured.labelled:
+                means["accuracy"] += measured.labelled.accuracy()
+        return means
+
+    def _measure(self, batch: Any, rows: int) -> Measured:
+        batch = on_device(batch, next(iter(self._parameters.values())).device)
+        if self._overrides("batch_loss"):
+            return measure(lambda: (one_number(self.batch_loss(batch)), None, None), rows, None)
+        return measure(lambda: self._forward(batch), rows, self._forward.criterion)
+
+    def _begin(self, point: Vector, seed: int) -> None:
+        if not self._started:
+            self._started = True
+            start_training(self.model)
+        put(self.model, self.layout, point)
+        self.model.zero_grad()
+        seed_globals(seed)
+
+    @contextmanager
+    def _evaluating(self, point: Vector) -> Iterator[None]:
+        self._begin(point, seed=0)
+        with evaluating(self.model):
+            yield
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(TorchTask, name)
 
     def respect_floor(self, floor: Floor) -> None:
         self.min_batch = floor.min_rows
-        for part, batches in (("training", self._train), ("test", self._test)):
-            if batches and batches.rows < floor.min_rows:
+        for part, loader in (("training", self._train), ("test", self._test)):
+            if loader and loader.distinct_rows < floor.min_rows:
                 raise InputError(
                     f"The {part} data has fewer than {floor.min_rows} rows, the site's floor. "
                     "Add rows, or have its owner lower --min-rows."
@@ -125,120 +284,4 @@ class TorchTask(Task):
 
     @property
     def trains(self) -> bool:
-        return self.optimizer is not None
-
-    def _begin(self, point: Vector, seed: int, training: bool) -> None:
-        put(self.model, self.layout, point)
-        self.model.train(training)
-        self.model.zero_grad()
-        seed_globals(seed)
-        self._train.seed(seed)
-
-    def train_in_place(self, point: Vector, period: Period) -> float:
-        optimizer = self.optimizer
-        assert optimizer
-        self._begin(point, period.seed, training=True)
-        optimizer.load_state_dict(period.memory or deepcopy(self._fresh))
-        rates = [period.step_size or group.get("lr") for group in self._fresh["param_groups"]]
-        losses: list[Tensor] = []
-        with on_devices(period, self._parameters) as correct:
-            for step in range(period.start, period.start + period.steps):
-                for group, rate in zip(optimizer.param_groups, rates, strict=True):
-                    group["lr"] = rate * self._schedule(step) if self._schedule else rate
-                batch = on_device(self._train.next(), self._device)
-                closure: Any = partial(self._backward, batch, correct, losses)
-                optimizer.step(closure)
-                self._project()
-        period.memory = optimizer.state_dict()
-        self.model.zero_grad()
-        follow(self.model, self.layout, point)
-        return float(torch.stack(losses).mean())
-
-    def _backward(self, batch: Any, correct: Correction | None, losses: list[Tensor]) -> Tensor:
-        """Leaves the operator in the parameters' `grad`."""
-        for parameter in self._parameters.values():
-            parameter.grad = None
-        loss = self.batch_loss(batch)
-        torch.autograd.backward(loss)
-        if self._clip:
-            nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)
-        for name, parameter in self._parameters.items():
-            if self.blocks[name].maximise and parameter.grad is not None:
-                parameter.grad.neg_()
-            if correct:
-                gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
-                corrected = correct(name, parameter.detach(), gradient.to_dense())
-                parameter.grad = corrected.to(parameter.dtype)
-        losses.append(loss.detach().float().reshape(()))
-        return loss
-
-    def _project(self) -> None:
-        for name, parameter in self._parameters.items():
-            if held := self.blocks[name].within:
-                assign(
-                    parameter, held.project(to_numpy(parameter).ravel()).reshape(parameter.shape)
-                )
-
-    def loss_and_operator(
-        self, point: Vector, batch: Batch | None = None
-    ) -> tuple[float | None, Vector]:
-        """The exact methods need the same answer to the same question, so dropout is off."""
-        if batch is not None and len(batch) < self.min_batch:
-            raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")
-        self._begin(point, seed=0, training=False)
-        total, rows = 0.0, 0
-        for part in self._train.one_pass() if batch is None else self._train.of_rows(batch):
-            loss = self.batch_loss(on_device(part, self._device)) * rows_in(part)
-            torch.autograd.backward(loss)
-            total, rows = total + loss.item(), rows + rows_in(part)
-        operator = self.layout.zeros()
-        views = self.layout.split(operator)
-        for name, parameter in self._parameters.items():
-            if parameter.grad is not None:
-                sign = -1 if self.blocks[name].maximise else 1
-                views[name][...] = to_numpy(parameter.grad) * (sign / rows)
-        return total / rows, operator
-
-    def metrics(self, z: Tensors) -> Mapping[str, float]:
-        self._begin(self.layout.join(z), seed=0, training=False)
-        with torch.no_grad():
-            found = self._means("test", self._test) if self._test else {}
-            own = self._metrics(self.model) if self._metrics else {}
-            if not isinstance(own, Mapping):
-                raise InputError('metrics(model) must return a dict, such as {"accuracy": 0.9}.')
-            return {**found, **own} or self._means("train", self._train)
-
-    def _means(self, prefix: str, batches: Batches) -> dict[str, float]:
-        sums: dict[str, float] = {}
-        rows = 0
-        for batch in batches.one_pass():
-            for name, mean in self._judge(on_device(batch, self._device)).items():
-                sums[name] = sums.get(name, 0.0) + mean * rows_in(batch)
-            rows += rows_in(batch)
-        return {f"{prefix}_{name}": total / rows for name, total in sums.items()}
-
-    def _judge(self, batch: Any) -> dict[str, float]:
-        """The loss, and the accuracy where each row has a score for every class and a label."""
-        if type(self).batch_loss is not TorchTask.batch_loss:
-            return {"loss": self.batch_loss(batch).item()}
-        loss, scores, labels = self._forward(batch)
-        tensors = isinstance(scores, Tensor) and isinstance(labels, Tensor)
-        if tensors and (scores.ndim, labels.ndim) == (2, 1) and not labels.is_floating_point():
-            right = scores.argmax(1) == labels
-            return {"loss": loss.item(), "accuracy": right.float().mean().item()}
-        return {"loss": loss.item()}
-
-
-def _check_arguments(model: object, loss: object, optimizer: object, schedule: object) -> None:
-    """Each of these slips would otherwise fail later, deep inside PyTorch."""
-    for name, given in (("model", model), ("loss", loss), ("optimizer", optimizer)):
-        if isinstance(given, type):
-            raise InputError(f"The {name} is a class. Give an instance: {given.__name__}(...).")
-    fits = isinstance(model, nn.Module) and (loss is None or callable(loss))
-    if not fits or not (optimizer is None or hasattr(optimizer, "param_groups")):
-        raise InputError("TorchTask takes (model, loss, loader, optimizer), in that order.")
-    if not (schedule is None or callable(schedule)):
-        raise InputError(
-            "The schedule must be a function from the step to a factor on the rate, such as "
-            "lambda step: 0.5 ** (step // 1000), and not a scheduler."
-        )
+        return self.optimizer is not None or self._overrides("train")

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from tersefed_core.arrays import Array, Vector
 from tersefed_core.constraints import Constraint
-from tersefed_core.documents import Document, fingerprint
-from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.errors import InputError, suggest
 from tersefed_core.layout import Block, Layout, StatisticType
+from tersefed_core.tasks.matching import WRAPPERS
+from tersefed_core.tasks.pytorch.names import state_of
 from tersefed_core.tasks.task import Correction, Period
 
 
@@ -34,22 +35,6 @@ def assign(tensor: Tensor, values: Array) -> None:
     tensor.detach().copy_(beside(tensor, values))
 
 
-def state_of(module: nn.Module) -> dict[str, Tensor]:
-    """What `state_dict` saves, but tied tensors only once. A module may replace its buffers."""
-    # Wrappers change the names, and a result must load into the bare module.
-    module = getattr(module, "_orig_mod", module)  # torch.compile's
-    if isinstance(module, nn.DataParallel):
-        return state_of(module.module)
-    saved = module.state_dict(keep_vars=True)
-    buffers = {name: buffer for name, buffer in module.named_buffers() if name in saved}
-    return dict(module.named_parameters()) | buffers
-
-
-def frozen_fingerprint(state: Mapping[str, Tensor], travelling: Collection[str]) -> str:
-    each = [fingerprint(to_numpy(state[name])) for name in state if name not in travelling]
-    return fingerprint(np.array(each, "S")) if each else ""
-
-
 def layout_of(
     module: nn.Module,
     trained: Iterable[Tensor],
@@ -60,12 +45,15 @@ def layout_of(
     state = state_of(module)
     if any(map(nn.parameter.is_lazy, state.values())):
         raise InputError("The model has lazy layers. Pass one batch through it first.")
+    if any(tensor.is_meta for tensor in state.values()):
+        raise InputError("The model is on the meta device, which holds no values. Move it first.")
     names = {id(tensor): name for name, tensor in state.items()}
     chosen = {id(tensor) for tensor in trained if tensor.requires_grad}
     if not chosen or not chosen <= names.keys():
         raise InputError(
             "The optimizer must hold at least one parameter that requires a gradient, and only "
-            "those of the model. Build it from model.parameters(), after any change of layers."
+            "those of the model. Build it from model.parameters(), after any change of layers. A "
+            "loss that has parameters belongs inside the model."
         )
     parameters = [name for identity, name in names.items() if identity in chosen]
     if any(state[name].is_complex() for name in parameters):
@@ -78,19 +66,20 @@ def layout_of(
         for name in parameters
     }
     for name, tensor in state.items():
-        if not isinstance(tensor, nn.Parameter) and (kind := _statistic_type(tensor, wide)):
+        if not isinstance(tensor, nn.Parameter) and (kind := statistic_type(tensor, wide)):
             blocks[name] = Block(tuple(tensor.shape), statistic=kind)
     return Layout(blocks, "float64" if wide else "float32")
 
 
 def _under(prefix: str, parameters: list[str]) -> list[str]:
     """The parameter of that name, or all of the submodule of that name."""
-    if found := [name for name in parameters if f"{name}.".startswith(f"{prefix}.")]:
+    stem = ".".join(part for part in prefix.split(".") if part not in WRAPPERS)
+    if found := [name for name in parameters if f"{name}.".startswith(f"{stem}.")]:
         return found
     raise InputError(f"The model trains nothing named '{prefix}'. {suggest(prefix, parameters)}")
 
 
-def _statistic_type(buffer: Tensor, wide: bool) -> StatisticType | None:
+def statistic_type(buffer: Tensor, wide: bool) -> StatisticType | None:
     """None for a buffer that the point cannot hold exactly, which then counts as frozen."""
     kind = str(buffer.dtype).removeprefix("torch.").replace("bfloat16", "float32")
     if kind not in get_args(StatisticType) or buffer.layout != torch.strided:
@@ -134,20 +123,3 @@ def on_devices(period: Period, parameters: Mapping[str, Tensor]) -> Iterator[Cor
     for name, total in sums.items():
         torch.from_numpy(given.sums[name]).copy_(total)
     period.corrected = True
-
-
-def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> None:
-    """Copies a result's tensors into `module`, which changes only if all of them fit."""
-    state = state_of(module)
-    if odd := [n for n, a in model.arrays.items() if n not in state or state[n].shape != a.shape]:
-        raise InputError(
-            f"The module has no tensor of the right shape for {listing(odd, 3)}. "
-            "Build it as the task does."
-        )
-    if check_frozen and frozen_fingerprint(state, model.arrays) != model.fields.get("frozen", ""):
-        raise InputError(
-            "The result holds only what was trained, and this module's other weights are not "
-            "those that the sites had. Load the same base model first, or pass check_frozen=False."
-        )
-    for name, values in model.arrays.items():
-        assign(state[name], values)

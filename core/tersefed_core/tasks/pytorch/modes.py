@@ -1,0 +1,34 @@
+"""Which submodules are in `train` mode, and which the user keeps in `eval`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import nn
+
+from tersefed_core.tasks.pytorch.names import bare
+
+
+def start_training(model: nn.Module) -> None:
+    """A model that is wholly in `eval` mode came so from its library. A part that is, is meant."""
+    meant = any(part.training for part in bare(model).modules())
+    _train_but(model, _resting(model) if meant else [])
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    resting = _resting(model)
+    model.eval()
+    try:
+        yield
+    finally:
+        _train_but(model, resting)
+
+
+def _resting(model: nn.Module) -> list[nn.Module]:
+    return [part for part in model.modules() if not part.training]
+
+
+def _train_but(model: nn.Module, resting: list[nn.Module]) -> None:
+    model.train()  # which a module may override
+    for part in resting:
+        part.training = False
