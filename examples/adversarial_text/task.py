@@ -22,7 +22,7 @@ BASE = "sentence-transformers/all-MiniLM-L6-v2"
 class Classifier(nn.Module):
     def __init__(self, radius=0.1, adversarial=True):
         super().__init__()
-        self.encoder = AutoModel.from_pretrained(BASE)
+        self.encoder = AutoModel.from_pretrained(BASE).train()  # it comes with dropout off
         self.encoder.pooler = None
         self.encoder.embeddings.requires_grad_(False)
         self.head = nn.Linear(self.encoder.config.hidden_size, 2)

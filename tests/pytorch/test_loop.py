@@ -6,7 +6,6 @@ pytest.importorskip("torch")
 
 import torch
 from torch import nn
-from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler as lr
 

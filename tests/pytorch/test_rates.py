@@ -233,18 +233,31 @@ def test_a_scheduler_that_the_user_steps_follows_the_run_too(build, passed):
 def test_a_subclass_may_build_and_step_its_own():
     class Own(TorchTask):
         def __init__(self):
-            super().__init__(linear(), cross_entropy, loader())
-            self.scheduler = warm_up(self.optimizer)
+            super().__init__(linear(), cross_entropy, loader(), test=loader())
+            self.scheduler = chained(self.optimizer)
 
         def batch_loss(self, batch):
-            if self.model.training:
-                self.scheduler.step()
+            self.scheduler.step()  # even when it is only measured
             return super().batch_loss(batch)
 
     own = Own()
-    own.model.train()
     model = plain_loop(own.model, loader(), [own.optimizer], 12, loss=own.batch_loss)
     assert_same(at_one_site(Own()), model)
+
+
+def test_an_override_of_train_finds_its_scheduler_at_the_runs_step():
+    class OwnLoop(TorchTask):
+        def train(self, z, period):
+            plain_loop(model, loader(), [optimizer], period.steps, lambda step: scheduler.step())
+            return model.state_dict(), 1.0
+
+    model, optimizer, scheduler = parts(sequential)
+    task = OwnLoop(model, cross_entropy, loader(), optimizer, scheduler=scheduler)
+    seen = record(optimizer)
+    for start in (2, 4, 10):
+        task.train_in_place(point_of(task), Period(2, start))
+    expected = plain_rates(sequential)
+    assert seen == expected[2:6] + expected[10:]
 
 
 def test_a_rate_that_the_users_code_sets_lasts_from_round_to_round():

@@ -7,9 +7,10 @@ own: before each period it is brought to the run's step, from its first state if
 import gc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from inspect import Parameter, signature
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
@@ -18,10 +19,15 @@ from tersefed_core.errors import InputError
 from tersefed_core.tasks.task import Period
 
 Every = Literal["step", "epoch"] | int
-SCHEDULED = ("lr", "initial_lr", "momentum", "betas", "weight_decay")
+_SCHEDULED = ("lr", "initial_lr", "momentum", "betas", "weight_decay")
 """The keys of a parameter group that belong to the run's position, and not to a site's memory."""
 
 _ADVICE = "Give it as TorchTask(..., scheduler=...), and do not step it yourself."
+
+
+class _Position(NamedTuple):
+    groups: list[dict[str, Any]]
+    schedulers: list[dict[str, Any]]
 
 
 def check_schedulers(
@@ -65,22 +71,20 @@ class Rates:
         epoch: int,
     ) -> None:
         self._optimizers, self._schedule = optimizers, schedule
-        self._unpassed = [
-            found
-            for optimizer in optimizers
-            if all(scheduler.optimizer is not optimizer for scheduler in schedulers)
-            for found in _built_on(optimizer)
-        ]
+        passed_for = [scheduler.optimizer for scheduler in schedulers]
+        others = [_built_on(o) for o in optimizers if o not in passed_for and _has_scheduler(o)]
+        self._unpassed = [scheduler for found in others for scheduler in found]
+        self._forgotten = not all(others)
+        """Whether one was built and then dropped, so that nothing can step it."""
         self._schedulers = [*schedulers, *self._unpassed]
         if schedule and self._schedulers:
             raise InputError("Both a schedule and a scheduler set the rate. Keep one of them.")
         self._every = epoch if every == "epoch" else every if isinstance(every, int) else 1
         self._in_doubt = every is None and epoch > 1 and bool(schedulers)
-        self._first_groups = self.settings()
-        self._first_states = deepcopy([each.state_dict() for each in self._schedulers])
+        self._first = self._position()
         self._step_size: float | None = None
         self._step: int | None = None
-        self._counts: list[int] = []
+        self._counts = self._count()
         self._stepped_by_user: list[bool] | None = None
 
     @property
@@ -88,32 +92,53 @@ class Rates:
         """Loading an optimiser's state replaces them."""
         return [group for optimizer in self._optimizers for group in optimizer.param_groups]
 
-    def settings(self) -> list[dict[str, Any]]:
-        return deepcopy([{k: group[k] for k in SCHEDULED if k in group} for group in self._groups])
+    def _position(self) -> _Position:
+        groups = [{key: group[key] for key in _SCHEDULED if key in group} for group in self._groups]
+        return deepcopy(_Position(groups, [each.state_dict() for each in self._schedulers]))
 
-    def restore(self, settings: list[dict[str, Any]]) -> None:
-        for group, own in zip(self._groups, deepcopy(settings), strict=True):
+    def _return_to(self, position: _Position) -> None:
+        groups, states = deepcopy(position)
+        for group, own in zip(self._groups, groups, strict=False):  # training may have added one
             group.update(own)
+        for scheduler, state in zip(self._schedulers, states, strict=True):
+            scheduler.load_state_dict(state)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Undoes what happens inside, such as a `batch_loss` that steps as it is measured."""
+        position = self._position()
+        try:
+            yield
+        finally:
+            self._return_to(position)
+
+    def _count(self) -> list[int]:
+        return [_steps_of(each) for each in self._schedulers]
 
     def begin(self, period: Period) -> None:
         """Goes to the period's first step."""
+        if self._forgotten:
+            raise _not_passed()
+        strayed = self._counts != self._count()
         if self._step is None or period.start == 0 or period.step_size != self._step_size:
             self._step_size = period.step_size
             self._check_length(period.total or 0)
+            self._rewind()
+        elif strayed:
             self._rewind()
         self._go_to(period.start)
 
     def before_step(self) -> None:
         assert self._step is not None
         if self._schedule:
-            for group, first in zip(self._groups, self._first_groups, strict=True):
+            for group, first in zip(self._groups, self._first.groups, strict=True):
                 group["lr"] = (self._step_size or first["lr"]) * self._schedule(self._step)
 
     def after_step(self) -> None:
         """Steps each scheduler that is due, unless the user's code has."""
         assert self._step is not None
         self._step += 1
-        moves = [_count(s) - was for s, was in zip(self._schedulers, self._counts, strict=True)]
+        moves = [now - was for now, was in zip(self._count(), self._counts, strict=True)]
         if self._stepped_by_user is None:
             self._stepped_by_user = [bool(moved) for moved in moves]
         for each, moved, by_user in zip(
@@ -128,7 +153,7 @@ class Rates:
                 )
             if not by_user and self._step % self._every == 0:
                 each.step()
-        self._counts = [_count(each) for each in self._schedulers]
+        self._counts = self._count()
 
     def _go_to(self, step: int) -> None:
         assert self._step is not None
@@ -138,13 +163,11 @@ class Rates:
             for _ in range(self._step // self._every, step // self._every):
                 for scheduler in self._schedulers:
                     scheduler.step()
-        self._step, self._counts = step, [_count(each) for each in self._schedulers]
+        self._step, self._counts = step, self._count()
 
     def _rewind(self) -> None:
         self._step = 0
-        self.restore(self._first_groups)
-        for scheduler, state in zip(self._schedulers, deepcopy(self._first_states), strict=True):
-            scheduler.load_state_dict(state)
+        self._return_to(self._first)
         if self._step_size:
             self._rebase(self._step_size)
 
@@ -186,16 +209,16 @@ class Rates:
                 )
 
 
+def _has_scheduler(optimizer: Optimizer) -> bool:
+    """Building one leaves these two marks."""
+    return "step" in vars(optimizer) and "initial_lr" in optimizer.param_groups[0]
+
+
 def _built_on(optimizer: Optimizer) -> list[Any]:
     """The schedulers of an optimiser that the task was not given. It holds no link to them."""
-    # Building one leaves these two marks.
-    if "step" not in vars(optimizer) or "initial_lr" not in optimizer.param_groups[0]:
-        return []
     alive = [each for each in gc.get_objects() if issubclass(type(each), LRScheduler)]
     built = [each for each in alive if getattr(each, "optimizer", None) is optimizer]
     inner = [part for each in built for part in getattr(each, "_schedulers", ())]
-    if not built:
-        raise _not_passed()
     return [each for each in built if each not in inner and not required_arguments(each.step)]
 
 
@@ -214,7 +237,7 @@ def _leaves(schedulers: Sequence[Any]) -> Iterator[Any]:
             yield scheduler
 
 
-def _count(scheduler: Any) -> int:
+def _steps_of(scheduler: Any) -> int:
     """How often it has stepped. A ChainedScheduler leaves that to its parts."""
     counter = scheduler if hasattr(scheduler, "last_epoch") else next(_leaves([scheduler]))
     return int(getattr(counter, "last_epoch", 0))

@@ -107,7 +107,7 @@ class TorchTask(Task):
         self.frozen = frozen.combined(marks.values())
         self.frozen_tensors = frozen.in_use(marks, layout.blocks)
         self._forward, self._metrics, self._clip = Forward(model, loss), metrics, clip
-        self._rates = listed(scheduler), schedule, scheduler_every
+        self._schedulers, self._schedule, self._every = listed(scheduler), schedule, scheduler_every
         self._train = Loader(loader, rows)
         self._test = None if test is None else Loader(test, test=True)
         self.rows, self.batch_size = self._train.rows, self._train.size
@@ -143,17 +143,23 @@ class TorchTask(Task):
         return loss
 
     @cached_property
+    def _rates(self) -> Rates:
+        """Made at first use, since a subclass may add a scheduler after `__init__`."""
+        optimizers = listed(self.optimizer)
+        return Rates(optimizers, self._schedulers, self._schedule, self._every, self._train.steps)
+
+    @cached_property
     def _training(self) -> Training:
-        """Made at the first step, since a subclass may add a scheduler after `__init__`."""
         optimizers = listed(self.optimizer)
         if not optimizers:
             raise InputError("TorchTask.train needs an optimizer in a game. Give it one.")
-        rates = Rates(optimizers, *self._rates, epoch=self._train.steps)
-        dense = self.optimizer is self._default
+        rates, dense = self._rates, self.optimizer is self._default
         return Training(self.model, self.layout, self._train, optimizers, rates, self._clip, dense)
 
     def _train_as_overridden(self, point: Vector, period: Period) -> float:
         self._begin(point, period.seed)
+        if self._schedulers:
+            self._rates.begin(period)
         answer = self.train(self.layout.split(point.copy()), period)
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], Mapping)):
             raise InputError(f"{type(self).__name__}.train must end with `return z, loss`.")
@@ -180,7 +186,7 @@ class TorchTask(Task):
         if batch is not None and len(batch) < self.min_batch:
             raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")
         loss = Mean()
-        with self._evaluating(point):
+        with self._evaluating(point), self._rates.held():
             for part in self._train.exact_pass() if batch is None else self._train.of_rows(batch):
                 if (measured := self._measure(*part)).count:
                     torch.autograd.backward(measured.total)
@@ -231,15 +237,16 @@ class TorchTask(Task):
 
     def _means(self, batches: Counted) -> dict[str, Mean]:
         means: dict[str, Mean] = defaultdict(Mean, loss=Mean())
-        for batch, rows in batches:
-            try:
-                with torch.no_grad():
+        with self._rates.held():
+            for batch, rows in batches:
+                try:
+                    with torch.no_grad():
+                        measured = self._measure(batch, rows)
+                except RuntimeError:  # the loss may hold a derivative, as a gradient penalty does
                     measured = self._measure(batch, rows)
-            except RuntimeError:  # the loss may hold a derivative, as a gradient penalty does
-                measured = self._measure(batch, rows)
-            means["loss"] += measured.loss
-            if measured.labelled:
-                means["accuracy"] += measured.labelled.accuracy()
+                means["loss"] += measured.loss
+                if measured.labelled:
+                    means["accuracy"] += measured.labelled.accuracy()
         return means
 
     def _measure(self, batch: Any, rows: int) -> Measured:

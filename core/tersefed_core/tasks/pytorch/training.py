@@ -53,11 +53,10 @@ class Training:
 
     def run(self, period: Period, batch_loss: Callable[[Any], Tensor]) -> float:
         """Trains the model as it stands, and returns the mean loss."""
-        settings = self._rates.settings()
         states = period.memory.get("optimizers") or deepcopy(self._fresh)
-        for optimizer, state in zip(self._optimizers, states, strict=True):
-            optimizer.load_state_dict(state)
-        self._rates.restore(settings)
+        with self._rates.held():
+            for optimizer, state in zip(self._optimizers, states, strict=True):
+                optimizer.load_state_dict(state)
         self._rates.begin(period)
         losses: list[Tensor] = []
         with on_devices(period, self._parameters) as correct:
