@@ -82,7 +82,15 @@ class Layout:
     def join(self, tensors: Mapping[str, ArrayLike]) -> Vector:
         if not isinstance(tensors, Mapping) or tensors.keys() != self.blocks.keys():
             got = listing(tensors) if isinstance(tensors, Mapping) else type(tensors).__name__
-            raise InputError(f"Expected a dict of the tensors {listing(self.blocks)}; got {got}.")
+            odd = (
+                sorted(map(str, self.blocks.keys() ^ tensors.keys()))
+                if isinstance(tensors, Mapping)
+                else []
+            )
+            raise InputError(
+                f"Expected a dict of the tensors {listing(self.blocks)}; got {got}."
+                + (f" They differ in {listing(odd, 3)}." if odd else "")
+            )
         vector = np.empty(self.size, self.dtype)
         for name, view in self.split(vector).items():
             tensor = np.asarray(tensors[name])

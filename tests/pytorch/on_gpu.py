@@ -1,6 +1,7 @@
 """PyTorch and JAX on a CUDA device. Only run by name: pytest tests/pytorch/on_gpu.py"""
 
 import re
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from local_tasks import both, simulate
 from torch_tasks import Saddle, accuracy, blobs, classify, network
 
 GPU = "cuda"
+Pair = namedtuple("Pair", "points labels")
 
 
 def on_both(task, **keys):
@@ -95,6 +97,20 @@ def test_a_game_agrees_with_the_cpu(own_optimizer, within):
         )
 
     assert_close(*on_both(task, **({"period": 2, "rounds": 20} if own_optimizer else {})), 1e-3)
+
+
+def test_a_scheduler_class_weights_and_namedtuples_agree_with_the_cpu():
+    def task(site, device):
+        model = nn.Linear(8, 3).to(device)
+        loss = nn.CrossEntropyLoss(torch.tensor([0.2, 1.0, 5.0]), ignore_index=1).to(device)
+        pairs = [Pair(*batch) for batch in DataLoader(blobs(site.index), 20)]
+        optimizer = torch.optim.AdamW(model.parameters())
+        scheduler = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.05, total_steps=20)
+        return tersefed.TorchTask(model, loss, pairs, optimizer, scheduler=scheduler, test=pairs)
+
+    gpu, cpu = on_both(task, name="fedavg", total_steps=20, period=4)
+    assert_close(gpu, cpu, 1e-4)
+    assert gpu.metrics == pytest.approx(cpu.metrics, abs=1e-3)
 
 
 def test_frozen_weights_match_between_devices():

@@ -3,6 +3,7 @@
 from collections import UserDict, namedtuple
 from dataclasses import dataclass
 from itertools import cycle
+from random import Random
 from types import SimpleNamespace
 
 import numpy as np
@@ -39,6 +40,7 @@ from plain_torch import (
     seeded,
 )
 from tersefed import InputError, TorchTask
+from tersefed_core.tasks.pytorch.batches import on_device
 
 DATA = rows(49)
 POINTS, LABELS = DATA.tensors
@@ -69,6 +71,23 @@ class Reversed(BatchSampler):
         return len(UNEVEN)
 
 
+class Buckets:
+    def __init__(self):
+        self.groups, self.random = list(UNEVEN), Random(0)
+
+    def __iter__(self):
+        self.random.shuffle(self.groups)
+        return iter(self.groups)
+
+
+class Endless:
+    def __iter__(self):
+        return cycle(range(49))
+
+    def __len__(self):
+        return 49
+
+
 def dice():
     return torch.Generator().manual_seed(1)
 
@@ -87,6 +106,8 @@ LOADERS = {
     "uneven": lambda: DataLoader(DATA, batch_sampler=UNEVEN),
     "uneven, unsized": lambda: DataLoader(DATA, batch_sampler=Unsized(UNEVEN)),
     "own BatchSampler": lambda: DataLoader(DATA, batch_sampler=Reversed(range(49), 30, False)),
+    "own generator": lambda: DataLoader(DATA, batch_sampler=Buckets()),
+    "endless sampler": lambda: DataLoader(DATA, 20, sampler=Endless()),
     "BatchSampler": lambda: DataLoader(DATA, batch_sampler=in_batches(True)),
     "indexed by batches": lambda: DataLoader(DATA, None, sampler=in_batches(True)),
     "indexed by uneven batches": lambda: DataLoader(DATA, None, sampler=UNEVEN),
@@ -169,7 +190,7 @@ def test_iterables_of_no_length():
     assert_same(result, plain_loop(model, batches, [torch.optim.Adam(model.parameters())], 12))
     expected = cross_entropy(model(POINTS), LABELS).item()
     assert result.metrics["test_loss"] == pytest.approx(expected)
-    task = TorchTask(model, cross_entropy, Unsized(batches), rows=49)
+    task = TorchTask(model, cross_entropy, Unsized(batches), rows=30)  # a rough figure
     assert task.loss_and_operator(point_of(task))[0] == pytest.approx(expected)
     with pytest.raises(InputError, match=r"list\(batches\)"):
         TorchTask(model, cross_entropy, batches, test=iter(batches))
@@ -249,8 +270,6 @@ def test_batches_come_in_any_container(container, kind, loss):
 
 @pytest.mark.parametrize("container", CONTAINERS)
 def test_a_batch_moves_whole_and_keeps_its_type(container):
-    from tersefed_core.tasks.pytorch.batches import on_device
-
     def parts(batch):
         return SimpleNamespace(**batch) if isinstance(batch, dict | UserDict) else batch
 

@@ -84,6 +84,8 @@ def test_results_of_format_1_load(wrapper):
 def test_buffers_that_a_result_of_format_1_lacks_are_named():
     with pytest.warns(UserWarning, match=r"buffers 0\.1\.running_mean"):
         tersefed.Result.load(FORMAT_1 / "checkpoint").load_into(wrapped())
+    with pytest.raises(InputError, match=r"differ in 0\.1\.num_batches_tracked"):
+        at_one_site(task_of(wrapped()), init=FORMAT_1 / "checkpoint")
 
 
 @pytest.mark.parametrize("wrapper", ["bare", "compile", "parallel"])

@@ -1,5 +1,11 @@
 """Modes, optimisers and overrides do at a site what they do in a plain loop."""
 
+import re
+from functools import cache
+from itertools import count, cycle, islice
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -8,7 +14,10 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler as lr
+from torch.utils.data import DataLoader
 
+import tersefed
+from local_tasks import simulate
 from plain_torch import (
     assert_same,
     at_one_site,
@@ -220,3 +229,40 @@ def test_training_that_changes_a_frozen_tensor_is_refused(change):
     task.optimizer.register_step_post_hook(lambda *_: change(model.bias))
     with pytest.raises(InputError, match="Training changed bias"):
         at_one_site(task)
+
+
+def test_a_parameter_that_is_frozen_after_the_task_is_built_may_thaw():
+    def thaw(model):
+        model.bias.requires_grad_(False)
+        steps = count(1)
+        return lambda *_: model.bias.requires_grad_(next(steps) >= 6)
+
+    own, model = linear(), linear()
+    task = task_of(own)
+    task.optimizer.register_step_post_hook(thaw(own))
+    assert_same(at_one_site(task), plain_loop(model, loader(), [sgd(model)], 12, thaw(model)))
+
+
+def test_simulated_sites_may_share_one_model_and_optimiser():
+    def build():
+        optimizer = sgd(model := linear())
+        return model, optimizer, lr.ExponentialLR(optimizer, 0.8)
+
+    def weights(parts):
+        def task(site):
+            model, optimizer, scheduler = parts()
+            batches = DataLoader(rows(seed=site.index), 16)
+            return TorchTask(model, cross_entropy, batches, optimizer, scheduler=scheduler)
+
+        return simulate(task, 2, 3, name="fedavg", period=2).tensors["weight"]
+
+    assert np.array_equal(weights(cache(build)), weights(build))
+
+
+def test_the_manuals_loop_that_accumulates_gradients_is_one_of_larger_batches():
+    page = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text("utf-8")
+    [code] = re.findall(r"```python\n(class Accumulating.*?)```", page, re.S)
+    exec(code, names := {"tersefed": tersefed, "islice": islice})
+    task, model = task_of(linear(), names["Accumulating"]), linear()
+    task.batches = cycle(loader(size=4))
+    assert_same(at_one_site(task), plain_loop(model, loader(), [sgd(model)], 12))

@@ -15,6 +15,7 @@ from torch.utils.data import (
     TensorDataset,
 )
 
+import tersefed
 from plain_torch import (
     assert_same,
     at_one_site,
@@ -155,3 +156,33 @@ def test_a_metric_may_be_any_kind_of_number_and_undefined_at_first():
 
     result = at_one_site(TorchTask(linear(), cross_entropy, loader(), metrics=metrics))
     assert result.metrics == {"a": 2, "b": 3, "c": 1, "d": 1}
+
+
+def test_a_model_that_has_a_loss_only_in_train_mode_is_measured_without_dropout():
+    class Detector(nn.Sequential):
+        def forward(self, points, labels):
+            scores = super().forward(points)
+            return (scores, cross_entropy(scores, labels)) if self.training else scores.argmax(1)
+
+    task = TorchTask(Detector(nn.Dropout(), linear()), None, loader(50))
+    expected = pytest.approx(cross_entropy(linear()(POINTS), LABELS).item())
+    assert metrics_of(task)["train_loss"] == expected
+    assert task.estimate_loss(point_of(task), 4) == expected
+
+
+def test_metrics_that_switch_the_mode_change_nothing_else():
+    def metrics(model):
+        return {"training": model.train()[0].training}
+
+    model = nn.Sequential(nn.Dropout().eval(), linear())
+    found = metrics_of(TorchTask(model, cross_entropy, loader(), test=loader(50), metrics=metrics))
+    assert found["test_loss"] == pytest.approx(cross_entropy(linear()(POINTS), LABELS).item())
+    assert (model.training, model[0].training) == (True, False)
+
+
+def test_an_estimate_of_the_loss_is_over_no_fewer_rows_than_the_floor():
+    task = TorchTask(linear(), cross_entropy, loader(10, 1))
+    task.respect_floor(tersefed.Site("a").floor)
+    points, labels = rows(10).tensors
+    expected = cross_entropy(linear()(points), labels).item()
+    assert task.estimate_loss(point_of(task), 2) == pytest.approx(expected)

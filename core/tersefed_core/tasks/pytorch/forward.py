@@ -30,27 +30,29 @@ class Forward:
             # Only Hugging Face's outputs are unpacked: a plain dict is the loss's to read.
             loss = self.criterion(getattr(returned, "logits", returned), targets)
         else:
-            loss = _part(returned[0] if type(returned) is tuple else returned, "loss")
+            loss = _own_loss(returned)
             targets = batch.get("labels") if isinstance(batch, Mapping) else None
         return one_number(loss), outputs, targets
 
     def _call(self, inputs: Any) -> Any:
         """Spreads the inputs over the model's arguments, unless it takes only the whole."""
         parts = inputs if isinstance(inputs, list | tuple) else [inputs]
-        if len(parts) == 1 and isinstance(whole := parts[0], Mapping):
-            if self._takes(**whole):
-                return self._model(**whole)
-            # A lone input under another name may be meant either way.
-            if (len(whole) > 1 or not self.criterion) and self._takes(whole):
-                return self._model(whole)
-        elif self._takes(*parts):
-            return self._model(*parts)
-        elif not self.criterion and self._takes(inputs):
-            return self._model(inputs)
-        raise InputError(
-            "The model's forward does not take the batch's inputs. A tuple's are given in order, "
-            "and a dict's by name. Change the batches, or override TorchTask.batch_loss."
-        )
+        whole, named = inputs, {}
+        if len(parts) == 1 and isinstance(parts[0], Mapping):
+            whole, parts, named = parts[0], [], dict(parts[0])
+        if self._takes(*parts, **named):
+            return self._model(*parts, **named)
+        # Beside a loss, a lone input under another name may be meant either way.
+        if (len(named) > 1 or not self.criterion) and self._takes(whole):
+            return self._model(whole)
+        try:  # a hook or a decorator may take what the signature does not
+            return self._model(*parts, **named)
+        except TypeError as error:
+            raise InputError(
+                "The model's forward does not take the batch's inputs. A tuple's are given in "
+                "order, and a dict's by name. Change the batches, or override batch_loss.",
+                detail=str(error),
+            ) from error
 
     def _takes(self, /, *inputs: Any, **named: Any) -> bool:
         try:
@@ -81,6 +83,19 @@ def _part(returned: Any, name: str) -> Any:
     if isinstance(returned, Mapping):
         return returned.get(name)
     return getattr(returned, name, returned)
+
+
+def _own_loss(returned: Any) -> Any:
+    loss = _part(returned, "loss")
+    if isinstance(loss, tuple):  # (loss, logits), or the other way round
+        scalars = [part for part in loss if isinstance(part, Tensor) and part.ndim == 0]
+        loss = scalars[0] if len(scalars) == 1 else None
+    if loss is None:
+        raise InputError(
+            'With loss=None the model must return its loss: alone, under the name "loss", or as '
+            'the one scalar of a tuple. Those of Hugging Face need "labels" in the batch.'
+        )
+    return loss
 
 
 def one_number(loss: Any) -> Tensor:

@@ -13,6 +13,8 @@ from tersefed_core.tasks.pytorch.names import state_of
 from tersefed_core.tasks.pytorch.weights import to_numpy
 
 _SAMPLED = 1024
+_OBSERVER = "activation_post_process."
+"""A quantiser's observer starts at ±∞ and stays at its site. The scale that it finds travels."""
 
 
 def fingerprints(state: Mapping[str, Tensor], travelling: Collection[str]) -> dict[str, str]:
@@ -51,5 +53,5 @@ def _samples(module: nn.Module, travelling: Collection[str]) -> dict[str, str]:
     return {
         name: fingerprint(to_numpy(tensor.detach().flatten()[:: tensor.numel() // _SAMPLED + 1]))
         for name, tensor in state_of(module).items()
-        if name not in travelling and tensor.layout == torch.strided
+        if name not in travelling and tensor.layout == torch.strided and _OBSERVER not in name
     }

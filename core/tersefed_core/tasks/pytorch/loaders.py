@@ -1,6 +1,6 @@
 """A user's data loader, or any iterable of batches, as the methods need it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain, count, islice
@@ -8,17 +8,18 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from tersefed_core.errors import InputError
 from tersefed_core.tasks.pytorch.batches import rows_in
 from tersefed_core.tasks.pytorch.samplers import (
     Groups,
-    groups_of,
     is_plain,
     loader_of,
+    numbers_in,
     parts_of,
-    require_same_rows,
+    passes_of,
     undisturbed,
 )
 from tersefed_core.tasks.task import Batch
@@ -27,6 +28,8 @@ Counted = Iterable[tuple[Any, int]]
 """Batches, each with its number of rows."""
 
 _LONGEST_TEST = 100_000
+"""Batches."""
+_ROUGHNESS = 10
 
 
 class Loader:
@@ -35,6 +38,8 @@ class Loader:
             raise InputError("A Dataset gives rows, not batches. Use DataLoader(dataset, 64).")
         if not isinstance(given, Iterable):
             raise InputError("The loader must be a DataLoader, or another iterable of batches.")
+        if isinstance(given, Mapping | Tensor):
+            raise InputError(f"The loader must give batches, and is a {type(given).__name__}.")
         if test and isinstance(given, Iterator):
             raise InputError("The test data is read more than once, so give list(batches).")
         self._given, self._stream = given, _for_ever(given)
@@ -42,14 +47,17 @@ class Loader:
         with suppress(TypeError):
             self._length = len(given)  # type: ignore[arg-type]
         with undisturbed(given):
-            self._groups = groups_of(given)
-            self._ends = test or self._length is not None or self._groups is not None
-            if not (self._ends or rows):
+            self._passes = passes_of(given)
+            self._groups = next(self._passes, None)
+            self._ends = not rows
+            """Otherwise it may go on for ever, and a pass is `rows` long."""
+            if not (rows or test) and self._length is None and self._groups is None:
                 raise InputError("The loader has no length, so give TorchTask(..., rows=N).")
             self.size: int = getattr(given, "batch_size", None) or self._usual_size()
             self.rows: int = rows or self._count()
         self.steps = self._length or len(self._groups or ()) or ceil(self.rows / self.size)
         """Batches in one pass of training."""
+        self._is_checked = False
 
     def _usual_size(self) -> int:
         if self._groups:
@@ -95,10 +103,10 @@ class Loader:
             given = loader_of(given, None, given.num_workers)
         seen = 0
         with undisturbed(given):
-            for batch in given:
+            for number, batch in enumerate(given, 1):
                 yield batch, (rows := rows_in(batch))
                 seen += rows
-                if not self._ends and seen >= self.rows:
+                if not self._ends and seen >= self.rows and number >= (self._length or 0):
                     return
 
     def exact_pass(self) -> Counted:
@@ -108,11 +116,32 @@ class Loader:
                 "This method reads all rows many times, and an iterator gives them only once. "
                 "Give a DataLoader or a list of batches."
             )
-        if self._groups:
-            _ = self._numbers
+        if not self._is_checked:
+            self._check_passes()
         return self.one_pass()
 
+    def _check_passes(self) -> None:
+        if self._groups:
+            for later in islice(self._passes, 2):
+                if numbers_in(later) != self._numbers:
+                    raise InputError(
+                        "This method needs the same rows in every pass, and the loader's sampler "
+                        "draws other ones each time. Use a sampler that only orders the rows, or "
+                        "a local-step method."
+                    )
+        elif not self._ends:  # `rows` may be a rough figure, and too low
+            with undisturbed(self._given):
+                most = _ROUGHNESS * self.steps
+                self._ends = sum(1 for _ in islice(self._given, most)) < most
+        self._is_checked = True
+
     def of_rows(self, batch: Batch) -> Counted:
+        if self._groups is None:
+            raise InputError("This method picks rows by number, so it needs a DataLoader.")
+        if self.rows != len(self._numbers):
+            raise InputError("This method picks rows by number, so remove TorchTask's rows=.")
+        if not self._is_checked:
+            self._check_passes()
         chosen = [self._numbers[row] for row in batch]
         return self._of_groups(
             [chosen[at : at + self.size] for at in range(0, len(chosen), self.size)]
@@ -136,12 +165,7 @@ class Loader:
 
     @cached_property
     def _numbers(self) -> list[Any]:
-        if self._groups is None:
-            raise InputError("This method picks rows by number, so it needs a DataLoader.")
-        with undisturbed(self._given):
-            for _ in range(2):  # the first may repeat the draw that made the groups
-                require_same_rows(self._groups, groups_of(self._given))
-        return sorted(row for group in self._groups for row in group)
+        return numbers_in(self._groups or [])
 
 
 def _spread(items: Any, most: int) -> list[Any]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 
 from tersefed_core.tasks.pytorch.names import bare
 
@@ -22,6 +24,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         yield
     finally:
         _train_but(model, resting)
+
+
+@contextmanager
+def as_if_training(model: nn.Module) -> Iterator[None]:
+    """Inside `evaluating`, for a model that computes its loss only in `train` mode."""
+    _train_but(
+        model, [part for part in model.modules() if isinstance(part, _BatchNorm | _DropoutNd)]
+    )
+    try:
+        yield
+    finally:
+        model.eval()
 
 
 def _resting(model: nn.Module) -> list[nn.Module]:

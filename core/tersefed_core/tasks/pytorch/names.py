@@ -11,14 +11,13 @@ _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 
 def state_of(module: nn.Module) -> dict[str, Tensor]:
     """What `state_dict` saves, but tied tensors only once. A module may replace its buffers."""
-    saved = {id(tensor) for tensor in module.state_dict(keep_vars=True).values()}
     parameters: dict[int, tuple[str, Tensor]] = {}
     buffers: dict[int, tuple[str, Tensor]] = {}
     for prefix, part in _parts(module):
         for name, parameter in part.named_parameters(recurse=False):
             parameters.setdefault(id(parameter), (prefix + name, parameter))
         for name, buffer in part.named_buffers(recurse=False):
-            if id(buffer) in saved:
+            if name not in part._non_persistent_buffers_set:
                 buffers.setdefault(id(buffer), (prefix + name, buffer))
     return dict([*parameters.values(), *buffers.values()])
 

@@ -1,16 +1,21 @@
 """Which rows a `DataLoader` has, whatever order its samplers draw them in."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
-from itertools import islice
+from copy import deepcopy
+from itertools import islice, repeat
 from typing import Any, TypeGuard
 
 import torch
-from torch.utils.data import BatchSampler, DataLoader, IterableDataset, RandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+)
 
-from tersefed_core.errors import InputError
-
-Groups = list[list[Any]]
+Groups = list[Sequence[Any]]
 """The row numbers of each batch."""
 
 _LONGEST_PASS = 20
@@ -22,47 +27,50 @@ def is_plain(loader: object) -> TypeGuard[DataLoader[Any]]:
     return getattr(type(loader), "__iter__", None) is DataLoader.__iter__
 
 
-def groups_of(loader: object) -> Groups | None:
-    """The batches of a full pass. None if the loader numbers no rows, or never ends."""
+def passes_of(loader: object) -> Iterator[Groups]:
+    """The batches of one full pass after another. None if it numbers no rows, or never ends."""
     if not is_plain(loader) or isinstance(loader.dataset, IterableDataset):
-        return None
+        return
     batcher: Any = loader.batch_sampler
     if batcher is None:
         batcher = loader.sampler  # then the dataset is indexed by a whole batch at once
         if not isinstance(batcher, BatchSampler):
-            return None
+            return
     if type(batcher).__iter__ is not BatchSampler.__iter__:
-        drawn = _drawn(batcher, loader.dataset)
-        return drawn and [list(group) for group in drawn]
-    sampler, size = batcher.sampler, batcher.batch_size
-    if type(sampler) is RandomSampler:
-        rows: list[Any] | None = list(range(len(sampler.data_source)))
-    else:
-        rows = _drawn(sampler, loader.dataset)
-    if rows is None:
-        return None
-    groups = [rows[at : at + size] for at in range(0, len(rows), size)]
-    if batcher.drop_last and len(groups) > 1 and len(groups[-1]) == 1 < size:
-        groups[-2:] = [groups[-2] + groups[-1]]  # the model may never have met a lone row
-    return groups
+        for drawn in _draws(batcher, loader.dataset):
+            yield [list(group) for group in drawn]
+        return
+    size = batcher.batch_size
+    for rows in _draws(batcher.sampler, loader.dataset):
+        groups = [rows[at : at + size] for at in range(0, len(rows), size)]
+        if batcher.drop_last and len(groups) > 1 and len(groups[-1]) == 1 < size:
+            groups[-2:] = [rows[-size - 1 :]]  # the model may never have met a lone row
+        yield groups
 
 
-def _drawn(sampler: Iterable[Any], dataset: object) -> list[Any] | None:
-    if isinstance(sampler, Sized) or not isinstance(dataset, Sized):
-        return list(sampler) if isinstance(sampler, Sized) else None
-    if isinstance(sampler, Iterator):
-        return None  # a look at it would use it up
-    drawn = list(islice(sampler, most := _LONGEST_PASS * len(dataset)))
-    return drawn if len(drawn) < most else None
+def _draws(sampler: Any, dataset: object) -> Iterator[Sequence[Any]]:
+    if type(sampler) in (RandomSampler, SequentialSampler):
+        yield from repeat(range(len(sampler.data_source)))
+    most = _LONGEST_PASS * len(dataset) if isinstance(dataset, Sized) else None
+    try:  # a sampler may count its passes, or have a generator of its own
+        sampler = deepcopy(sampler, {id(dataset): dataset})
+    except (TypeError, RuntimeError):
+        if isinstance(sampler, Iterator):
+            return  # a look at it would use it up
+    if isinstance(sampler, Sized):
+        while True:  # one that has a length may still go on for ever
+            yield list(islice(sampler, min(len(sampler), most or len(sampler))))  # type: ignore[call-overload]
+    while most and len(drawn := list(islice(sampler, most))) < most:
+        yield drawn
 
 
 def loader_of(loader: DataLoader[Any], groups: Groups | None, workers: int = 0) -> DataLoader[Any]:
-    """A loader of just these batches. With none, that of a stream, which drops no last batch."""
+    """One pass over just these batches. With none, that of a stream, which drops no last batch."""
     how: dict[str, Any] = {"batch_size": loader.batch_size}
     if groups is not None and loader.batch_sampler is None:
-        how["sampler"] = groups
+        how["sampler"] = map(list, groups)
     elif groups is not None:
-        how = {"batch_sampler": groups}
+        how = {"batch_sampler": map(list, groups)}
     return DataLoader(
         loader.dataset,
         collate_fn=loader.collate_fn,
@@ -73,14 +81,8 @@ def loader_of(loader: DataLoader[Any], groups: Groups | None, workers: int = 0) 
     )
 
 
-def require_same_rows(first: Groups, second: Groups | None) -> None:
-    if sorted(row for group in first for row in group) != sorted(
-        row for group in second or [] for row in group
-    ):
-        raise InputError(
-            "This method needs the same rows in every pass, and the loader's sampler draws other "
-            "ones each time. Use a sampler that only orders the rows, or a local-step method."
-        )
+def numbers_in(groups: Groups) -> list[Any]:
+    return sorted(row for group in groups for row in group)
 
 
 def parts_of(loader: object) -> list[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from math import isnan
+from math import ceil, isnan
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from tersefed_core.tasks.pytorch.batches import on_device
 from tersefed_core.tasks.pytorch.forward import Criterion, Forward, one_number
 from tersefed_core.tasks.pytorch.loaders import Counted, Loader
 from tersefed_core.tasks.pytorch.means import Mean, Measured, measure
-from tersefed_core.tasks.pytorch.modes import evaluating, start_training
+from tersefed_core.tasks.pytorch.modes import as_if_training, evaluating, start_training
 from tersefed_core.tasks.pytorch.names import state_of
 from tersefed_core.tasks.pytorch.rates import Every, Rates, check_schedulers
 from tersefed_core.tasks.pytorch.training import Training, default_optimizer, parameters_of
@@ -201,6 +201,7 @@ class TorchTask(Task):
 
     def estimate_loss(self, point: Vector, batches: int) -> float | None:
         """The loss at `point` on about this many batches, which are the same in every call."""
+        batches = max(batches, ceil(self.min_batch / self.batch_size))  # the owner's floor
         with self._evaluating(point):
             if batches not in self._samples:
                 self._samples[batches] = self._train.sample(batches)
@@ -209,11 +210,12 @@ class TorchTask(Task):
         return loss.value if loss.count else None
 
     def metrics(self, z: Tensors) -> Mapping[str, float]:
-        with self._evaluating(self.layout.join(z)):
-            own = self._own_metrics()
-            if own and not self._test:
-                return own
-            prefix, loader = ("test", self._test) if self._test else ("train", self._train)
+        point = self.layout.join(z)
+        own = self._own_metrics(point)
+        if own and not self._test:
+            return own
+        prefix, loader = ("test", self._test) if self._test else ("train", self._train)
+        with self._evaluating(point):
             means = {f"{prefix}_{n}": mean for n, mean in self._means(loader.one_pass()).items()}
         self.measured_on = {
             n: mean.count for n, mean in means.items() if mean.count and n not in own
@@ -221,33 +223,44 @@ class TorchTask(Task):
         return {name: mean.value for name, mean in means.items()} | own
 
     def rehearse(self, point: Vector) -> None:
-        with self._evaluating(point):
-            if self._test:
+        if self.optimizer:
+            _ = self._training  # keeps the first state, even if simulated sites share an optimiser
+        if self._test:
+            with self._evaluating(point):
                 self._means(islice(self._test.one_pass(), 1))
-            # An untrained model may leave a sound metric undefined, such as a precision of 0/0.
-            with suppress(ArithmeticError, ValueError):
-                self._own_metrics()
-        if self._overrides("metrics"):
-            with suppress(ArithmeticError, ValueError):
+        # An untrained model may leave a sound metric undefined, such as a precision of 0/0.
+        with suppress(ArithmeticError, ValueError):
+            if self._overrides("metrics"):
                 numbers(self.metrics(self.layout.split(point.copy())))
+            else:
+                self._own_metrics(point)
 
-    def _own_metrics(self) -> dict[str, float]:
-        with torch.no_grad():
-            return numbers(self._metrics(self.model)) if self._metrics else {}
+    def _own_metrics(self, point: Vector) -> dict[str, float]:
+        if not self._metrics:
+            return {}
+        with self._evaluating(point), torch.no_grad():
+            return numbers(self._metrics(self.model))
 
     def _means(self, batches: Counted) -> dict[str, Mean]:
         means: dict[str, Mean] = defaultdict(Mean, loss=Mean())
         with self._rates.held():
             for batch, rows in batches:
-                try:
-                    with torch.no_grad():
-                        measured = self._measure(batch, rows)
-                except RuntimeError:  # the loss may hold a derivative, as a gradient penalty does
-                    measured = self._measure(batch, rows)
+                measured = self._measure_somehow(batch, rows)
                 means["loss"] += measured.loss
                 if measured.labelled:
                     means["accuracy"] += measured.labelled.accuracy()
         return means
+
+    def _measure_somehow(self, batch: Any, rows: int) -> Measured:
+        """A loss may hold a derivative, as a gradient penalty does, or need `train` mode."""
+        errors = []
+        for way in (torch.no_grad(), torch.enable_grad(), as_if_training(self.model)):
+            try:
+                with way:
+                    return self._measure(batch, rows)
+            except Exception as error:
+                errors.append(error)
+        raise errors[0]
 
     def _measure(self, batch: Any, rows: int) -> Measured:
         batch = on_device(batch, next(iter(self._parameters.values())).device)
