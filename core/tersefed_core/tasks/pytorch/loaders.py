@@ -28,8 +28,9 @@ Counted = Iterable[tuple[Any, int]]
 """Batches, each with its number of rows."""
 
 _LONGEST_TEST = 100_000
-"""Batches."""
+"""A test loader of no length that gives this many batches is taken to have no end."""
 _ROUGHNESS = 10
+"""Likewise a training loader that gives this many times its `rows`."""
 
 
 class Loader:

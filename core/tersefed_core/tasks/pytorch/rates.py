@@ -4,18 +4,17 @@ A site may sit out rounds, restart, or take a round again. So a scheduler keeps 
 own: before each period it is brought to the run's step, from its first state if need be.
 """
 
-import gc
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from inspect import Parameter, signature
 from typing import Any, Literal, NamedTuple
 
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import CyclicLR, LRScheduler, OneCycleLR
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from tersefed_core.errors import InputError
+from tersefed_core.tasks.pytorch.schedulers import built_on, has_scheduler, leaves, steps_of
 from tersefed_core.tasks.task import Period
 
 Every = Literal["step", "epoch"] | int
@@ -30,37 +29,6 @@ class _Position(NamedTuple):
     schedulers: list[dict[str, Any]]
 
 
-def check_schedulers(
-    schedulers: Sequence[Any], optimizers: Sequence[Optimizer], every: object
-) -> None:
-    if every not in (None, "step", "epoch") and not (isinstance(every, int) and every > 0):
-        raise InputError('scheduler_every must be "step", "epoch" or a number of steps.')
-    if every is not None and not schedulers:
-        raise InputError("scheduler_every needs a scheduler. Give scheduler=... too.")
-    for scheduler in schedulers:
-        if not all(hasattr(scheduler, name) for name in ("step", "state_dict", "optimizer")):
-            raise InputError(
-                "The scheduler must be built on the optimizer, as those of torch.optim."
-                "lr_scheduler are. A function from the step to a factor goes in schedule=."
-            )
-        if scheduler.optimizer not in optimizers:
-            raise InputError("The scheduler is built on another optimizer than the task's.")
-        if needed := required_arguments(scheduler.step):
-            raise InputError(
-                f"{type(scheduler).__name__}.step needs '{needed[0]}', which a site that restarts "
-                "or sits out a round cannot know for the steps that it missed. Use a scheduler "
-                "that goes by the step, such as CosineAnnealingLR."
-            )
-
-
-def required_arguments(method: Callable[..., Any]) -> list[str]:
-    return [
-        name
-        for name, each in signature(method).parameters.items()
-        if each.default is Parameter.empty and each.kind is Parameter.POSITIONAL_OR_KEYWORD
-    ]
-
-
 class Rates:
     def __init__(
         self,
@@ -72,7 +40,7 @@ class Rates:
     ) -> None:
         self._optimizers, self._schedule = optimizers, schedule
         passed_for = [scheduler.optimizer for scheduler in schedulers]
-        others = [_built_on(o) for o in optimizers if o not in passed_for and _has_scheduler(o)]
+        others = [built_on(o) for o in optimizers if o not in passed_for and has_scheduler(o)]
         self._unpassed = [scheduler for found in others for scheduler in found]
         self._forgotten = not all(others)
         """Whether one was built and then dropped, so that nothing can step it."""
@@ -113,7 +81,7 @@ class Rates:
             self._return_to(position)
 
     def _count(self) -> list[int]:
-        return [_steps_of(each) for each in self._schedulers]
+        return [steps_of(each) for each in self._schedulers]
 
     def begin(self, period: Period) -> None:
         """Goes to the period's first step."""
@@ -173,7 +141,7 @@ class Rates:
 
     def _rebase(self, rate: float) -> None:
         """As if the optimisers had been built with this rate."""
-        for scheduler in _leaves(self._schedulers):
+        for scheduler in leaves(self._schedulers):
             if isinstance(scheduler, OneCycleLR | CyclicLR) or not hasattr(scheduler, "base_lrs"):
                 raise InputError(
                     f"{type(scheduler).__name__} sets its own rates, so method.step_size has no "
@@ -209,35 +177,8 @@ class Rates:
                 )
 
 
-def _has_scheduler(optimizer: Optimizer) -> bool:
-    """Building one leaves these two marks."""
-    return "step" in vars(optimizer) and "initial_lr" in optimizer.param_groups[0]
-
-
-def _built_on(optimizer: Optimizer) -> list[Any]:
-    """The schedulers of an optimiser that the task was not given. It holds no link to them."""
-    alive = [each for each in gc.get_objects() if issubclass(type(each), LRScheduler)]
-    built = [each for each in alive if getattr(each, "optimizer", None) is optimizer]
-    inner = [part for each in built for part in getattr(each, "_schedulers", ())]
-    return [each for each in built if each not in inner and not required_arguments(each.step)]
-
-
 def _not_passed() -> InputError:
     return InputError(
         "A scheduler was built on the optimizer, and the task was not given it, so the rate would "
         f"stay at its first value. {_ADVICE}"
     )
-
-
-def _leaves(schedulers: Sequence[Any]) -> Iterator[Any]:
-    for scheduler in schedulers:
-        if hasattr(scheduler, "_schedulers"):
-            yield from _leaves(scheduler._schedulers)
-        else:
-            yield scheduler
-
-
-def _steps_of(scheduler: Any) -> int:
-    """How often it has stepped. A ChainedScheduler leaves that to its parts."""
-    counter = scheduler if hasattr(scheduler, "last_epoch") else next(_leaves([scheduler]))
-    return int(getattr(counter, "last_epoch", 0))

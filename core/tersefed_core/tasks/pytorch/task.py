@@ -28,7 +28,8 @@ from tersefed_core.tasks.pytorch.loaders import Counted, Loader
 from tersefed_core.tasks.pytorch.means import Mean, Measured, measure
 from tersefed_core.tasks.pytorch.modes import as_if_training, evaluating, start_training
 from tersefed_core.tasks.pytorch.names import state_of
-from tersefed_core.tasks.pytorch.rates import Every, Rates, check_schedulers
+from tersefed_core.tasks.pytorch.rates import Every, Rates
+from tersefed_core.tasks.pytorch.schedulers import check_schedulers
 from tersefed_core.tasks.pytorch.training import Training, default_optimizer, parameters_of
 from tersefed_core.tasks.pytorch.weights import follow, layout_of, put, to_numpy
 from tersefed_core.tasks.task import Batch, Period, Task
@@ -98,9 +99,8 @@ class TorchTask(Task):
         maximise = [maximise] if isinstance(maximise, str) else maximise
         self.layout = layout = layout_of(model, trained, maximise, within or {})
         self.blocks, self.dtype, self.version = layout.blocks, layout.dtype, version
-        self.model, self.optimizer = model, optimizer or None
         self._default = None if optimizers or maximise else default_optimizer(trained)
-        self.optimizer = self.optimizer or self._default
+        self.model, self.optimizer = model, optimizer or self._default
         state = state_of(model)
         self._parameters = {n: state[n] for n in layout.blocks if n not in layout.statistics}
         marks = frozen.fingerprints(state, layout.blocks)

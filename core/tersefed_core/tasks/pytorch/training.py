@@ -15,7 +15,8 @@ from tersefed_core.layout import Layout
 from tersefed_core.tasks.pytorch.batches import on_device, rows_in
 from tersefed_core.tasks.pytorch.loaders import Loader
 from tersefed_core.tasks.pytorch.names import state_of
-from tersefed_core.tasks.pytorch.rates import Rates, required_arguments
+from tersefed_core.tasks.pytorch.rates import Rates
+from tersefed_core.tasks.pytorch.schedulers import required_arguments
 from tersefed_core.tasks.pytorch.weights import assign, on_devices, to_numpy
 from tersefed_core.tasks.task import Correction, Period
 
