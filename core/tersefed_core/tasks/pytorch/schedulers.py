@@ -30,7 +30,8 @@ def check_schedulers(
             raise InputError(
                 f"{type(scheduler).__name__}.step needs '{needed[0]}', which a site that restarts "
                 "or sits out a round cannot know for the steps that it missed. Use a scheduler "
-                "that goes by the step, such as CosineAnnealingLR."
+                "that goes by the step, such as CosineAnnealingLR. Or do not pass it, and step it "
+                "in your own code: each site then has its own rate."
             )
 
 
