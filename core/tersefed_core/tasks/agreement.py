@@ -1,12 +1,21 @@
-"""Before round 1 each site sends a summary, and the coordinator makes one agreement of them."""
+"""A kind of task, as a run sees it: the set-up before round 1, and the reports after it.
+
+Each site opens its data and sends a `Summary`. `TaskSpec.agree` may then put queries to the sites,
+and returns the `Agreement`: the problem that the method solves, and the terms from which each site
+builds its task. The agreement later asks for the reports, and exports the model.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from math import isfinite
 
+from pydantic import TypeAdapter
+
+from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, listing
 from tersefed_core.layout import Layout
 from tersefed_core.sections import Section
 from tersefed_core.tasks.task import Site, Task
@@ -15,22 +24,29 @@ TaskFactory = Callable[[Site], Task]
 Metrics = dict[str, float]
 
 
+class StandAside(InputError):
+    """Raised at a site that the job lets stay out. The others then agree without it."""
+
+
 @dataclass(frozen=True)
 class Summary:
-    """All that leaves a site before round 1."""
+    """What a site says of its data before it is asked anything."""
 
     rows: int
+    """The size before the set-up. People are shown `Agreement.rows` instead."""
     digest: str
     """Changes when the data does."""
     document: Document = field(default_factory=Document)
     first_point: str = ""
     """The fingerprint of the site's own first point, where the agreement does not fix it."""
-    skipped: str = ""
-    """Why the site stands aside, where the job allows that."""
+
+
+def _no_answer(topic: str, given: Document) -> Reply:
+    raise InputError(f"This task has no set-up query '{topic}'. Run one version everywhere.")
 
 
 @dataclass(frozen=True)
-class Holding:
+class LocalData:
     """A site's data, read for one job."""
 
     summary: Summary
@@ -38,6 +54,8 @@ class Holding:
     """Makes the task from `Agreement.terms`. Called again whenever the terms change."""
     first_point: Vector | None = None
     """The site's own, where the agreement does not fix one."""
+    answer: Callable[[str, Document], Reply] = _no_answer
+    """Answers a query of `TaskSpec.agree`, from its topic and what it gives."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +87,8 @@ class Problem:
     """Rows in each step, where the sites train with an optimiser of their own."""
     curvature: Curvature | None = None
     """Set if the sites' tasks have `hessian`, and the loss is never negative."""
+    finish_after: int | None = None
+    """If set, `lbfgs` gets at most this many rounds, and `Agreement.conclude` the rest."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +101,18 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Finish:
+    """Where `Agreement.conclude` took the fit in its spare rounds. It replaces the method's end."""
+
+    point: Vector
+    residual: float
+    """At exactly that point, in the operator's own units."""
+    loss: float
+    converged: bool
+    message: str
+
+
+@dataclass(frozen=True)
 class Findings:
     """What the sites' reports say about one point."""
 
@@ -90,6 +122,7 @@ class Findings:
     """Sentences for the run's summary."""
     extras: Document = field(default_factory=Document)
     """Fields and arrays to store in the model file."""
+    finish: Finish | None = None
 
 
 class Agreement:
@@ -104,6 +137,14 @@ class Agreement:
         self.problem = problem
         self.terms = terms
         """What each site needs to build its task."""
+        self.rows: dict[str, int] = dict(problem.rows)
+        """The rows really used at every member, held-out ones too."""
+        self.notes: list[str] = []
+        """Sentences that begin the run's notes, however it ends."""
+
+    def saved(self) -> Document:
+        """What `TaskSpec.restore` needs beside the summaries, such as the queries' totals."""
+        return Document()
 
     def describe(self) -> tuple[list[Table], list[str]]:
         """Tables and sentences to show before round 1."""
@@ -120,18 +161,34 @@ class Agreement:
         except InputError as error:
             raise InputError(f"The model to start from does not fit this task. {error}") from None
 
-    def conclude(self, point: Vector, reports: Mapping[str, Document]) -> Findings:
-        by_site = {
-            site: {str(name): float(value) for name, value in report.fields["metrics"].items()}
-            for site, report in reports.items()
-        }
-        shares = self.problem.shares
-        pooled = {}
-        for name in dict.fromkeys(name for metrics in by_site.values() for name in metrics):
-            known = {site: metrics[name] for site, metrics in by_site.items() if name in metrics}
-            total = sum(shares[site] * value for site, value in known.items())
-            pooled[name] = total / sum(shares[site] for site in known)
-        return Findings(pooled, by_site)
+    def evaluate(self, point: Vector) -> Dialogue[Findings]:
+        """A report on the way. Some members may not answer: `Totals.sites` names those that did."""
+        totals = yield Query("metrics", {"metrics": PerSite(_parse_metrics)}, point=point)
+        return _pool(totals.per_site["metrics"], self.problem.shares)
+
+    def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
+        """The last report. It may put up to `spare_rounds` queries that count as rounds."""
+        return self.evaluate(point)
+
+
+_METRICS = TypeAdapter(Metrics)
+
+
+def _parse_metrics(document: Document) -> Metrics:
+    return _METRICS.validate_python(document.fields)
+
+
+def _pool(by_site: dict[str, Metrics], shares: Mapping[str, float]) -> Findings:
+    """Each metric's mean over the sites at which it is finite, weighted by their shares."""
+    pooled, notes = {}, []
+    for name in dict.fromkeys(name for metrics in by_site.values() for name in metrics):
+        told = {site: metrics[name] for site, metrics in by_site.items() if name in metrics}
+        known = {site: value for site, value in told.items() if isfinite(value)}
+        total = sum(shares[site] * value for site, value in known.items())
+        pooled[name] = total / sum(shares[site] for site in known) if known else float("nan")
+        if odd := [site for site in told if site not in known]:
+            notes.append(f"The metric '{name}' leaves out {listing(odd)}, where it is not finite.")
+    return Findings(pooled, by_site, notes)
 
 
 class TaskSpec(Section, ABC):
@@ -143,12 +200,33 @@ class TaskSpec(Section, ABC):
         """Refuses names that are none of the job's sites. `agree` sees only those present."""
 
     @abstractmethod
-    def open(self, site: Site, factory: TaskFactory | None) -> Holding:
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         """At a site: reads the data. `factory` is the owner's --task, if any."""
 
+    def check_summary(self, summary: Summary) -> None:
+        """Runs as a summary arrives. A ValueError from it refuses that site by name."""
+
     @abstractmethod
-    def agree(self, summaries: Mapping[str, Summary], method: str) -> Agreement:
-        """At the coordinator, with the sites in name order. `method` is the job's, or "auto"."""
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
+        """At the coordinator, with the members in name order. `method` is the job's, or "auto".
+
+        Every member answers each query. If the members change, it is called again from the start.
+        """
+
+    def restore(
+        self, summaries: Mapping[str, Summary], saved: Document | None, method: str
+    ) -> Agreement:
+        """The agreement of a checkpoint, with no site at hand.
+
+        `saved` is what `Agreement.saved` gave, or None if the checkpoint is of format 1. The
+        default suits a task whose `agree` asks nothing.
+        """
+        try:
+            next(self.agree(summaries, method))
+        except StopIteration as done:
+            agreement: Agreement = done.value
+            return agreement
+        raise NotImplementedError(f"{type(self).__name__} puts queries, so it needs `restore`.")
 
 
 def shares_by_rows(rows: Mapping[str, int]) -> dict[str, float]:

@@ -1,0 +1,1 @@
+"""How the sites' replies become totals."""
