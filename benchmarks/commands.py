@@ -16,9 +16,9 @@ import numpy as np
 
 from made_up import ENDLESS, first_round, rewriting_history
 from rig import TERSEFED, print_table, rig
+from tersefed_core.coordinator.instructions import Row
+from tersefed_core.coordinator.record import Outcome
 from tersefed_core.documents import Document
-from tersefed_core.rounds.outputs import Row
-from tersefed_core.rounds.record import Outcome
 
 REPEATS = 3
 

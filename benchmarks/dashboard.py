@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 import made_up
 from made_up import ENDLESS, first_round, rewriting_history
 from rig import TERSEFED, print_table, rig
-from tersefed_core.rounds.outputs import Row
-from tersefed_core.rounds.record import Outcome
+from tersefed_core.coordinator.instructions import Row
+from tersefed_core.coordinator.record import Outcome
 
 ROUNDS, SITES, SPIKES = 100_000, 100, 20
 WORKERS = 4

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 import tersefed
-from tersefed_core.rounds.messages import Kind, Message
+from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import pack
 
 TOLERANCE = 1e-6

@@ -16,7 +16,7 @@ from scipy.optimize import minimize
 import tersefed
 from tersefed.federation import Setup
 from tersefed_core.job import Job
-from tersefed_core.rounds.messages import Kind, Message
+from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import pack
 
 SITES, SKEW, TOLERANCE = 8, 0.5, 1e-6
@@ -50,7 +50,7 @@ class Enough(Exception):
 def scipy_lbfgsb(spec, sites, cap):
     """It gets the product's own operators in float64, and pays for float32 in the same frames."""
     holdings = {site.name: spec.open(site, None) for site in sites}
-    agreement = spec.agree({name: held.summary for name, held in holdings.items()}, "auto")
+    agreement = spec.restore({name: own.summary for name, own in holdings.items()}, None, "auto")
     tasks = [
         (share, holdings.pop(name).build(agreement.terms))
         for name, share in agreement.problem.shares.items()

@@ -5,10 +5,10 @@ from collections import deque
 import numpy as np
 
 import bowls
+from tersefed_core.coordinator.instructions import Event, Measured, Row, Save, Send
+from tersefed_core.coordinator.run import Run
 from tersefed_core.job import Job
-from tersefed_core.rounds.outputs import Event, Measured, Row, Save, Send
-from tersefed_core.rounds.participant import Participant
-from tersefed_core.rounds.run import Run
+from tersefed_core.site.participant import Participant
 from tersefed_core.tasks.task import Site
 from tersefed_proto.frames import pack
 
@@ -99,7 +99,7 @@ class Bench:
                     self.hear(name)
 
     def play_to_round(self, number):
-        self.play(until=lambda: self.run.ledger.rounds >= number)
+        self.play(until=lambda: self.run.traffic.rounds >= number)
         assert not self.run.outcome
 
     def assert_solved(self, indices):

@@ -8,6 +8,10 @@ from tersefed.comparison.outcome import Comparison as Comparison
 from tersefed.daemons import Worker as Worker
 from tersefed.plugins import register as register
 from tersefed.result import Result as Result
+from tersefed_core.aggregation.fields import Coded as Coded
+from tersefed_core.aggregation.fields import Norm as Norm
+from tersefed_core.aggregation.fields import PerSiteNumber as PerSiteNumber
+from tersefed_core.aggregation.fields import Sum as Sum
 from tersefed_core.codecs.codec import Codec as Codec
 from tersefed_core.codecs.codec import Space as Space
 from tersefed_core.constraints import Ball as Ball

@@ -9,11 +9,11 @@ from tersefed.federation import Setup
 from tersefed.plugins import load_module, load_task, plugin_sources, task_reference
 from tersefed.result import Result, Start, starting_model
 from tersefed.sites import Data
+from tersefed_core.coordinator.plan import check_job
+from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.job import Job, JobSource
 from tersefed_core.results import check_vacant
-from tersefed_core.rounds.plan import check_job
-from tersefed_core.rounds.record import Record
 from tersefed_core.tasks.agreement import TaskFactory
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Self, TypeVar
 from tersefed.result import Result, Start, starting_model
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
+from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError
 from tersefed_core.job import Job, JobSource
-from tersefed_core.rounds.record import Record
 from tersefed_proto.curves import curve_points
 from tersefed_proto.identity import IDENTITY_FILE
 

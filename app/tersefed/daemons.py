@@ -26,6 +26,7 @@ class Worker(worker.Worker):
         min_rows: int = Floor.min_rows,
         min_count: int = Floor.min_count,
         encoding: str | None = None,
+        sheet: str | None = None,
         exclude: Sequence[str] = (),
         address: str | None = None,
         health_file: Path | None = None,
@@ -46,5 +47,6 @@ class Worker(worker.Worker):
             floor=Floor(min_rows, min_count),
             encoding=encoding,
             exclude=tuple(exclude),
+            sheet=sheet,
         )
         super().__init__(Path(state), site, load_task(task), join, address, health_file)

@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import listing, printable
-from tersefed_core.rounds.record import Record
 
 MOST_ROWS = 30
 _QUEUED_SHOWN = 10

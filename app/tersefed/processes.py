@@ -16,9 +16,9 @@ from tersefed.children.child import IN_CHILD, Child, end
 from tersefed.descriptors import raise_descriptor_limit
 from tersefed.result import Result, Start
 from tersefed.threads import threads_per_site
+from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError
 from tersefed_core.job import Job
-from tersefed_core.rounds.record import Record
 from tersefed_core.tasks.task import Site
 
 if TYPE_CHECKING:
@@ -94,6 +94,7 @@ def local_federation(
                 min_rows=site.floor.min_rows,
                 min_count=site.floor.min_count,
                 encoding=site.encoding,
+                sheet=site.sheet,
                 plugins=list(plugins),
                 path=sys.path,
             )

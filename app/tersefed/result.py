@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from tersefed_core.arrays import Array, Tensors
+from tersefed_core.coordinator.record import Outcome, Record
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.results import CurvePoint, read_result, write_result
-from tersefed_core.rounds.record import Outcome, Record
 
 
 @dataclass(frozen=True, repr=False)

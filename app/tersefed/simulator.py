@@ -10,15 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from tersefed.result import Result
 from tersefed.threads import cores, threads_per_site
+from tersefed_core.coordinator.instructions import Event, Measured, Row, Send
+from tersefed_core.coordinator.record import Record, finite
+from tersefed_core.coordinator.run import Run
 from tersefed_core.documents import Document
 from tersefed_core.job import Job
+from tersefed_core.protocol.messages import Message
 from tersefed_core.results import CurvePoint, curve_point
-from tersefed_core.rounds.messages import Message
-from tersefed_core.rounds.mishaps import Mishaps
-from tersefed_core.rounds.outputs import Event, Measured, Row, Send
-from tersefed_core.rounds.participant import Participant
-from tersefed_core.rounds.record import Record, finite
-from tersefed_core.rounds.run import Run
+from tersefed_core.site.participant import Participant
+from tersefed_core.site.task_errors import TaskErrors
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 from tersefed_proto.frames import pack
@@ -37,8 +37,8 @@ def drive(
 ) -> Result:
     """With `watch`, as a command has, Ctrl-C stops the run and keeps its best model."""
     run = Run(1, job, [site.name for site in sites], pack, init, durable=False)
-    mishaps = Mishaps()
-    participants = {site.name: Participant(site, factory, mishaps) for site in sites}
+    errors = TaskErrors()
+    participants = {site.name: Participant(site, factory, errors) for site in sites}
     simulation = _Simulation(run, participants, watch)
     threads = threads_per_site(len(sites))
     # Users' tasks may share state, such as a global random generator, so they take turns.

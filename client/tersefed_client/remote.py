@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tersefed_client.connection import Connection, UnreachableError, pauses
+from tersefed_core.coordinator.record import Record
 from tersefed_core.documents import Document
 from tersefed_core.job import Job
 from tersefed_core.results import MODEL, load_model, save_model
-from tersefed_core.rounds.record import Record
 from tersefed_proto import tersefed_pb2 as pb
 from tersefed_proto.curves import Curve
 from tersefed_proto.frames import CHUNK_BYTES

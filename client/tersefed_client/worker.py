@@ -14,8 +14,8 @@ from tersefed_client.connection import Connection, UnreachableError, pauses
 from tersefed_client.enrolment import enrol
 from tersefed_core.codecs import self_test
 from tersefed_core.errors import InputError, PacketError
-from tersefed_core.rounds.messages import Kind, Message
-from tersefed_core.rounds.participant import Participant
+from tersefed_core.protocol.messages import Kind, Message
+from tersefed_core.site.participant import Participant
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 from tersefed_proto import service

@@ -1,6 +1,7 @@
 """JSON fields with named arrays: the form of summaries, reports, models and checkpoints."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
@@ -41,6 +42,17 @@ class Document:
             names = file.keys()
             fields = json.loads((file.metadata() or {})[_METADATA_KEY])
             return cls(fields, {name: file.get_tensor(name) for name in names})
+
+    @classmethod
+    def nest(cls, parts: Mapping[str, "Document"]) -> Self:
+        """Several documents as one, from which `part` gives each back."""
+        arrays: Tensors = {}
+        for name, part in parts.items():
+            arrays |= part.nested_arrays(name)
+        return cls({name: part.fields for name, part in parts.items()}, arrays)
+
+    def part(self, name: str) -> "Document":
+        return Document(self.fields[name], self.arrays_under(name))
 
     def nested_arrays(self, prefix: str) -> Tensors:
         """The arrays under names that another document can hold beside its own."""

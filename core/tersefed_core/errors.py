@@ -50,3 +50,8 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 def printable(text: str) -> str:
     """Keeps others' text from moving a terminal's cursor, or forging a line of a log."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def brief(error: Exception) -> str:
+    """The start of an error's text on one line, as it may quote all that another end sent."""
+    return " ".join(str(error)[:300].split())

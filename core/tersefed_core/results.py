@@ -11,11 +11,11 @@ from typing import TextIO
 
 from safetensors import SafetensorError
 
+from tersefed_core.coordinator.instructions import Row
+from tersefed_core.coordinator.record import RESULT_FORMAT, Outcome
 from tersefed_core.csv_text import as_text, write_columns
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
-from tersefed_core.rounds.outputs import Row
-from tersefed_core.rounds.record import RESULT_FORMAT, Outcome
 
 RECORD, MODEL, CURVE = "result.json", "model.safetensors", "metrics.csv"
 COEFFICIENTS = "coefficients.csv"

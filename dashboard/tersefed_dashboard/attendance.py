@@ -3,7 +3,7 @@
 import numpy as np
 
 from tersefed_core.arrays import Array
-from tersefed_core.rounds.record import Record
+from tersefed_core.coordinator.record import Record
 from tersefed_dashboard.thinning import bucket_starts, bucket_width
 from tersefed_proto.curves import ABSENT, LATE
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tersefed_client.remote import Remote
+from tersefed_core.coordinator.record import Record
 from tersefed_core.results import COLUMNS, COUNTS
-from tersefed_core.rounds.record import Record
 from tersefed_dashboard.attendance import Attendance
 from tersefed_dashboard.source import encodable
 from tersefed_dashboard.thinning import Thinned

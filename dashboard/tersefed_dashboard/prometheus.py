@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from tersefed_core.rounds.record import Record
+from tersefed_core.coordinator.record import Record
 
 ENDED_RUNS = 100
 """The latest that are reported, so that the number of series stays bounded."""

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
+from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError, TersefedError
-from tersefed_core.rounds.record import Record
 from tersefed_proto.identity import IDENTITY_FILE, VIEWER_FILE
 
 

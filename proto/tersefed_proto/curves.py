@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from tersefed_core.arrays import Array
+from tersefed_core.coordinator.instructions import Row
+from tersefed_core.coordinator.record import Record
 from tersefed_core.results import COLUMNS, COUNTS, CurvePoint
-from tersefed_core.rounds.outputs import Row
-from tersefed_core.rounds.record import Record
 from tersefed_proto.tersefed_pb2 import CurveBlock
 
 LATE, ABSENT = -1.0, -2.0

@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tersefed_core.errors import PacketError
-from tersefed_core.rounds.messages import Kind, Message, Payload
+from tersefed_core.protocol.messages import Kind, Message, Payload
 from tersefed_proto.tersefed_pb2 import Frame
 
 FIRST_CHUNK_BYTES = 1 << 16

@@ -9,7 +9,7 @@ from google.protobuf.message_factory import GetMessageClass
 from tersefed_proto.frames import MAX_FRAME_BYTES
 from tersefed_proto.tersefed_pb2 import DESCRIPTOR, Frame
 
-PROTOCOL = "1"
+PROTOCOL = "2"
 PROTOCOL_KEY = "tersefed-protocol"
 DAEMON_KEY = "tersefed-daemon"
 """A random name that a worker process keeps for its life."""

@@ -20,6 +20,7 @@ class Frame(_message.Message):
         ERROR: _ClassVar[Frame.Kind]
         NON_FINITE: _ClassVar[Frame.Kind]
         LOST: _ClassVar[Frame.Kind]
+        QUERY: _ClassVar[Frame.Kind]
     ROUND: Frame.Kind
     OPEN: Frame.Kind
     BEGIN: Frame.Kind
@@ -30,6 +31,7 @@ class Frame(_message.Message):
     ERROR: Frame.Kind
     NON_FINITE: Frame.Kind
     LOST: Frame.Kind
+    QUERY: Frame.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]

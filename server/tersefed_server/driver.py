@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import cast
 
+from tersefed_core.coordinator.instructions import Event, Measured, Row, Save, Send
+from tersefed_core.coordinator.record import Record
+from tersefed_core.coordinator.run import Run
 from tersefed_core.documents import Document
-from tersefed_core.rounds.outputs import Event, Measured, Row, Save, Send
-from tersefed_core.rounds.record import Record
-from tersefed_core.rounds.run import Run
 from tersefed_proto.frames import Parcel
 from tersefed_server.store import WRITE_ERRORS, Entry, Store
 from tersefed_server.streams import Stream

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import grpc
 
+from tersefed_core.coordinator.plan import check_job
+from tersefed_core.coordinator.record import Outcome, Record, headline, make_record
+from tersefed_core.coordinator.run import Run
 from tersefed_core.errors import InputError, TersefedError, listing
 from tersefed_core.job import Job
-from tersefed_core.rounds.messages import Message
-from tersefed_core.rounds.plan import check_job
-from tersefed_core.rounds.record import Outcome, Record, headline, make_record
-from tersefed_core.rounds.run import Run
+from tersefed_core.protocol.messages import Message
 from tersefed_proto.frames import pack
 from tersefed_server.callers import Callers
 from tersefed_server.driver import Driver
@@ -87,7 +87,7 @@ class Scheduler:
             self._end_unstarted(entry, "failed", f"The run cannot be loaded: {cause}")
             return False
         with suppress(*WRITE_ERRORS):  # the driver reports a full disk
-            self._store.start(entry.id, run.ledger.rounds)
+            self._store.start(entry.id, run.traffic.rounds)
         del self._queue[entry.id]
         driver = Driver(entry, run, self._store, self.streams, self._release)
         self._drivers[entry.id] = driver

@@ -5,7 +5,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from tersefed_core.rounds.messages import Message
+from tersefed_core.protocol.messages import Message
 from tersefed_proto.frames import MemoryRoom, Room
 
 MEMORY_BUDGET = 64 << 20

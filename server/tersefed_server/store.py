@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from safetensors import SafetensorError
 
+from tersefed_core.coordinator.instructions import Event, Measured, Row
+from tersefed_core.coordinator.record import Outcome, Record, finite, headline
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.files import private_folder, replacing
 from tersefed_core.results import COLUMNS, MODEL, load_model, save_model
-from tersefed_core.rounds.outputs import Event, Measured, Row
-from tersefed_core.rounds.record import Outcome, Record, finite, headline
 from tersefed_proto.curves import pack_sites
 from tersefed_proto.tersefed_pb2 import CurveBlock
 

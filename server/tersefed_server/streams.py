@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 
 from tersefed_core.errors import PacketError
-from tersefed_core.rounds.messages import MAX_DOCUMENT_BYTES, Message
+from tersefed_core.protocol.messages import MAX_DOCUMENT_BYTES, Message
 from tersefed_proto.frames import HEARTBEAT, Assembler, Parcel
 from tersefed_proto.pulse import Pulse
 from tersefed_server.spool import Spool, page_out

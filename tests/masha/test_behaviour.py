@@ -6,7 +6,7 @@ from numpy.linalg import norm
 
 import tersefed
 from masha_tracing import MASHA, Game, iterations, trace
-from tersefed_core.rounds.participant import Participant
+from tersefed_core.site.participant import Participant
 
 
 def assert_solved(game, result, tolerance=1e-6):

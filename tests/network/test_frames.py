@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import bowls
 from bench import Bench
 from tersefed_core.errors import PacketError
-from tersefed_core.rounds.messages import Kind, Message
+from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import MAX_FRAME_BYTES, Assembler, pack
 from tersefed_proto.pulse import Pulse
 from tersefed_proto.tersefed_pb2 import Frame

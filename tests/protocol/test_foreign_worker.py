@@ -33,7 +33,7 @@ def foreign_worker(token):
     name = [("grpc.default_authority", "coordinator.tersefed.invalid")]
 
     def bearing(secret):
-        return [("authorization", f"Bearer {secret}"), ("tersefed-protocol", "1")]
+        return [("authorization", f"Bearer {secret}"), ("tersefed-protocol", "2")]
 
     with grpc.secure_channel(address, trust, name) as channel:
         enrolment = EnrolRequest(secret_hash=hashlib.sha256(b"mine").hexdigest())
@@ -52,7 +52,7 @@ def foreign_worker(token):
                 first = hashlib.blake2b(point.tobytes(), digest_size=12).hexdigest()
                 reply.payloads[:] = document({"rows": 1, "first_point": first, "task": TASK})
             elif frame.kind == Frame.REPORT:
-                reply.payloads[:] = document({"metrics": {"held": float(point[0])}})
+                reply.payloads[:] = document({"metrics": {"values": {"held": float(point[0])}}})
             elif frame.kind == Frame.ROUND and frame.run:
                 for payload in frame.payloads:
                     point = point + np.frombuffer(payload[1:], "<f4")

@@ -59,7 +59,7 @@ def test_a_task_that_imports_torch_itself_is_seeded_and_a_plan_needs_no_torch():
     script = """
 import json, sys, tersefed
 from tersefed_core.job import Job
-from tersefed_core.rounds.plan import make_plan
+from tersefed_core.coordinator.plan import make_plan
 from tersefed_core.tasks.custom import CustomSpec
 import tersefed_core.methods.local.diloco, tersefed_server.coordinator
 before = "torch" in sys.modules
@@ -68,7 +68,8 @@ def task(site):
     return torch_tasks.classify(site)
 first, second = (CustomSpec(kind="custom").open(tersefed.Site("a"), task) for _ in range(2))
 sys.modules["torch"] = None
-plan = make_plan(Job.load({"task": {"kind": "custom"}}), {"a": first.summary})
+job, summaries = Job.load({"task": {"kind": "custom"}}), {"a": first.summary}
+plan = make_plan(job, summaries, job.task.restore(summaries, None, "auto"))
 print(json.dumps([before, first.summary == second.summary, plan.method.settings.name]))
 """
     tests = Path(torch_tasks.__file__).parent

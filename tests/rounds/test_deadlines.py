@@ -6,7 +6,7 @@ import bowls
 import tersefed
 from bench import Bench
 from tersefed import simulator
-from tersefed_core.rounds.messages import Kind
+from tersefed_core.protocol.messages import Kind
 
 FEDAVG = {"name": "fedavg", "period": 3, "step_size": 0.3}
 

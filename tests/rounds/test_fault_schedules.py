@@ -83,7 +83,7 @@ def check_schedule(seed):
 
     # A local-step method needs calm rounds at the end to settle on the sites that are left.
     for _ in range(rng.randint(1, 40)):
-        if not local or bench.run.ledger.rounds < LOCAL_ROUNDS // 4:
+        if not local or bench.run.traffic.rounds < LOCAL_ROUNDS // 4:
             storm(bench, rng, 15)
     calm(bench, dead)
 

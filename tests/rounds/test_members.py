@@ -7,7 +7,7 @@ import bowls
 import tersefed
 from bench import Bench
 from tersefed_core.documents import Document
-from tersefed_core.rounds.messages import Kind
+from tersefed_core.protocol.messages import Kind
 
 FEDAVG = {"name": "fedavg", "period": 3, "step_size": 0.3}
 
@@ -71,8 +71,8 @@ def test_a_site_that_keeps_missing_the_deadline_cannot_stall_the_run():
     bench = Bench(bowls.job(sites={"quorum": 2}))
     bench.connect()
     for _ in range(10):
-        rounds = bench.run.ledger.rounds
-        bench.play(until=lambda rounds=rounds: bench.run.ledger.rounds > rounds + 1)
+        rounds = bench.run.traffic.rounds
+        bench.play(until=lambda rounds=rounds: bench.run.traffic.rounds > rounds + 1)
         bench.play(frozen=["s02"])
         bench.wait(60)
     bench.assert_solved([0, 1])
@@ -174,12 +174,12 @@ def test_a_site_that_missed_much_gets_one_snapshot_and_one_that_missed_little_th
         bench.cut("s01")
         bench.play(until=lambda: bench.run.wake_at)
         bench.wait(60)
-        bench.play_to_round(bench.run.ledger.rounds + rounds)
+        bench.play_to_round(bench.run.traffic.rounds + rounds)
         bench.connect("s01")
         bench.hear("s01", bench.reply_of("s01"))
         bench.play(until=lambda: bench.links["s01"][0], frozen=["s01"])
         kinds = [message.kind for message in bench.links["s01"][0]]
-        bench.play_to_round(bench.run.ledger.rounds + 1)
+        bench.play_to_round(bench.run.traffic.rounds + 1)
         return kinds
 
     assert kinds_after_missing(2)[-3:] == [Kind.ROUND] * 3

@@ -9,7 +9,7 @@ import bowls
 import tersefed
 from bench import Bench
 from tersefed_core.documents import Document
-from tersefed_core.rounds.messages import Kind, Message, Open, payloads_of_document
+from tersefed_core.protocol.messages import Error, Kind, Message, payloads_of_document
 from tersefed_core.tasks.agreement import Agreement
 
 
@@ -22,6 +22,11 @@ class Unseeded(bowls.Bowl):
 
     def first_point(self):
         return {"x": self.starts.standard_normal(bowls.SIZE)}
+
+
+def standing_aside(text):
+    payloads = payloads_of_document(Document({"text": text}))
+    return Message(Kind.ERROR, 1, action=Error.STANDS_ASIDE, payloads=payloads)
 
 
 def come_back(bench, name, task):
@@ -97,15 +102,15 @@ def test_a_site_that_never_sends_its_first_point_cannot_keep_the_run_going():
     bench.connect()
     for _ in range(50):
         if not bench.run.outcome:
-            bench.hear("s00", replace(bench.reply_of("s00"), action=Open.SUMMARY))
+            reply = bench.reply_of("s00")
+            bench.hear("s00", replace(reply, payloads=reply.payloads[:1]))
     assert "s00 does not send its first point" in bench.record["message"]
 
 
 def test_a_sites_own_words_stay_printable():
     bench = Bench(bowls.job(), 1)
     bench.connect()
-    summary = Document({"rows": 0, "task": {}, "skipped": "\x1b[2J\ud800"})
-    bench.hear("s00", Message(Kind.OPEN, 1, payloads=payloads_of_document(summary)))
+    bench.hear("s00", standing_aside("\x1b[2J\ud800"))
     record = bench.record
     texts = [record["message"], record["left_out"]["s00"], *(e.text for e in bench.events)]
     assert all(text.isprintable() for text in texts)
@@ -116,7 +121,7 @@ def test_summaries_that_cannot_be_shown_fail_their_run_and_not_its_status(monkey
     bench = Bench(bowls.job())
     bench.connect()
     bench.play()
-    assert "summaries do not fit together" in bench.record["message"]
+    assert "a fault in tersefed" in bench.record["message"]
 
 
 def test_a_flood_of_metrics_stays_out_of_the_record():
@@ -132,9 +137,8 @@ def test_a_flood_of_metrics_stays_out_of_the_record():
 def test_a_site_that_stood_aside_is_not_waited_for_after_a_restart():
     bench = Bench(bowls.job())
     bench.connect()
-    summary = Document({"rows": 0, "task": {}, "skipped": "it has too few rows"})
     bench.links["s02"][0].clear()
-    bench.hear("s02", Message(Kind.OPEN, 1, payloads=payloads_of_document(summary)))
+    bench.hear("s02", standing_aside("it has too few rows"))
     bench.play_to_round(2)
     bench.restart_coordinator()
     bench.connect("s00", "s01")

@@ -9,7 +9,7 @@ import pytest
 import bowls
 import tersefed
 from bench import Bench
-from tersefed_core.rounds.messages import Kind
+from tersefed_core.protocol.messages import Kind
 
 FEDAVG = {"name": "fedavg", "period": 2, "step_size": 0.2}
 

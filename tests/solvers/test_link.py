@@ -107,7 +107,7 @@ def test_a_new_epoch_near_the_solution_costs_few_rounds(name):
         bench.play()
         assert bench.run.outcome.record["status"] == "converged"
         assert any(event.kind == "restarted" for event in bench.events) == bool(interrupt_at)
-        return bench.run.ledger.rounds
+        return bench.run.traffic.rounds
 
     unbroken = play()
     assert play(unbroken - 6) <= unbroken + 12

@@ -138,7 +138,9 @@ def test_batches_and_score_groups_keep_the_floor(tmp_path):
     assert agreement.problem.min_batch == 10
     with pytest.raises(tersefed.InputError, match="under the site's floor"):
         own.loss_and_operator(point, np.arange(9))
-    counts = np.concatenate([groups[0] for groups in own.report_on(point).arrays.values()])
+    counts = np.concatenate(
+        [groups[0] for groups in own.report(point, "report", None)["report"].arrays.values()]
+    )
     assert counts.sum() == 120
     assert counts.min() >= 5
 

@@ -73,6 +73,7 @@ def worker(
     min_rows: o.MinRows = Floor.min_rows,
     min_count: o.MinCount = Floor.min_count,
     encoding: o.Encoding = None,
+    sheet: o.Sheet = None,
     exclude: o.Exclude = None,
 ) -> None:
     """Serve one site's data. It only dials out, and reconnects for ever.
@@ -92,6 +93,7 @@ def worker(
             min_rows=min_rows,
             min_count=min_count,
             encoding=encoding,
+            sheet=sheet,
             exclude=exclude or (),
             address=address,
             health_file=health_file,

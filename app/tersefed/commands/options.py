@@ -41,6 +41,7 @@ MinCount = Annotated[
     int, Option(min=1, metavar="N", help="Report nothing that rests on fewer values.")
 ]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="The data's, if not UTF-8.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet to read, in a workbook.")]
 Exclude = Annotated[
     list[str] | None,
     Option(metavar="COLUMN", help="A column that no job may use; repeat for each."),

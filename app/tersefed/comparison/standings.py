@@ -12,7 +12,7 @@ from rich.filesize import decimal
 
 from tersefed.comparison.trials import Trial
 from tersefed.display import figure, traffic
-from tersefed_core.rounds.record import Record
+from tersefed_core.coordinator.record import Record
 
 Row = dict[str, Any]
 MOST_METRICS = 3

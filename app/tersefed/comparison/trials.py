@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 
 from tersefed.result import Result
+from tersefed_core.coordinator.record import Record, make_record
 from tersefed_core.errors import InputError
 from tersefed_core.job import Job
 from tersefed_core.results import COLUMNS
-from tersefed_core.rounds.record import Record, make_record
 
 COSTS = ("round", "seconds", "bytes_up", "bytes_down", "operator_calls")
 CURVE_POINTS = 240

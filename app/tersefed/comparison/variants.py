@@ -7,11 +7,11 @@ from itertools import product
 
 from tersefed_core.codecs import CODECS, make_codec
 from tersefed_core.codecs.codec import Space
+from tersefed_core.coordinator.plan import check_job
 from tersefed_core.errors import InputError
 from tersefed_core.job import Job
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.method import MethodSettings
-from tersefed_core.rounds.plan import check_job
 from tersefed_core.sections import plain
 
 _UNTUNED = "step_size=auto codec"

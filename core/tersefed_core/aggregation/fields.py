@@ -1,32 +1,133 @@
-"""What a task may ask of the sites: a query, whose reply has named fields with reductions."""
+"""The reductions of a reply's fields, and the queries in which a task asks for such fields.
+
+With p_m the share of site m, and v_m its value:
+
+    reduction        in a method's round           in a task's query
+    Sum              Σ p_m v_m                     Σ v_m
+    Coded            Σ p_m v_m, of coded vectors
+    Norm             Σ p_m v_m and √Σ (p_m v_m)²
+    PerSiteNumber    each site's v_m
+    PerSite                                        each site's document
+
+Each has `zero`, the total of no replies, and `add`. A single number also has `weigh`, which runs
+at the site.
+"""
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from math import hypot
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from tersefed_core.arrays import Array, Vector
+from tersefed_core.codecs.codec import Space
 from tersefed_core.documents import Document
+from tersefed_core.protocol.packets import Packet
 
 
 @dataclass(frozen=True)
 class Sum:
-    """A float64 array that is added over the sites, in the order of their names.
+    """A float64 number or array that is added over the sites, in the order of their names.
 
-    A reply in which it has another shape, or is not finite, is refused. In a query no weight is
-    applied. It costs eight bytes a value.
+    In a method's round the site multiplies it by its share first. Its shape and finiteness are
+    checked on arrival, and it costs eight bytes a value.
+
+    Args:
+        shape: That of the array. The default is a single number.
     """
 
     shape: tuple[int, ...] = ()
 
+    def zero(self) -> Any:
+        return np.zeros(self.shape) if self.shape else 0.0
+
+    def weigh(self, value: float, share: float) -> float:
+        return share * value
+
+    def add(self, total: Any, value: Any, site: str, share: float) -> Any:
+        total += value
+        return total
+
 
 @dataclass(frozen=True)
-class PerSite:
-    """One value for each site. It is the exception, as the coordinator sees whose it is."""
+class Coded:
+    """A vector that travels as a packet, and is added with the site's share as its weight.
+
+    The share is applied as the packet is decoded. Scaling the vector first would change what a
+    codec with a fixed range, such as float16, makes of it.
+
+    Args:
+        space: The vector's shapes and dtype. The default is the method's `space`.
+    """
+
+    space: Space | None = None
+
+    def zero(self) -> Vector:
+        assert self.space
+        return np.zeros(self.space.size, self.space.dtype)
+
+    def add(self, total: Vector, value: Packet, site: str, share: float) -> Vector:
+        value.add_to(total, share)
+        return total
+
+
+@dataclass(slots=True)
+class Norms:
+    """What the norms of the sites' vectors v_m say about the norm of Σ p_m v_m."""
+
+    bound: float = 0.0
+    """Σ p_m‖v_m‖, which it cannot exceed."""
+    likely: float = 0.0
+    """√Σ p_m²‖v_m‖², its likely size if the vectors are independent."""
+
+
+@dataclass(frozen=True)
+class Norm:
+    """The norm of a vector that stays at the site, such as a coding error. Its total is `Norms`."""
+
+    def zero(self) -> Norms:
+        return Norms()
+
+    def weigh(self, value: float, share: float) -> float:
+        return share * value
+
+    def add(self, total: Norms, value: float, site: str, share: float) -> Norms:
+        total.bound += abs(value)
+        total.likely = hypot(total.likely, value)
+        return total
+
+
+class _BySite:
+    """The exception to summing: the coordinator sees whose value is whose."""
+
+    def zero(self) -> dict[str, Any]:
+        return {}
+
+    def add(self, total: dict[str, Any], value: Any, site: str, share: float) -> dict[str, Any]:
+        total[site] = value
+        return total
+
+
+@dataclass(frozen=True)
+class PerSiteNumber(_BySite):
+    """One number for each site, with no weight, where no sum will do. Its total is a dict."""
+
+    def weigh(self, value: float, share: float) -> float:
+        return value
+
+
+@dataclass(frozen=True)
+class PerSite(_BySite):
+    """One document for each site, where no sum will do."""
 
     parse: Callable[[Document], Any]
     """Runs as the reply arrives. A ValueError from it refuses that site's reply by name."""
+
+
+Number = Sum | Norm | PerSiteNumber
+Reduction = Number | Coded | PerSite
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """What each half of a method is given: `Lead` at the coordinator, `Turn` at a site."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from math import inf, isfinite
+from typing import Any, TypeVar
+
+import numpy as np
 
 from tersefed_core.arrays import Array, Tensors, Vector
 from tersefed_core.codecs.codec import Codec
@@ -13,6 +16,8 @@ from tersefed_core.tasks.task import Task
 
 DIVERGENCE = 1e8
 """A residual this many times the first one ends a run as diverged."""
+
+D = TypeVar("D")
 
 
 class Converged(Exception):
@@ -31,6 +36,38 @@ class State:
     """Such as an optimiser's moments. Cleared when the model's layout or meaning changes."""
     numbers: dict[str, float] = field(default_factory=dict)
     """Such as a step size, or the steps taken so far."""
+    notes: list[str] = field(default_factory=list)
+    _typed: dict[type, Any] = field(default_factory=dict)
+
+    def typed(self, cls: type[D]) -> D:
+        """The run's one instance of a dataclass, which is saved with every checkpoint.
+
+        Each field has a default, and holds a number, an array or None. It is saved under its own
+        name, among `numbers` or `vectors`, so two classes must not share a name.
+        """
+        if cls not in self._typed:
+            values: dict[str, Any] = {}
+            for own in fields(cls):  # type: ignore[arg-type]  # mypy has no bound for dataclasses
+                if own.name in self.vectors:
+                    values[own.name] = self.vectors.pop(own.name)
+                elif own.name in self.numbers:
+                    kind = type(own.default) if isinstance(own.default, int) else float
+                    values[own.name] = kind(self.numbers.pop(own.name))
+            self._typed[cls] = cls(**values)
+        instance: D = self._typed[cls]
+        return instance
+
+    def flat(self) -> "State":
+        """A copy with the typed fields among `numbers` and `vectors`."""
+        flat = State(self.point, dict(self.vectors), dict(self.numbers), self.notes)
+        for instance in self._typed.values():
+            for own in fields(instance):
+                value = getattr(instance, own.name)
+                if isinstance(value, np.ndarray):
+                    flat.vectors[own.name] = value
+                elif value is not None:
+                    flat.numbers[own.name] = value
+        return flat
 
 
 @dataclass
@@ -71,19 +108,26 @@ class Lead(Sender):
         """The residual that ends the run, in the operator's own units."""
         return self.tolerance * (self.progress.reference or 0.0)
 
+    def note(self, text: str) -> None:
+        """Adds a sentence to the run's notes, once however often it is said."""
+        if text not in self.state.notes:
+            self.state.notes.append(text)
+
     def observe(
         self,
         point: Vector,
         residual: float | None = None,
         error: float = 0.0,
         loss: float | None = None,
+        best: Vector | None = None,
     ) -> None:
         """Reports a point, which becomes `state.point` and must not be written to afterwards.
 
         `residual` is `Layout.residual` at exactly that point, over all members, and `error` bounds
         how far coding may have moved it. When their sum meets the tolerance this call does not
         return. A run's first residual is taken at the point that it starts from, with an error
-        well below it. With no residual, the latest point counts as the best.
+        well below it. With no residual, `best` is what a stop or a divergence exports, and by
+        default that is the latest point.
         """
         progress, relative = self.progress, None
         if residual is not None:
@@ -97,7 +141,7 @@ class Lead(Sender):
             if bound < (inf if progress.best_residual is None else progress.best_residual):
                 progress.best_point, progress.best_residual = point, bound
         elif progress.best_residual is None:
-            progress.best_point = point
+            progress.best_point = point if best is None else best
         self.state.point, progress.news = point, (relative, loss)
         if loss is not None:
             progress.loss = loss
@@ -114,7 +158,8 @@ class Turn(Sender):
     """With this round's broadcast applied."""
     memory: dict[str, Array]
     """The site's own. Replace its arrays, never write into them: the change is kept only if this
-    answer is counted. It is empty in a new epoch, and after a restart."""
+    answer is counted. It is empty after a restart, and in a new epoch unless the method
+    `keeps_memory`."""
     name: str
     share: float
     members: int

@@ -1,14 +1,16 @@
 """What a method's two halves say to each other in one round."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tersefed_core.arrays import Array, Buffer, Vector
 from tersefed_core.codecs.codec import Codec, Space
 from tersefed_core.errors import InputError
+from tersefed_core.protocol.packets import Packet as Packet
 from tersefed_core.seeds import derive_seed
 
 Replica = dict[str, Array]
@@ -16,65 +18,110 @@ Replica = dict[str, Array]
 
 
 @dataclass(slots=True)
-class Packet:
-    """A coded vector. It belongs to the round and the sender that made it."""
-
-    codec: Codec
-    payload: Buffer
-    seed: int
-
-    def decode(self) -> Vector:
-        """An array that the caller may write to, even if a plug-in gives a view of the payload."""
-        vector = self.codec.decode(self.payload, self.seed)
-        return vector.astype(self.codec.space.dtype, copy=vector.base is not None)
-
-    def add_to(self, total: Vector, weight: float = 1.0) -> None:
-        self.codec.add(self.payload, self.seed, weight, total)
-
-
-@dataclass(slots=True)
 class Broadcast:
-    """From the coordinator. Every site applies it sooner or later; those asked also answer."""
+    """What the coordinator says in a round. Every site applies it; those asked also answer.
+
+    Args:
+        action: Which of the method's kinds of round this is. Make the commonest 0, which costs no
+            bytes.
+        packets: Vectors, each from `lead.encode`.
+        scalars: Numbers, which a site finds in `turn.scalars`.
+
+    Example:
+        Broadcast(packets=[lead.encode(self.down, step)], scalars=[step_size])
+    """
 
     action: int = 0
-    """Which of the method's kinds of round this is. Make the commonest 0, which costs no bytes."""
     packets: Sequence[Packet] = ()
     scalars: Sequence[float] = ()
 
 
 @dataclass(slots=True)
 class Ask:
-    """A broadcast, and the shape of the answers that it calls for.
+    """A broadcast, and the fields that the answers to it must hold.
 
-    One that calls for nothing is no round: each site gets it along with its next request.
+    One that asks for nothing is no round: each site gets it along with its next request.
+
+    Args:
+        broadcast: What the sites are told.
+        vectors: In place of `fields`, the space of each unnamed vector of an answer.
+        scalars: In place of `fields`, how many unnamed numbers an answer holds. The coordinator
+            sees each site's.
+        sampled: Ask a random `sites.fraction` of the members, and not all.
+        calls: Operator calls that an answer costs a site, where all of its rows make one call.
+        fields: Names from `Method.fields`.
+        counted: If false it is no round, like a report: the budget and the curve leave it out.
+
+    Example:
+        total = yield Ask(Broadcast(packets=[move]), fields=("change", "loss"))
     """
 
     broadcast: Broadcast
     vectors: Sequence[Space] = ()
-    """The space of each vector in an answer."""
     scalars: int = 0
     sampled: bool = False
-    """Ask a random `sites.fraction` of the members, and not all."""
     calls: float = 1.0
-    """Operator calls that an answer costs a site, where all of its rows make one call."""
+    fields: Sequence[str] = ()
+    counted: bool = True
 
 
-@dataclass(slots=True)
 class Answer:
-    packets: Sequence[Packet] = ()
-    scalars: Sequence[float] = ()
+    """A site's reply in one round. It holds exactly what the `Ask` called for.
+
+    Args:
+        packets: The unnamed vectors, for an `Ask` with `vectors`.
+        scalars: The unnamed numbers, for an `Ask` with `scalars`.
+        **fields: The site's own values, with no weight: a packet for a `Coded` field, and
+            otherwise a number or an array.
+
+    Example:
+        return Answer(change=turn.encode(self.up(turn.name), change), loss=loss)
+    """
+
+    __slots__ = ("fields", "packets", "scalars")
+
+    def __init__(
+        self, packets: Sequence[Packet] = (), scalars: Sequence[float] = (), **fields: Any
+    ) -> None:
+        self.packets, self.scalars, self.fields = packets, scalars, fields
 
 
-@dataclass(slots=True)
+def unnamed(kind: str, count: int) -> list[str]:
+    """The fields that stand for unnamed vectors or scalars. They sort as they are numbered."""
+    return [f"{kind} {index:05}" for index in range(count)]
+
+
 class Total:
-    """The answers of one round. No method ever sees one site's vector."""
+    """The answers of one round, reduced. `total["loss"]` is one field's.
 
-    vectors: list[Vector]
-    """Σ p_m v_m over the sites that answered; the shares are not scaled up for the others."""
-    scalars: Array
-    """One row for each site that answered."""
-    shares: Array
-    sites: list[str]
+    The sums are over the sites that answered. Their shares are not scaled up for the others.
+    """
+
+    def __init__(
+        self, fields: dict[str, Any], sites: list[str], shares: Mapping[str, float]
+    ) -> None:
+        self.fields, self.sites, self._shares = fields, sites, shares
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    @cached_property
+    def shares(self) -> Array:
+        """p_m of each site that answered."""
+        return np.array([self._shares[site] for site in self.sites])
+
+    # For an `Ask` with unnamed vectors and scalars.
+
+    @cached_property
+    def vectors(self) -> list[Vector]:
+        """Σ p_m v_m of each vector."""
+        return [self.fields.pop(name) for name in sorted(self.fields) if name.startswith("vector ")]
+
+    @cached_property
+    def scalars(self) -> Array:
+        """One row for each site that answered."""
+        columns = [self[name] for name in sorted(self.fields) if name.startswith("scalar ")]
+        return np.array([[column[site] for column in columns] for site in self.sites])
 
     def sum(self, column: int) -> float:
         """Σ p_m s_m of one scalar."""

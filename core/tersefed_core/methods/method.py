@@ -1,15 +1,21 @@
 """A method: a coordinator's half and a worker's half."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Generic, Literal, Self, TypeVar
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import PositiveFloat
 
+from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction
+from tersefed_core.aggregation.replies import ReplyLayout
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Codec, Form, Space
+from tersefed_core.errors import InputError, suggest
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import Lead, Turn
-from tersefed_core.methods.exchange import Answer, Broadcast, Replica, Script
+from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Replica, Script, unnamed
 from tersefed_core.sections import Section
 from tersefed_core.tasks.agreement import Problem
 
@@ -64,10 +70,16 @@ class Method(ABC, Generic[S]):
     Otherwise it has no tolerance, and goes on with the sites that answer."""
     keeps_sums: ClassVar[bool] = True
     """The coordinator holds a sum of the sites' memories, so losing one opens a new epoch."""
+    keeps_memory: ClassVar[bool] = False
+    """A site's memory lasts into a new epoch with the same task. It excludes `keeps_sums`."""
     samples: ClassVar[bool] = False
     """It yields sampled requests. Otherwise a `sites.fraction` below 1 makes sites take turns."""
     averages: ClassVar[bool] = False
     """It carries blocks that are statistics. Otherwise a task that has any is refused."""
+    hands_over: ClassVar[bool] = False
+    """It stops at `Problem.finish_after`, and lets the task finish the fit by Newton steps."""
+    fields: Mapping[str, Coded | Number] = MappingProxyType({})
+    """Every field that an answer may hold, with its reduction. `__init__` may replace it."""
 
     @classmethod
     def plan(cls, settings: S, problem: Problem, sample: int) -> S:
@@ -90,6 +102,7 @@ class Method(ABC, Generic[S]):
         self.codecs: list[Codec] = []
         """Every codec in use. A packet names its own by its place in this list."""
         self._known: dict[tuple[str, Space, Form], Codec] = {}
+        self._layouts: dict[tuple[str, ...], ReplyLayout] = {}
         self.lossless = self.codec("none:64" if layout.dtype == "float64" else "none")
         self._named = {spec: self.codec(spec) for spec in settings.codecs()}
 
@@ -119,3 +132,39 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def answer(self, turn: Turn) -> Answer:
         """The worker's half."""
+
+    def advice(self, lead: Lead) -> str | None:
+        """What to try after the run has diverged, in place of the general advice."""
+        return None
+
+    # For the run and the site, which put answers into messages.
+
+    def layout_of_ask(self, ask: Ask) -> ReplyLayout:
+        if ask.fields:
+            return self._layout_of(tuple(ask.fields))
+        return _unnamed_layout(tuple(ask.vectors), ask.scalars)
+
+    def lay_out(self, answer: Answer) -> tuple[Mapping[str, Any], ReplyLayout]:
+        """An answer's values by field, and their layout."""
+        if answer.fields:
+            return answer.fields, self._layout_of(tuple(answer.fields))
+        spaces = tuple(packet.codec.space for packet in answer.packets)
+        layout = _unnamed_layout(spaces, len(answer.scalars))
+        return dict(zip(layout.fields, [*answer.packets, *answer.scalars], strict=True)), layout
+
+    def _layout_of(self, names: tuple[str, ...]) -> ReplyLayout:
+        if names not in self._layouts:
+            for name in set(names) - self.fields.keys():
+                hint = suggest(name, self.fields) if self.fields else "Declare it there."
+                raise InputError(f"{type(self).__name__}.fields has no '{name}'. {hint}")
+            own = {name: self.fields[name] for name in names}
+            whole = {name: Coded(self.space) for name in names if own[name] == Coded()}
+            self._layouts[names] = ReplyLayout(own | whole)
+        return self._layouts[names]
+
+
+@lru_cache(maxsize=64)
+def _unnamed_layout(spaces: Sequence[Space], scalars: int) -> ReplyLayout:
+    fields: dict[str, Reduction] = {}
+    fields.update(zip(unnamed("vector", len(spaces)), map(Coded, spaces), strict=True))
+    return ReplyLayout(fields | dict.fromkeys(unnamed("scalar", scalars), PerSiteNumber()))

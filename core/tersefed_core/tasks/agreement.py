@@ -9,13 +9,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
+from typing import Annotated, Self
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field
 
 from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError, listing
+from tersefed_core.errors import InputError, PacketError, listing
 from tersefed_core.layout import Layout
 from tersefed_core.sections import Section
 from tersefed_core.tasks.task import Site, Task
@@ -39,6 +40,25 @@ class Summary:
     document: Document = field(default_factory=Document)
     first_point: str = ""
     """The fingerprint of the site's own first point, where the agreement does not fix it."""
+
+    def to_document(self) -> Document:
+        """As it travels, and as checkpoints hold it."""
+        texts = {"digest": self.digest, "first_point": self.first_point}
+        told = {name: text for name, text in texts.items() if text}
+        fields = {"rows": int(self.rows), **told, "task": self.document.fields}
+        return Document(fields, self.document.arrays)
+
+    @classmethod
+    def from_document(cls, document: Document) -> Self:
+        fields = document.fields
+        rows, task = fields.get("rows"), fields.get("task")
+        if not isinstance(rows, int) or not isinstance(task, dict) or abs(rows) > 2**53:
+            raise PacketError("its summary lacks the rows or the task's fields")
+        digest, first_point = (str(fields.get(key, ""))[:500] for key in ("digest", "first_point"))
+        return cls(rows, digest, Document(task, document.arrays), first_point)
+
+    def same_as(self, other: "Summary") -> bool:
+        return self.to_document().equals(other.to_document())
 
 
 def _no_answer(topic: str, given: Document) -> Reply:
@@ -163,7 +183,7 @@ class Agreement:
 
     def evaluate(self, point: Vector) -> Dialogue[Findings]:
         """A report on the way. Some members may not answer: `Totals.sites` names those that did."""
-        totals = yield Query("metrics", {"metrics": PerSite(_parse_metrics)}, point=point)
+        totals = yield Query("metrics", {"metrics": PerSite(_Measured.parse)}, point=point)
         return _pool(totals.per_site["metrics"], self.problem.shares)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
@@ -171,24 +191,30 @@ class Agreement:
         return self.evaluate(point)
 
 
-_METRICS = TypeAdapter(Metrics)
+class _Measured(BaseModel):
+    """A site's metrics, and how many rows or labels some of them are a mean over."""
+
+    values: Metrics
+    counts: dict[str, Annotated[float, Field(gt=0, le=2**53)]] = Field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, document: Document) -> Self:
+        return cls.model_validate(document.fields)
 
 
-def _parse_metrics(document: Document) -> Metrics:
-    return _METRICS.validate_python(document.fields)
-
-
-def _pool(by_site: dict[str, Metrics], shares: Mapping[str, float]) -> Findings:
-    """Each metric's mean over the sites at which it is finite, weighted by their shares."""
+def _pool(reports: Mapping[str, _Measured], shares: Mapping[str, float]) -> Findings:
+    """Each metric's mean where it is finite, weighted by its counts or else by the shares."""
     pooled, notes = {}, []
-    for name in dict.fromkeys(name for metrics in by_site.values() for name in metrics):
-        told = {site: metrics[name] for site, metrics in by_site.items() if name in metrics}
+    for name in dict.fromkeys(name for own in reports.values() for name in own.values):
+        told = {site: own.values[name] for site, own in reports.items() if name in own.values}
         known = {site: value for site, value in told.items() if isfinite(value)}
-        total = sum(shares[site] * value for site, value in known.items())
-        pooled[name] = total / sum(shares[site] for site in known) if known else float("nan")
+        counted = all(name in reports[site].counts for site in known)
+        weights = {site: reports[site].counts[name] if counted else shares[site] for site in known}
+        total = sum(weights[site] * value for site, value in known.items())
+        pooled[name] = total / sum(weights.values()) if known else float("nan")
         if odd := [site for site in told if site not in known]:
             notes.append(f"The metric '{name}' leaves out {listing(odd)}, where it is not finite.")
-    return Findings(pooled, by_site, notes)
+    return Findings(pooled, {site: own.values for site, own in reports.items()}, notes)
 
 
 class TaskSpec(Section, ABC):

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 from pydantic import NonNegativeFloat
 
+from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.arrays import Array, Tensors, Vector
 from tersefed_core.documents import Document, fingerprint
 from tersefed_core.errors import InputError, listing
 from tersefed_core.layout import Block, Layout
 from tersefed_core.tasks.agreement import (
     Agreement,
-    Holding,
+    LocalData,
     Problem,
     Summary,
     TaskFactory,
@@ -78,17 +79,21 @@ class Bilinear(Task):
 class BilinearSpec(TaskSpec):
     l2: NonNegativeFloat = 0.0
 
-    def open(self, site: Site, factory: TaskFactory | None) -> Holding:
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         if site.data is None:
             raise InputError(f"A bilinear task needs --data with one .npz file per site. {_HOW}")
         matrix, a, b = _read(site.data)
         summary = Summary(len(a), fingerprint(matrix, a, b), Document({"columns": len(b)}))
-        return Holding(summary, lambda terms: Bilinear(matrix, a, b, self.l2))
+        return LocalData(summary, lambda terms: Bilinear(matrix, a, b, self.l2))
 
-    def agree(self, summaries: Mapping[str, Summary], method: str) -> Agreement:
-        shapes = {
-            site: (s.rows, int(s.document.fields["columns"])) for site, s in summaries.items()
-        }
+    def check_summary(self, summary: Summary) -> None:
+        columns = summary.document.fields.get("columns")
+        if not isinstance(columns, int) or columns < 1:
+            raise ValueError("it does not say how many columns A has")
+
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
+        yield from ()  # the summaries say all
+        shapes = {site: (s.rows, s.document.fields["columns"]) for site, s in summaries.items()}
         [(usual, _)] = Counter(shapes.values()).most_common(1)
         if odd := [f"{shape} at {site}" for site, shape in shapes.items() if shape != usual]:
             raise InputError(

@@ -8,8 +8,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, Field
 
+from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document, fingerprint
 from tersefed_core.errors import InputError, listing
@@ -17,7 +18,7 @@ from tersefed_core.layout import Layout
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.agreement import (
     Agreement,
-    Holding,
+    LocalData,
     Problem,
     Summary,
     TaskFactory,
@@ -35,10 +36,25 @@ _MUST_MATCH = {
 }
 
 
+class _Description(BaseModel):
+    """A summary's account of the task. All but the batch sizes must be the same at every site."""
+
+    layout: Layout
+    version: Any
+    has_loss: bool
+    trains: bool
+    frozen: str
+    frozen_tensors: dict[str, str] | None = None
+    batch: int
+    min_batch: int
+
+
 class CustomSpec(TaskSpec):
+    """The [task] section of a job on the workers' own task."""
+
     params: dict[str, Any] = Field(default_factory=dict)
 
-    def open(self, site: Site, factory: TaskFactory | None) -> Holding:
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         if factory is None:
             raise InputError('The job has kind = "custom", so it needs --task MODULE:NAME.')
         task = _build(factory, replace(site, params=self.params))
@@ -63,46 +79,40 @@ class CustomSpec(TaskSpec):
         if task.frozen_tensors is not None:
             fields["frozen_tensors"] = task.frozen_tensors
         summary = Summary(task.rows, _stamp(site), Document(fields), fingerprint(first_point))
-        return Holding(summary, lambda terms: task, first_point)
+        return LocalData(summary, lambda terms: task, first_point)
 
-    def agree(self, summaries: Mapping[str, Summary], method: str) -> Agreement:
-        parse = TypeAdapter(Layout).validate_python
-        told: dict[str, dict[str, Any]] = {
-            site: summary.document.fields | {"layout": parse(summary.document.fields["layout"])}
-            for site, summary in summaries.items()
-        }
+    def check_summary(self, summary: Summary) -> None:
+        _Description.model_validate(summary.document.fields)
+
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
+        yield from ()  # the summaries say all
+        told = {site: _Description(**own.document.fields) for site, own in summaries.items()}
         for key, meaning in _MUST_MATCH.items():
-            values = {site: repr(own[key]) for site, own in told.items()}
+            values = {site: repr(getattr(own, key)) for site, own in told.items()}
             [(usual, _)] = Counter(values.values()).most_common(1)
             if odd := [site for site, value in values.items() if value != usual]:
                 raise InputError(
                     f"The task at {listing(odd)} differs from the other sites' in its {meaning}. "
                     "Give every site the same task code and base model."
                 )
-        frozen = _shared_frozen(told)
-        fields = next(iter(told.values()))
-        layout = fields["layout"]
+        first = next(iter(told.values()))
         rows = {site: summary.rows for site, summary in summaries.items()}
-        tolerance = 1e-6 if layout.dtype == "float64" else 1e-4
-        batch, min_batch = (
-            max(1, *(int(own[key]) for own in told.values())) for key in ("batch", "min_batch")
-        )
         problem = Problem(
-            layout,
+            first.layout,
             shares_by_rows(rows),
             rows,
-            fields["has_loss"],
-            tolerance,
-            min_batch,
-            own_batch=batch if fields["trains"] else None,
+            first.has_loss,
+            tolerance=1e-6 if first.layout.dtype == "float64" else 1e-4,
+            min_batch=max(1, *(own.min_batch for own in told.values())),
+            own_batch=max(1, *(own.batch for own in told.values())) if first.trains else None,
         )
-        return _CustomAgreement(self, problem, frozen)
+        return _CustomAgreement(self, problem, _shared_frozen(told))
 
 
-def _shared_frozen(told: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+def _shared_frozen(told: Mapping[str, _Description]) -> dict[str, Any]:
     """What most sites say of their frozen weights. The others are refused."""
     records = {
-        site: {key: own[key] for key in ("frozen", "frozen_tensors") if key in own}
+        site: own.model_dump(include={"frozen", "frozen_tensors"}, exclude_none=True)
         for site, own in told.items()
     }
     marks = {site: repr(own.get("frozen_tensors", own["frozen"])) for site, own in records.items()}

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tersefed_core.aggregation.fields import Reply
 from tersefed_core.arrays import Array, Tensors, Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
@@ -35,6 +36,8 @@ class Site:
     encoding: str | None = None
     exclude: tuple[str, ...] = ()
     """Columns that no job may use."""
+    sheet: str | None = None
+    """The sheet to read, where the data is a workbook."""
 
 
 def numbered_names(count: int) -> list[str]:
@@ -197,7 +200,14 @@ class Task:
             return None, self.layout.join(self.batch_operator(z, batch))
         return self.loss(z), self.layout.join(self.operator(z))
 
-    def report_on(self, point: Vector) -> Document:
-        """What `Agreement.conclude` needs from this site to judge `point`."""
+    def estimate_loss(self, point: Vector, batches: int) -> float | None:
+        """The loss at `point` on about this many batches, which are the same in every call."""
+        return self.loss(self.layout.split(point.copy()))
+
+    def report(self, point: Vector, topic: str, given: Document) -> Reply:
+        """Answers a query of `Agreement.evaluate` or `Agreement.conclude` about `point`."""
         metrics = self.metrics(self.layout.split(point.copy()))
-        return Document({"metrics": {name: float(value) for name, value in metrics.items()}})
+        told = {"values": {str(name): float(value) for name, value in metrics.items()}}
+        if self.measured_on:
+            told["counts"] = {name: float(count) for name, count in self.measured_on.items()}
+        return {"metrics": Document(told)}

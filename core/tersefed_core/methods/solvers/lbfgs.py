@@ -27,6 +27,8 @@ _WILD = 30
 
 
 class Lbfgs(Linked[MethodSettings]):
+    hands_over = True
+
     @classmethod
     def plan(cls, settings: MethodSettings, problem: Problem, sample: int) -> MethodSettings:
         if not problem.has_loss or problem.layout.constrained:

@@ -122,6 +122,5 @@ class NewtonLink(Link):
         broadcast = replace(ask.broadcast, action=ask.broadcast.action + WITH_HESSIAN)
         ask = replace(ask, broadcast=broadcast, vectors=[*ask.vectors, codec.space], calls=2)
         total, loss = yield from super()._exchange(ask)
-        *changes, triangle = total.vectors
-        self._arrived = codec.matrix(triangle)
-        return replace(total, vectors=changes), loss
+        self._arrived = codec.matrix(total.vectors.pop())
+        return total, loss

@@ -33,8 +33,9 @@ class WorstSiteLink(Link):
             self._loss = weights @ losses - penalty / 2 * np.sum((weights - 1 / len(losses)) ** 2)
         weigh = Broadcast(broadcast.action, scalars=[self._level])
         total = yield replace(ask, broadcast=weigh, calls=0)
-        vectors = [vector / penalty for vector in total.vectors]
-        return replace(total, vectors=vectors, scalars=total.scalars / penalty), float(self._loss)
+        total.vectors = [vector / penalty for vector in total.vectors]
+        total.scalars = total.scalars / penalty
+        return total, float(self._loss)
 
 
 def answer_worst_site(method: Linked[Any], turn: Turn) -> Answer:

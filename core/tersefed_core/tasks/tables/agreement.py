@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tersefed_core.aggregation.fields import Dialogue, PerSite, Query
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, TersefedError, listing
@@ -72,6 +73,7 @@ class TableAgreement(Agreement):
             curvature=self._curvature(rows) if spec.objective == "pooled" else None,
         )
         super().__init__(spec, problem, Document(schema.dump()))
+        self.rows = {site: summary.rows for site, summary in summaries.items()}
         self.first_point = schema.layout.project(schema.layout.zeros())
 
     def _curvature(self, rows: Mapping[str, int]) -> Curvature:
@@ -111,7 +113,9 @@ class TableAgreement(Agreement):
     def adopt(self, model: Document) -> Vector:
         return Model.from_document(model).point_in(self.schema)
 
-    def conclude(self, point: Vector, reports: Mapping[str, Document]) -> Findings:
+    def evaluate(self, point: Vector) -> Dialogue[Findings]:
+        totals = yield Query("report", {"report": PerSite(lambda own: own)}, point=point)
+        reports = totals.per_site["report"]
         schema, trainers = self.schema, self.problem.shares
 
         def judge(*chosen: Document) -> Metrics:

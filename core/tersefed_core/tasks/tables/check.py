@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tersefed_core.errors import InputError
-from tersefed_core.rounds.summaries import summary_to_document
 from tersefed_core.tasks.agreement import Table
 from tersefed_core.tasks.tables.agreeing.describe import percent
 from tersefed_core.tasks.tables.agreeing.kinds import settle
@@ -43,7 +42,7 @@ def inspect(site: Site, spec: TableSpec | None) -> Inspection:
     notes = [_LATER, _ANY_JOB]
     if spec is not None or table.sparse is not None:
         profile = prepare(table, spec or TableSpec(kind="logistic"), site).profile
-        summary = summary_to_document(summarise(profile, site)).fields
+        summary = summarise(profile, site).to_document().fields
         rows, columns = profile.rows, [profile.target, *profile.columns]
     else:
         rows, columns = len(table.columns[0].numbers) if table.columns else 0, []

@@ -11,7 +11,7 @@ from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
-from tersefed_core.tasks.agreement import Holding, Summary
+from tersefed_core.tasks.agreement import LocalData, StandAside, Summary
 from tersefed_core.tasks.tables.agreeing.kinds import Kind, settle
 from tersefed_core.tasks.tables.agreeing.profile import ColumnProfile, Profile
 from tersefed_core.tasks.tables.encode import Rows, encode_features, encode_target
@@ -44,7 +44,7 @@ class SiteRows:
     test: Array
 
 
-def hold(spec: TableSpec, site: Site) -> Holding:
+def hold(spec: TableSpec, site: Site) -> LocalData:
     if site.data is None:
         raise InputError(f"A {spec.kind} job needs a table. Start the worker with --data FILE.")
     try:
@@ -54,8 +54,8 @@ def hold(spec: TableSpec, site: Site) -> Holding:
             raise InputError(
                 f"The table is too small: {error} Add rows, or set task.skip_small_sites = true."
             ) from None
-        return Holding(Summary(0, "", skipped=str(error)), lambda terms: Task())
-    return Holding(summarise(rows.profile, site), partial(_build, rows, spec, site))
+        raise StandAside(str(error)) from None
+    return LocalData(summarise(rows.profile, site), partial(_build, rows, spec, site))
 
 
 def summarise(profile: Profile, site: Site) -> Summary:

@@ -73,7 +73,7 @@ class TableTask(Task, ABC):
     def operator(self, z: Tensors) -> Tensors:
         return self.layout.split(self.loss_and_operator(self.layout.join(z))[1])
 
-    def report_on(self, point: Vector) -> Document:
+    def report(self, point: Vector, topic: str, given: Document) -> dict[str, Document]:
         z, least = self.layout.split(point), self.site.floor.min_count
         fields, arrays = {}, Tensors()
         for part, rows in self.parts.items():
@@ -83,7 +83,7 @@ class TableTask(Task, ABC):
             arrays |= measured.nested_arrays(part)
             if part == "train" and not why_no_inference(self.schema, self.spec):
                 arrays |= information(self.schema, scores, rows)
-        return Document(fields, arrays)
+        return {"report": Document(fields, arrays)}
 
     def _shrink(self, weights: Array) -> Array:
         """The penalties' gradient, which is linear in the weights."""

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, field_validator, model_validator
 
+from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.errors import InputError, suggest
-from tersefed_core.tasks.agreement import Agreement, Holding, Summary, TaskFactory, TaskSpec
+from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
 from tersefed_core.tasks.tables.reading.spelling import fold
 from tersefed_core.tasks.task import Site
 
@@ -110,12 +111,13 @@ class TableSpec(TaskSpec):
                     f"task.holdout_sites names no site '{site}'. {suggest(site, sites)}"
                 )
 
-    def open(self, site: Site, factory: TaskFactory | None) -> Holding:
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         from tersefed_core.tasks.tables.holding import hold
 
         return hold(self, site)
 
-    def agree(self, summaries: Mapping[str, Summary], method: str) -> Agreement:
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
         from tersefed_core.tasks.tables.agreement import TableAgreement
 
+        yield from ()
         return TableAgreement(self, summaries, method)

@@ -3,41 +3,47 @@
 from collections import deque
 from dataclasses import dataclass, replace
 
+from tersefed_core.coordinator.instructions import Outbox
+from tersefed_core.coordinator.plan import Plan
 from tersefed_core.documents import Document, fingerprint
-from tersefed_core.methods.exchange import Replica
-from tersefed_core.rounds.messages import (
+from tersefed_core.methods.exchange import Broadcast, Replica
+from tersefed_core.protocol.messages import (
     Begin,
     Kind,
     Message,
-    Pack,
     Parcel,
+    Payload,
     float32_excess,
     payloads_of_document,
     payloads_of_packets,
 )
-from tersefed_core.rounds.plan import Plan
-from tersefed_core.rounds.script import Call
 
 _HEADER_BYTES = 16
 
 
 @dataclass(slots=True)
 class _Past:
+    """A broadcast that some site may have missed."""
+
     message: Message
     size: int
     parcel: Parcel | None = None
 
 
-class Feed:
-    def __init__(self, run: int, epoch: int, plan: Plan, replica: Replica, pack: Pack) -> None:
-        self._run, self._plan, self._replica, self._pack = run, plan, replica, pack
+class BroadcastLog:
+    """Numbers the broadcasts, and keeps the latest while they are smaller than a snapshot."""
+
+    def __init__(self, epoch: int, plan: Plan, replica: Replica, outbox: Outbox) -> None:
+        self._plan, self._replica = plan, replica
+        self._run, self._pack, self._traffic = outbox.run, outbox.pack, outbox.traffic
         self.epoch, self.round = epoch, 0
         self._held: dict[str, int] = {}
         """The round that each site has been brought up to."""
         self._counted: dict[str, int] = {}
+        """The last round in which each site's answer was counted."""
         self._backlog: deque[_Past] = deque()
         self._backlog_bytes = 0
-        self._latest = Message(Kind.ROUND, run)
+        self._latest = Message(Kind.ROUND, outbox.run)
         self._parcels: dict[tuple[int, bool], Parcel] = {}
         self._snapshot: Parcel | None = None
         point = replica["point"]
@@ -51,19 +57,19 @@ class Feed:
         }
         self._begin = payloads_of_document(Document(fields, plan.agreement.terms.arrays))
 
-    def publish(self, call: Call) -> None:
-        """Makes `call` the latest round, and applies it to the coordinator's replica."""
-        broadcast, method = call.ask.broadcast, self._plan.method
+    def publish(self, kind: Kind, broadcast: Broadcast, query: list[Payload]) -> None:
+        """Makes `broadcast` the latest round, and applies it to the coordinator's replica."""
+        method = self._plan.method
         self.round += 1
-        payloads = payloads_of_packets(broadcast.packets, method.codecs)
+        payloads = payloads_of_packets(broadcast.packets, method.codecs) + query
         scalars = [float(value) for value in broadcast.scalars]
         self._latest = Message(
-            call.kind, self._run, self.epoch, self.round, broadcast.action, payloads, scalars
+            kind, self._run, self.epoch, self.round, broadcast.action, payloads, scalars
         )
         self._parcels, self._snapshot = {}, None
-        if call.kind == Kind.ROUND:
+        if kind == Kind.ROUND:
             method.apply(self._replica, broadcast)
-        past = self._latest if call.kind == Kind.ROUND else replace(self._latest, payloads=())
+        past = self._latest if kind == Kind.ROUND else replace(self._latest, payloads=())
         size = _HEADER_BYTES + 8 * len(scalars) + sum(len(data) for _, data in past.payloads)
         self._backlog.append(_Past(past, size))
         self._backlog_bytes += size
@@ -84,13 +90,14 @@ class Feed:
     def forget(self, site: str) -> None:
         self._held.pop(site, None)
 
-    def request(self, site: str) -> tuple[list[Parcel], int]:
-        """All that `site` needs in order to answer the latest round, and its float32 excess."""
+    def parcels_for(self, site: str) -> list[Parcel]:
+        """All that `site` needs in order to answer the latest round, which it is then sent."""
         held, codecs = self._held.get(site), self._plan.method.codecs
         self._held[site] = self.round
         if held == self.round - 1:
             parcel = self._asking(site, applied=False)
-            return [parcel], float32_excess(parcel.message, codecs)
+            self._traffic.saved_down += float32_excess(parcel.message, codecs)
+            return [parcel]
         parcels = []
         if held is None:
             start = self._start_of(site) if self._reaches(0) else Begin.SNAPSHOT_FOLLOWS
@@ -108,7 +115,8 @@ class Feed:
             # In float32, one snapshot would have taken the place of a long backlog.
             whole = sum(4 * array.size for array in self._replica.values())
             excess = min(excess, max(whole - sum(parcel.size for parcel in parcels), 0))
-        return parcels, excess
+        self._traffic.saved_down += excess
+        return parcels
 
     def _reaches(self, held: int) -> bool:
         return held >= self.round - len(self._backlog)

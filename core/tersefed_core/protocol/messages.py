@@ -13,11 +13,13 @@ from tersefed_core.arrays import Buffer
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
-from tersefed_core.methods.exchange import Packet
+from tersefed_core.protocol.packets import Packet
 from tersefed_core.seeds import derive_seed
 
-FIELDS, ARRAYS = 255, 254
-"""In place of a codec's number: a payload of JSON, and one of safetensors."""
+FIELDS, ARRAYS, SUMS = 255, 254, 253
+"""In place of a codec's number: a payload of JSON, one of safetensors, and one of float64."""
+FIRST_POINT = "first point"
+"""The topic of the one set-up query that is no task's own."""
 MAX_DOCUMENT_BYTES = 256 << 20
 """The most that a message may hold beyond the vectors of its model."""
 
@@ -35,25 +37,29 @@ class Kind(IntEnum):
     ERROR = 7
     NON_FINITE = 8
     LOST = 9
-
-
-class Open(IntEnum):
-    SUMMARY = 0
-    WITH_FIRST_POINT = 1
+    QUERY = 10
 
 
 class Begin(IntEnum):
+    """The action of a BEGIN: where the replica's point comes from."""
+
     SNAPSHOT_FOLLOWS = 0
     AT_ZERO = 1
     AT_OWN_FIRST_POINT = 2
 
 
 class Error(IntEnum):
+    """The action of an ERROR. Only IN_TASK is tried again."""
+
     IN_TASK = 0
     BAD_INPUT = 1
+    STANDS_ASIDE = 2
+    OWN_FAULT = 3
 
 
 class Lost(IntEnum):
+    """The action of a LOST: what the site no longer holds."""
+
     REPLICA = 0
     MEMORY = 1
 
@@ -64,7 +70,7 @@ Payload = tuple[int, Buffer]
 
 @dataclass(slots=True)
 class Message:
-    """Never changed once made. Freezing it would make it slower to build."""
+    """A request or a reply. It is never changed, but freezing would make it slower to build."""
 
     kind: Kind
     run: int
@@ -90,10 +96,20 @@ class Message:
             raise PacketError("its document is not a JSON object")
         return Document(fields, arrays)
 
+    def query(self) -> tuple[str, Document]:
+        """The topic of a QUERY or a REPORT, and what it gives."""
+        document = self.document()
+        topic, given = document.fields.get("topic"), document.fields.get("given", {})
+        if not isinstance(topic, str) or not isinstance(given, dict):
+            raise PacketError("it names no topic")
+        return topic, Document(given, document.arrays)
+
     def packets(self, codecs: Sequence[Codec], seed: int, sender: str) -> list[Packet]:
         """The vectors, each checked so that it decodes without fail."""
         packets = []
         for number, data in self.payloads:
+            if number >= SUMS:
+                continue
             if number >= len(codecs):
                 raise PacketError(f"it names codec {number}, which this run does not have")
             codec = codecs[number]
@@ -116,6 +132,11 @@ def payloads_of_document(document: Document) -> list[Payload]:
     if document.arrays:
         payloads.append((ARRAYS, safetensors.numpy.save(document.contiguous())))
     return payloads
+
+
+def payloads_of_query(topic: str, given: Document) -> list[Payload]:
+    fields = {"topic": topic, "given": given.fields} if given.fields else {"topic": topic}
+    return payloads_of_document(Document(fields, given.arrays))
 
 
 def payloads_of_packets(packets: Sequence[Packet], codecs: Sequence[Codec]) -> list[Payload]:

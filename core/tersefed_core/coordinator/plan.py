@@ -2,32 +2,35 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from math import ceil
 from typing import Any
 
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Space
-from tersefed_core.errors import InputError, TersefedError, listing, suggest
+from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.faults import own_code
 from tersefed_core.job import Job
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.auto import choose
 from tersefed_core.methods.method import Method, MethodSettings
 from tersefed_core.tasks.agreement import Agreement, Problem, Summary
 
-MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
-"""What a task raises on a document from a site that is not as its own code writes them."""
-
 
 @dataclass(frozen=True)
 class Plan:
+    """All that follows from the job and one set of members."""
+
     summaries: Mapping[str, Summary]
-    """Of the members, in name order."""
+    """The members' summaries, in name order."""
     agreement: Agreement
     method: Method[MethodSettings]
     reason: str
     """Why `auto` chose the method."""
     sample: int
+    """How many sites one round asks."""
     tolerance: float
     rounds: int
+    """The run's budget."""
     description: dict[str, Any]
 
     @property
@@ -37,6 +40,21 @@ class Plan:
     @property
     def tolerates_absence(self) -> bool:
         return not (self.method.exact or self.method.keeps_sums)
+
+    @property
+    def turns(self) -> int:
+        """How many rounds it takes to ask every training site."""
+        return 1 if self.method.samples else ceil(len(self.problem.shares) / self.sample)
+
+    @property
+    def finish_after(self) -> int | None:
+        """The round from which the task finishes the fit by itself, if it does."""
+        return self.problem.finish_after if self.method.hands_over else None
+
+    @property
+    def method_rounds(self) -> int:
+        """The method's part of the budget."""
+        return self.rounds if self.finish_after is None else min(self.rounds, self.finish_after)
 
     def resolved(self, job: dict[str, Any]) -> dict[str, Any]:
         """The job with every `auto` filled in."""
@@ -63,15 +81,9 @@ def check_job(job: Job, sites: list[str]) -> None:
         _settings(job, job.method.name)
 
 
-def make_plan(job: Job, summaries: Mapping[str, Summary]) -> Plan:
-    try:
-        agreement = job.task.agree(summaries, job.method.name)
+def make_plan(job: Job, summaries: Mapping[str, Summary], agreement: Agreement) -> Plan:
+    with own_code():
         tables, notes = agreement.describe()
-    except MALFORMED as error:
-        raise TersefedError(
-            f"The sites' summaries do not fit together ({type(error).__name__}: {error}). "
-            "Run the same version of tersefed everywhere."
-        ) from error
     problem = agreement.problem
     name, reason = choose(problem) if job.method.name == "auto" else (job.method.name, "")
     cls = METHODS.find(name)

@@ -1,0 +1,155 @@
+"""The whole rule for waiting, as one pure function.
+
+A run waits either for summaries, while it gathers its members, or for the replies to a request.
+The first line that holds decides:
+
+    nobody is awaited, and the request is complete or needs no check     GO_ON
+    too few members are at hand, but other sites would make the quorum   REGROUP
+    too few have answered, but enough are at hand and working            WAIT, with no clock
+    too few are at hand, or none that trains                             WAIT; FAIL after max_wait
+    the quorum is there, and others are awaited                          WAIT; LEAVE_OUT at the
+                                                                         deadline
+    the quorum is there                                                  GO_ON
+
+`decide` changes nothing. It returns the clocks that the run is to keep, so a status may call it.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tersefed_core.coordinator.exchange import Exchange, Needs
+from tersefed_core.coordinator.membership import OFFLINE, READING, Membership
+from tersefed_core.errors import listing
+from tersefed_core.job import Sites
+
+SLOW_SECONDS = 5.0
+"""After this long in one round, the status names the sites that are still working."""
+
+
+class Step(Enum):
+    WAIT = auto()
+    GO_ON = auto()
+    LEAVE_OUT = auto()
+    REGROUP = auto()
+    FAIL = auto()
+
+
+WAIT, GO_ON, LEAVE_OUT, REGROUP, FAIL = Step
+
+
+@dataclass(slots=True)
+class Clocks:
+    """What the rule remembers between two calls. At most one of the two times is set."""
+
+    pace: float = 0.0
+    """The seconds that an answer is thought to take."""
+    deadline: float | None = None
+    """When the run goes on without the stragglers."""
+    give_up_at: float | None = None
+    """When a run that is short of its quorum fails."""
+
+
+@dataclass(slots=True)
+class Decision:
+    """What to do now, and why."""
+
+    step: Step
+    clocks: Clocks
+    sites: Collection[str] = ()
+    """Those that hold the run up."""
+    wake_at: float | None = None
+    """When the decision changes, if nothing happens before."""
+
+
+def decide(
+    rules: Sites, sites: Membership, exchange: Exchange | None, clocks: Clocks, now: float
+) -> Decision:
+    """`exchange` is the open request, or None while the run gathers its members."""
+    quorum, present = sites.quorum, sites.present
+    awaited: Collection[str]
+    if exchange is None:
+        awaited, counted = sites.having(OFFLINE) | sites.having(READING), present
+        reachable, lacks_trainers = counted, False
+    else:
+        request, awaited = exchange.request, exchange.awaited
+        if exchange.invited and not awaited:
+            return Decision(GO_ON, Clocks(max(exchange.seconds.values(), default=clocks.pace)))
+        at_hand = len(request.members)
+        # A member counts once it has answered, and also while it is at hand and not yet asked.
+        counted = at_hand - len(awaited)
+        for site in sites.away:
+            if site in request.members:
+                at_hand -= 1
+                counted -= site not in awaited and site not in exchange.seconds
+        if at_hand < quorum <= present:
+            return Decision(REGROUP, Clocks(clocks.pace))
+        if not exchange.invited and request.needs is not Needs.THOSE_AT_HAND:
+            return Decision(GO_ON, clocks)
+        reachable = counted + len(awaited)
+        lacks_trainers = (
+            not exchange.invited and bool(sites.away) and set(request.sites) <= sites.away
+        )
+
+    if counted < quorum <= present:
+        return Decision(WAIT, Clocks(clocks.pace), awaited)
+    if counted < quorum or lacks_trainers:
+        missing = sites.away - sites.out if reachable < quorum or lacks_trainers else set()
+        # Reading its data may take a site any time, so that alone never fails a run.
+        hopeless = counted >= quorum or present + len(sites.having(READING)) < quorum
+        return _short_of_sites(rules, {*awaited, *missing}, hopeless, clocks, now)
+    if awaited:
+        return _for_stragglers(rules, awaited, _is_early(sites, exchange), clocks, now)
+    return Decision(GO_ON, Clocks(clocks.pace))
+
+
+def _short_of_sites(
+    rules: Sites, missing: Collection[str], hopeless: bool, clocks: Clocks, now: float
+) -> Decision:
+    if rules.max_wait is None:
+        return Decision(WAIT, Clocks(clocks.pace), missing)
+    give_up_at = now + rules.max_wait if clocks.give_up_at is None else clocks.give_up_at
+    clocks = Clocks(clocks.pace, give_up_at=give_up_at)
+    if now < give_up_at:
+        return Decision(WAIT, clocks, missing, give_up_at)
+    return Decision(FAIL if hopeless else WAIT, clocks, missing)
+
+
+def _for_stragglers(
+    rules: Sites, awaited: Collection[str], early: bool, clocks: Clocks, now: float
+) -> Decision:
+    """Work may well take longer than the deadline, so an `early` wait adds twice the pace."""
+    allowed = rules.deadline + (2 * clocks.pace + 1 if early else 0)
+    deadline = now + allowed if clocks.deadline is None else min(clocks.deadline, now + allowed)
+    if now < deadline:
+        return Decision(WAIT, Clocks(clocks.pace, deadline), awaited, deadline)
+    return Decision(LEAVE_OUT, Clocks(allowed if early else clocks.pace), [*awaited])
+
+
+def _is_early(sites: Membership, exchange: Exchange | None) -> bool:
+    """Whether sites are at work in a turn in which they have too few peers to be late against."""
+    if exchange is None or exchange.awaited.keys() <= sites.away:
+        return False
+    answered = exchange.asked - len(exchange.awaited)
+    return answered * len(exchange.request.members) < sites.quorum * exchange.asked
+
+
+def explain(
+    decision: Decision, rules: Sites, sites: Membership, exchange: Exchange | None, now: float
+) -> tuple[str, str]:
+    """A decision as the run's status and message."""
+    names = listing(sites.describe(decision.sites))
+    if decision.step is FAIL:
+        return "failed", (
+            f"The run waited {rules.max_wait:g} s for {names}. "
+            "Start their workers, or set sites.quorum to go on without them."
+        )
+    asked = exchange.awaited if exchange and exchange.request.epoch else {}
+    working = bool(asked) and sites.away.isdisjoint(asked)
+    if working and now - min(asked.values()) < SLOW_SECONDS:
+        return "running", ""
+    message = f"Waiting for {names}."
+    if decision.step is LEAVE_OUT or decision.clocks.deadline is not None:
+        seconds = max((decision.clocks.deadline or now) - now, 0)
+        message += f" The run goes on without them in {seconds:.0f} s."
+    return "running" if working else "waiting", message

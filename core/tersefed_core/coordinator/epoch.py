@@ -1,0 +1,255 @@
+"""An epoch's two scripts: the method's rounds, and the last report.
+
+An epoch has fixed members and runs the method's generator once, from the saved state. Around the
+method go the reference residual, the budget, the reports on the way and the curve.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tersefed_core.aggregation.fields import Coded, Dialogue, Query
+from tersefed_core.aggregation.replies import ReplyLayout
+from tersefed_core.arrays import Vector
+from tersefed_core.coordinator.broadcast_log import BroadcastLog
+from tersefed_core.coordinator.checkpoint import RunState, Verdict
+from tersefed_core.coordinator.exchange import Needs, Replies, Request, Requests
+from tersefed_core.coordinator.instructions import Measured, Outbox, Row
+from tersefed_core.coordinator.queries import converse
+from tersefed_core.errors import DivergedError, listing
+from tersefed_core.job import Job
+from tersefed_core.methods.ends import Converged, Lead
+from tersefed_core.methods.exchange import Ask, Broadcast, Total
+from tersefed_core.protocol.messages import Kind, payloads_of_query
+from tersefed_core.tasks.agreement import Findings, Finish
+
+MAX_METRICS_BYTES = 1 << 16
+"""The most that the pooled metrics may take as JSON, as every list of runs holds them."""
+
+
+class Epoch:
+    """The scripts of one epoch. They move `state` on, and put the curve's rows in the outbox."""
+
+    def __init__(self, number: int, job: Job, state: RunState, outbox: Outbox) -> None:
+        self._job, self._state, self._outbox, self._traffic = job, state, outbox, outbox.traffic
+        self._plan = plan = state.plan
+        self._lead = Lead(
+            plan.problem,
+            state.method,
+            state.progress,
+            {"point": state.method.point},
+            plan.sample,
+            plan.tolerance,
+            plan.method_rounds,
+            plan.method.codecs,
+            (job.seed, number, 1, ""),
+        )
+        self.log = BroadcastLog(number, plan, self._lead.replica, outbox)
+        self._trainers = list(plan.problem.shares)
+        self._needs = Needs.THOSE_AT_HAND if plan.tolerates_absence else Needs.ALL
+        self._unrecorded: Replies | None = None
+        """The latest round, until the method has said what it made of it."""
+
+    # Solving.
+
+    def solve(self, first_point: Vector | None) -> Requests[Verdict]:
+        """`first_point` is given if the reference residual has yet to be taken there."""
+        lead = self._lead
+        try:
+            # A method that starts at the first point measures the reference by itself.
+            if first_point is not None and not np.array_equal(first_point, lead.state.point):
+                yield from self._probe(first_point)
+            del first_point  # as large as the model
+            verdict = yield from self._iterate()
+        except Converged:
+            residual = lead.progress.best_residual
+            verdict = Verdict("converged", f"The residual is at most {residual:.1e}.")
+        except DivergedError as error:
+            cause = f"The run diverged: {str(error).rstrip('.')}. The best point is kept."
+            verdict = Verdict("diverged", f"{cause} {self._advice()}")
+        self._record_round()
+        return verdict
+
+    def _probe(self, point: Vector) -> Requests[None]:
+        method = self._plan.method
+        self._publish(Kind.PROBE, Broadcast(packets=[self._lead.encode(method.lossless, point)]))
+        layout = ReplyLayout({"operator": Coded(method.space)})
+        replies = yield from self._ask(self._request(Kind.PROBE, layout, self._needs))
+        if replies.non_finite:
+            raise replies.non_finite
+        self._lead.progress.reference = method.layout.residual(point, replies.totals["operator"])
+
+    def _iterate(self) -> Requests[Verdict]:
+        plan, lead, traffic, every = self._plan, self._lead, self._traffic, self._job.report.every
+        reported, lead.rounds_left = traffic.rounds, lead.rounds - traffic.rounds
+        script = plan.method.lead(lead)
+        try:
+            ask = next(script)
+            while True:
+                layout, before = plan.method.layout_of_ask(ask), traffic.rounds
+                if not layout.fields:
+                    self._publish(Kind.ROUND, ask.broadcast)
+                    ask = script.send(Total({}, [], plan.problem.shares))
+                    continue
+                if ask.counted and before + (1 if ask.sampled else plan.turns) > lead.rounds:
+                    break
+                replies = yield from self._round(ask, layout)
+                lead.rounds_left = lead.rounds - traffic.rounds
+                if every and ask.counted and before >= reported + every:
+                    reported = before
+                    yield from self._report_on_the_way(before)
+                if replies.non_finite:
+                    ask = script.throw(replies.non_finite)
+                else:
+                    ask = script.send(Total(replies.totals, replies.sites, plan.problem.shares))
+                replies.totals = {}  # the method may free them during the next round
+        except StopIteration as stop:
+            return self._out_of_steps(stop.value or "The method took all of its steps.")
+        if not plan.method.exact:
+            # The last update gives the sites the model for far less than sending it whole.
+            self._publish(Kind.ROUND, ask.broadcast)
+        if lead.rounds < plan.rounds:
+            return self._out_of_steps(f"The method took its {lead.rounds} rounds.")
+        remedy = " Raise stop.rounds, or go on from this result with --init."
+        return self._out_of_steps(f"The budget of {lead.rounds} rounds is used.", remedy)
+
+    def _round(self, ask: Ask, layout: ReplyLayout) -> Requests[Replies]:
+        self._publish(Kind.ROUND, ask.broadcast)
+        request = self._request(Kind.ROUND, layout, self._needs)
+        if ask.counted:
+            at_once = self._plan.method.samples and not ask.sampled
+            request.turn_size = len(request.sites) if at_once else self._plan.sample
+            request.sampled = ask.sampled
+        return self._ask(request, ask.calls, updates=bool(layout.coded))
+
+    def _out_of_steps(self, cause: str, remedy: str = "") -> Verdict:
+        tolerance, best = self._plan.tolerance, self._lead.progress.best_residual
+        if not tolerance:
+            return Verdict("finished", cause)
+        reached = "" if best is None else f" The residual is {best:.1e}, above {tolerance:g}."
+        return Verdict("unconverged", f"{cause}{reached}{remedy}")
+
+    def _advice(self) -> str:
+        if own := self._plan.method.advice(self._lead):
+            return own
+        if self._plan.reason:
+            return "Check the task's signs and scales: a game must be convex-concave, or near it."
+        return 'Lower method.step_size, compress less, or try method.name = "auto".'
+
+    # Reporting.
+
+    def conclude(self, verdict: Verdict) -> Requests[Verdict]:
+        """The last report, in which the task may finish the fit and so replace the verdict."""
+        plan, point, spare = self._plan, self._state.progress.best_point, 0
+        if plan.finish_after is not None and verdict.status != "diverged":
+            spare = max(plan.rounds - self._traffic.rounds, 0) // plan.turns
+        needs = Needs.QUORUM if self._needs is Needs.ALL else self._needs
+        findings = yield from self._report(
+            partial(plan.agreement.conclude, point, spare), point, needs
+        )
+        if findings.finish:
+            verdict = self._finish(findings.finish)
+        self._record_round()
+        self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
+        return verdict
+
+    def _finish(self, finish: Finish) -> Verdict:
+        progress = self._state.progress
+        residual = finish.residual / (progress.reference or 1.0)
+        progress.best_point, progress.best_residual = finish.point, residual
+        progress.loss, progress.news = finish.loss, (residual, finish.loss)
+        return Verdict("converged" if finish.converged else "unconverged", finish.message)
+
+    def _report_on_the_way(self, round: int) -> Requests[None]:
+        """It comes before the method has seen the latest answers, so its point is `round`'s."""
+        point = self._lead.state.point
+        evaluate = partial(self._plan.agreement.evaluate, point)
+        findings = yield from self._report(evaluate, point, self._needs)
+        self._outbox.put(Measured(round, findings.metrics))
+
+    def _report(
+        self, begin: Callable[[], Dialogue[Findings]], point: Vector, needs: Needs
+    ) -> Requests[Findings]:
+        plan, silent = self._plan, set[str]()
+
+        def put(query: Query) -> Requests[Replies]:
+            wanted = point if query.point is None else query.point
+            held = np.array_equal(wanted, self._lead.replica["point"])
+            packets = [] if held else [self._lead.encode(plan.method.lossless, wanted)]
+            self._publish(Kind.REPORT, Broadcast(packets=packets), query)
+            request = self._request(Kind.REPORT, ReplyLayout.of_query(query.fields), needs)
+            if query.is_round:
+                request.needs, request.turn_size = Needs.ALL, plan.sample
+            else:
+                request.sites = list(plan.summaries)
+            replies = yield from self._ask(request, calls=1.0, updates=True)
+            silent.update(set(request.sites).difference(replies.sites))
+            return replies
+
+        findings = yield from converse(begin, put)
+        notes = []
+        if len(json.dumps(findings.metrics)) > MAX_METRICS_BYTES:
+            findings = replace(findings, metrics={}, site_metrics={})
+            notes.append("There are no metrics, as the sites reported too many.")
+        elif silent:
+            notes.append(f"The metrics leave out {listing(sorted(silent))}, which sent no report.")
+        self._state.findings = findings = replace(findings, notes=notes + findings.notes)
+        return findings
+
+    # What every request goes through.
+
+    def _publish(self, kind: Kind, broadcast: Broadcast, query: Query | None = None) -> None:
+        told = payloads_of_query(query.topic, query.given) if query else []
+        self.log.publish(kind, broadcast, told)
+        self._lead.origin = (self._job.seed, self.log.epoch, self.log.round + 1, "")
+
+    def _request(self, kind: Kind, layout: ReplyLayout, needs: Needs) -> Request:
+        """For the latest broadcast, to the training sites."""
+        plan, log = self._plan, self.log
+        return Request(
+            kind,
+            log.epoch,
+            log.round,
+            layout,
+            log.parcels_for,
+            plan.summaries,
+            self._trainers,
+            needs,
+            plan.method.codecs,
+            plan.problem.shares,
+        )
+
+    def _ask(
+        self, request: Request, calls: float = 0.0, updates: bool = False
+    ) -> Requests[Replies]:
+        """If the request is a round, an answer costs `calls` and perhaps `updates` the model."""
+        if request.turn_size:
+            self._record_round()
+        replies = yield request
+        if not replies.non_finite:
+            self.log.count(replies.sites)
+        if request.turn_size:
+            self._traffic.answered(replies.sites, request.shares, calls, updates)
+            self._unrecorded, self._lead.progress.news = replies, (None, None)
+        return replies
+
+    def _record_round(self) -> None:
+        replies, self._unrecorded, traffic = self._unrecorded, None, self._traffic
+        if replies:
+            self._outbox.put(
+                Row(
+                    traffic.rounds,
+                    traffic.seconds,
+                    *self._lead.progress.news,
+                    traffic.bytes_up,
+                    traffic.bytes_down,
+                    traffic.bytes_float32,
+                    traffic.operator_calls,
+                    replies.seconds,
+                    replies.late,
+                    replies.absent,
+                )
+            )

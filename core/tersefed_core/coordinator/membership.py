@@ -1,0 +1,222 @@
+"""The state of each site of a run, and every way in which it changes.
+
+The run waits for a site in the first row. It has gone on without one in the second, and takes it
+back once it has sent its summary again.
+
+                        no stream     owes its summary     at hand
+    waited for          OFFLINE       READING              READY
+    not waited for      GONE          LATE                 STANDBY
+
+    change              from                               to
+    CONNECTS            any of a row                       that row's READING or LATE
+    DISCONNECTS         any of a row                       that row's OFFLINE or GONE
+    SUMMARISES          READING; LATE                      READY; STANDBY
+    MISSES_DEADLINE     OFFLINE; READING, READY, STANDBY   GONE; LATE
+    IS_CHOSEN           STANDBY                            READY
+    IS_PASSED_OVER      READY                              STANDBY
+    IS_BARRED           any of the six                     BARRED
+    STANDS_ASIDE        any of the six                     ASIDE
+
+Any other change leaves the state as it is. BARRED and ASIDE are final. They differ in that a site
+which the job lets stand aside no longer counts towards a quorum of "all".
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Set
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tersefed_core.errors import printable
+from tersefed_core.tasks.agreement import Summary
+
+MAX_ERRORS = 3
+"""A site is barred after this many errors with no good reply between them."""
+MAX_REPEATS = 10
+"""How often a site may have itself asked again with no error, or that could go on for ever."""
+MAX_RESTARTS = 3
+"""A site whose lateness has cost this many epochs stays out, or it could stall the run for ever."""
+
+
+class SiteState(Enum):
+    OFFLINE = auto()
+    READING = auto()
+    READY = auto()
+    GONE = auto()
+    LATE = auto()
+    STANDBY = auto()
+    BARRED = auto()
+    ASIDE = auto()
+
+
+class Change(Enum):
+    CONNECTS = auto()
+    DISCONNECTS = auto()
+    SUMMARISES = auto()
+    MISSES_DEADLINE = auto()
+    IS_CHOSEN = auto()
+    IS_PASSED_OVER = auto()
+    IS_BARRED = auto()
+    STANDS_ASIDE = auto()
+
+
+OFFLINE, READING, READY, GONE, LATE, STANDBY, BARRED, ASIDE = SiteState
+_WAITED_FOR, _NOT_WAITED_FOR = (OFFLINE, READING, READY), (GONE, LATE, STANDBY)
+TRANSITIONS: dict[Change, dict[SiteState, SiteState]] = {
+    Change.CONNECTS: dict.fromkeys(_WAITED_FOR, READING) | dict.fromkeys(_NOT_WAITED_FOR, LATE),
+    Change.DISCONNECTS: dict.fromkeys(_WAITED_FOR, OFFLINE) | dict.fromkeys(_NOT_WAITED_FOR, GONE),
+    Change.SUMMARISES: {READING: READY, LATE: STANDBY},
+    Change.MISSES_DEADLINE: {OFFLINE: GONE, READING: LATE, READY: LATE, STANDBY: LATE},
+    Change.IS_CHOSEN: {STANDBY: READY},
+    Change.IS_PASSED_OVER: {READY: STANDBY},
+    Change.IS_BARRED: dict.fromkeys(_WAITED_FOR + _NOT_WAITED_FOR, BARRED),
+    Change.STANDS_ASIDE: dict.fromkeys(_WAITED_FOR + _NOT_WAITED_FOR, ASIDE),
+}
+_DOING = {READING: "reading its data", LATE: "late", READY: "working", STANDBY: "working"}
+"""The states that have a stream, in the words of a run's status."""
+
+
+@dataclass(slots=True)
+class _Site:
+    state: SiteState = OFFLINE
+    summary: Summary | None = None
+    reason: str = ""
+    """Why the run does not wait for it."""
+    errors: int = 0
+    repeats: int = 0
+    drops: int = 0
+    """How often it has gone offline while it owed its current answer."""
+    restarts: int = 0
+
+
+class Membership:
+    """The sites of one run. Every change of state goes through `_move`."""
+
+    def __init__(self, names: Iterable[str], quorum: int | None) -> None:
+        self._sites = {name: _Site() for name in sorted(names)}
+        self._by_state: dict[SiteState, set[str]] = {state: set() for state in SiteState}
+        self._by_state[OFFLINE].update(self._sites)
+        self._away, self._out = set(self._sites), set[str]()
+        self._quorum = quorum
+        self.names = list(self._sites)
+        self.away: Set[str] = self._away
+        """Those that cannot be asked now: all but the READY and the STANDBY."""
+        self.out: Set[str] = self._out
+        """Those that cannot come back: the BARRED and the ASIDE."""
+        self.quorum = quorum or len(self._sites)
+
+    # Questions.
+
+    def state(self, site: str) -> SiteState:
+        return self._sites[site].state
+
+    def having(self, state: SiteState) -> Set[str]:
+        return self._by_state[state]
+
+    def is_online(self, site: str) -> bool:
+        return self.state(site) in _DOING
+
+    def is_flapping(self, site: str) -> bool:
+        return self._sites[site].restarts >= MAX_RESTARTS
+
+    @property
+    def present(self) -> int:
+        return len(self._sites) - len(self._away)
+
+    @property
+    def spare(self) -> int:
+        """How many more sites could be barred before the quorum is out of reach."""
+        return len(self._sites) - len(self._out) - self.quorum
+
+    def reasons(self) -> dict[str, str]:
+        """Why the run does not wait for some sites."""
+        return {name: site.reason for name, site in self._sites.items() if site.reason}
+
+    def describe(self, sites: Iterable[str]) -> list[str]:
+        return [f"{site} ({_DOING.get(self.state(site), 'offline')})" for site in sorted(sites)]
+
+    # Changes of state.
+
+    def restore(
+        self, summaries: Mapping[str, Summary], reasons: Mapping[str, str], aside: Collection[str]
+    ) -> None:
+        """Takes up a checkpoint, while every site is still offline."""
+        for site, summary in summaries.items():
+            self._sites[site].summary = summary
+        for site, reason in reasons.items():
+            self._move(
+                site, Change.STANDS_ASIDE if site in aside else Change.MISSES_DEADLINE, reason
+            )
+
+    def connect(self, site: str) -> None:
+        self._sites[site].repeats = 0
+        self._move(site, Change.CONNECTS)
+
+    def disconnect(self, site: str, owed_answer: bool) -> int:
+        """Returns how often it has now left without the answer that it owes."""
+        self._sites[site].drops += owed_answer and site not in self._away
+        self._move(site, Change.DISCONNECTS)
+        return self._sites[site].drops
+
+    def summarise(self, site: str, summary: Summary) -> bool:
+        """Returns whether the summary differs from an earlier one."""
+        before, self._sites[site].summary = self._sites[site].summary, summary
+        self._move(site, Change.SUMMARISES)
+        return before is not None and not before.same_as(summary)
+
+    def take_back(self, site: str) -> None:
+        self._move(site, Change.IS_CHOSEN)
+
+    def go_on_without(self, sites: Iterable[str], restarts: bool) -> None:
+        """`restarts` says that their absence costs an epoch."""
+        for site in sites:
+            self._sites[site].restarts += restarts
+            reason = "it missed the deadline" if self.is_online(site) else "it was offline"
+            self._move(site, Change.MISSES_DEADLINE, reason)
+
+    def choose(self, kept: Collection[str] = ()) -> dict[str, Summary]:
+        """The next members: those at hand or `kept`. A flapping site only makes up the quorum."""
+        present = [site for site in self._sites if site not in self._away]
+        steady = {site for site in present if not self.is_flapping(site)}
+        chosen = steady if len(steady) >= self.quorum else set(present)
+        for site in present:
+            if site in chosen:
+                self._move(site, Change.IS_CHOSEN)
+            else:
+                self._move(site, Change.IS_PASSED_OVER, "it dropped out too often")
+        chosen |= set(kept) - self._out
+        return {name: s.summary for name, s in self._sites.items() if name in chosen and s.summary}
+
+    def exclude(self, site: str, reason: str, stands_aside: bool = False) -> None:
+        self._move(site, Change.STANDS_ASIDE if stands_aside else Change.IS_BARRED, reason)
+
+    def _move(self, name: str, change: Change, reason: str = "") -> None:
+        site = self._sites[name]
+        self._by_state[site.state].remove(name)
+        site.state = state = TRANSITIONS[change].get(site.state, site.state)
+        self._by_state[state].add(name)
+        site.reason = "" if state in _WAITED_FOR else printable(reason) or site.reason
+        if state in (READY, STANDBY):
+            self._away.discard(name)
+        else:
+            self._away.add(name)
+        if state in (BARRED, ASIDE):
+            self._out.add(name)
+        self.quorum = self._quorum or max(len(self._sites) - len(self._by_state[ASIDE]), 1)
+
+    # Counts of what a site got wrong.
+
+    def count_error(self, site: str) -> bool:
+        """Returns whether that was one too many."""
+        self._sites[site].errors += 1
+        return self._sites[site].errors >= MAX_ERRORS
+
+    def count_repeat(self, site: str) -> bool:
+        """Returns whether that was one too many."""
+        self._sites[site].repeats += 1
+        return self._sites[site].repeats > MAX_REPEATS
+
+    def count_answer(self, name: str, in_epoch: bool) -> None:
+        """A good reply clears the counts. One in the set-up says nothing of keeping its place."""
+        site = self._sites[name]
+        site.errors = 0
+        if in_epoch:
+            site.repeats = site.drops = 0

@@ -1,0 +1,117 @@
+"""A run as people and programs see it: the content of result.json, and of a live status."""
+
+from dataclasses import asdict, dataclass
+from math import isfinite
+from typing import Any
+
+from tersefed_core.coordinator.checkpoint import RunState
+from tersefed_core.coordinator.plan import Plan
+from tersefed_core.coordinator.traffic import Traffic
+from tersefed_core.documents import Document
+from tersefed_core.errors import listing
+from tersefed_core.tasks.agreement import Findings, Metrics
+
+RESULT_FORMAT = 1
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What an ended run leaves."""
+
+    record: Record
+    model: Document | None
+    """None if the run ended before the sites agreed on one."""
+
+
+def make_record(
+    status: str,
+    message: str,
+    job: Record,
+    traffic: Traffic | None = None,
+    state: RunState | None = None,
+    reasons: dict[str, str] | None = None,
+    bad_input: bool = False,
+) -> Record:
+    """`reasons` say why the run does not wait for some sites."""
+    traffic, findings = traffic or Traffic(), state.findings if state else Findings()
+    plan = state and state.plan
+    left_out, notes, ended = reasons or {}, [], status not in ("running", "waiting")
+    if state:
+        left_out = _left_out(state.plan, traffic, left_out, ended)
+        notes = [*state.plan.agreement.notes, *state.method.notes, *findings.notes]
+        # A converged model is exactly its members'. Any other is what its rounds made of it.
+        if ended and status != "converged":
+            notes += _attendance(state.plan, traffic)
+    sites = {
+        site: {
+            "rows": rows,
+            **asdict(traffic.sites[site]),
+            "metrics": finite(findings.site_metrics.get(site, {})),
+        }
+        for site, rows in (sorted(plan.agreement.rows.items()) if plan else [])
+    }
+    return {
+        "format": RESULT_FORMAT,
+        "name": job.get("name", "job"),
+        "status": status,
+        "message": message,
+        "bad_input": bad_input,
+        "method": plan.method.settings.name if plan else job.get("method", {}).get("name", "auto"),
+        "method_reason": plan.reason if plan else "",
+        "rounds": traffic.rounds,
+        "seconds": traffic.seconds,
+        "residual": state.progress.best_residual if state else None,
+        "loss": state.progress.loss if state else None,
+        "parameters": plan.problem.layout.size if plan else None,
+        "operator_calls": traffic.operator_calls,
+        "bytes_up": traffic.bytes_up,
+        "bytes_down": traffic.bytes_down,
+        "bytes_setup": traffic.bytes_setup,
+        "bytes_float32_up": traffic.bytes_up + traffic.saved_up,
+        "bytes_float32_down": traffic.bytes_down + traffic.saved_down,
+        "metrics": finite(findings.metrics),
+        "sites": sites,
+        "left_out": left_out,
+        "agreement": plan.description if plan else {"tables": [], "notes": []},
+        "notes": notes,
+        "job": plan.resolved(job) if plan else job,
+    }
+
+
+def _left_out(plan: Plan, traffic: Traffic, reasons: dict[str, str], ended: bool) -> dict[str, str]:
+    """The sites whose data the model does not hold."""
+    updates = _updates(plan, traffic)
+    if ended and any(updates.values()):
+        reasons = {s: "it never sent an update" for s in updates if not updates[s]} | reasons
+    # A member that was late in the end still has its data in the model.
+    return {site: reasons[site] for site in sorted(reasons) if not updates.get(site)}
+
+
+def _attendance(plan: Plan, traffic: Traffic) -> list[str]:
+    """Notes on the sites that weigh more or less in the model than their rows say."""
+    notes, updates = [], _updates(plan, traffic)
+    if gone := [site for site, own in traffic.sites.items() if own.updates and site not in updates]:
+        notes.append(f"The model still bears the earlier rounds of {listing(gone)}.")
+    most = max(updates.values())
+    short = [f"{site} (in {own} of {most})" for site, own in updates.items() if 0 < own < most]
+    if short and not plan.method.exact and plan.sample == len(updates):
+        notes.append(f"Sites that missed rounds weigh less in the model: {listing(short)}.")
+    return notes
+
+
+def _updates(plan: Plan, traffic: Traffic) -> dict[str, int]:
+    return {site: traffic.sites[site].updates for site in plan.problem.shares}
+
+
+def headline(record: Record) -> Record:
+    """The part of a record that a list of runs shows."""
+    bulky = ("format", "sites", "agreement", "notes", "job")
+    stop = record["job"].get("stop", {})
+    goal = {"tolerance": stop.get("tolerance"), "round_budget": stop.get("rounds")}
+    return {key: value for key, value in record.items() if key not in bulky} | goal
+
+
+def finite(metrics: Metrics) -> dict[str, float | None]:
+    """JSON has no NaN."""
+    return {name: value if isfinite(value) else None for name, value in metrics.items()}

@@ -1,0 +1,466 @@
+"""The state machine of one run: events and the time in, instructions out.
+
+    phase        waits for                       then
+    GATHERING    the sites' summaries            AGREEING
+    AGREEING     replies to the set-up's script  SOLVING, or CONCLUDING if the method is done
+    SOLVING      replies to the method's rounds  CONCLUDING
+    CONCLUDING   replies to the last report      ENDED
+
+From AGREEING, SOLVING and CONCLUDING the run regroups, which is to go back to GATHERING, when a
+needed member is left out, a summary changes or a site loses a memory that the coordinator holds a
+sum of. Before CONCLUDING it also does so for a newcomer. A stop or a failure leads from any phase
+to ENDED. `_enter` is the only way into a phase.
+"""
+
+import logging
+from collections.abc import Callable, Collection, Iterable
+from enum import Enum, auto
+from typing import Any
+
+import numpy as np
+
+from tersefed_core.coordinator.checkpoint import Checkpoint, RunState, Verdict
+from tersefed_core.coordinator.deadlines import (
+    GO_ON,
+    LEAVE_OUT,
+    REGROUP,
+    WAIT,
+    Clocks,
+    Decision,
+    decide,
+    explain,
+)
+from tersefed_core.coordinator.epoch import Epoch
+from tersefed_core.coordinator.exchange import Exchange, Needs, Replies, Requests
+from tersefed_core.coordinator.instructions import Instruction, Outbox, Save
+from tersefed_core.coordinator.membership import ASIDE, LATE, MAX_ERRORS, Membership
+from tersefed_core.coordinator.plan import check_job
+from tersefed_core.coordinator.record import Outcome, Record, make_record
+from tersefed_core.coordinator.setup import Agreed, Misfit, Setup
+from tersefed_core.coordinator.traffic import Traffic
+from tersefed_core.documents import Document
+from tersefed_core.errors import InputError, PacketError, TersefedError, brief, listing, printable
+from tersefed_core.faults import OwnFaultError, is_own_fault
+from tersefed_core.job import Job
+from tersefed_core.protocol.messages import (
+    Error,
+    Kind,
+    Lost,
+    Message,
+    Pack,
+    payloads_of_document,
+    size_limit,
+)
+from tersefed_core.tasks.agreement import Findings, Summary
+
+log = logging.getLogger("tersefed.run")
+
+SAVE_SECONDS = 2.0
+"""The time between two checkpoints within an epoch."""
+MAX_EPOCH_JUMP = 1 << 20
+"""The most that one site's word may raise the count of epochs by."""
+
+
+class Phase(Enum):
+    GATHERING = auto()
+    AGREEING = auto()
+    SOLVING = auto()
+    CONCLUDING = auto()
+    ENDED = auto()
+
+
+TRANSITIONS = {
+    Phase.GATHERING: {Phase.AGREEING, Phase.ENDED},
+    Phase.AGREEING: {Phase.SOLVING, Phase.CONCLUDING, Phase.GATHERING, Phase.ENDED},
+    Phase.SOLVING: {Phase.CONCLUDING, Phase.GATHERING, Phase.ENDED},
+    Phase.CONCLUDING: {Phase.GATHERING, Phase.ENDED},
+    Phase.ENDED: set(),
+}
+
+
+class Run:
+    """One job on its sites. After each event, a driver carries out what `drain` returns."""
+
+    def __init__(
+        self,
+        number: int,
+        job: Job,
+        sites: Iterable[str],
+        pack: Pack,
+        init: Document | None = None,
+        checkpoint: Document | None = None,
+        durable: bool = True,
+    ) -> None:
+        """A run that is not `durable` asks for no checkpoints to be saved."""
+        self.job, self._durable = job, durable
+        self._sites = Membership(sites, job.sites.quorum)
+        check_job(job, self._sites.names)
+        saved = Checkpoint.from_document(job, checkpoint) if checkpoint else None
+        self.traffic = saved.traffic if saved else Traffic.starting(self._sites.names)
+        self._outbox = Outbox(number, self.traffic, pack)
+        self._setup = Setup(job, init, self._outbox)
+        task = job.task.model_dump(mode="json", exclude_unset=True)
+        opening = payloads_of_document(Document({"task": task, "seed": job.seed}))
+        self._opening = pack(Message(Kind.OPEN, number, payloads=opening))
+        self._closing = pack(Message(Kind.CLOSE, number))
+
+        self.phase = Phase.GATHERING
+        self.outcome: Outcome | None = None
+        self.wake_at: float | None = None
+        """When to call `tick`, if nothing happens before."""
+        self._state: RunState | None = saved.state if saved else None
+        self._epochs = saved.epoch if saved else 0
+        self._epoch: Epoch | None = None
+        self._script: Requests[Any] | None = None
+        self._exchange: Exchange | None = None
+        self._clocks = Clocks()
+        self._now: float | None = None
+        self._saved_at = 0.0
+        if saved:
+            self._sites.restore(saved.state.plan.summaries, saved.left_out, saved.aside)
+            text = f"Resumed from the checkpoint of round {self.traffic.rounds}."
+            self._outbox.note("resumed", text)
+
+    # What a driver tells it.
+
+    def connect(self, site: str, now: float) -> None:
+        self._handle(now, self._connect, site)
+
+    def disconnect(self, site: str, now: float) -> None:
+        self._handle(now, self._disconnect, site)
+
+    def receive(self, site: str, message: Message, size: int, now: float) -> None:
+        self._handle(now, self._receive, site, message, size, now)
+
+    def refuse(self, site: str, reason: str, now: float) -> None:
+        """The transport could not make a message of what the site sent."""
+        self._handle(now, self._refuse, site, reason)
+
+    def expel(self, site: str, reason: str, now: float) -> None:
+        """The site will never come back. `reason` is like "it was revoked"."""
+        error = TersefedError(f"The run needs {site}, but {reason}.")
+        self._handle(now, self._bar, site, reason, error)
+
+    def stop(self, now: float) -> None:
+        kept = " The best model so far is kept." if self._state else ""
+        self._handle(now, self._cut_short, "stopped", f"An operator stopped the run.{kept}")
+
+    def tick(self, now: float) -> None:
+        self._handle(now, lambda: None)
+
+    # What a driver asks of it.
+
+    def drain(self) -> list[Instruction]:
+        return self._outbox.drain()
+
+    @property
+    def size_limit(self) -> int:
+        return size_limit(self._setup.model_size)
+
+    def waiting_for(self) -> list[str]:
+        """The sites that hold the run up, each with what it is doing."""
+        return self._sites.describe(self._decide(self._now or 0.0).sites)
+
+    def checkpoint(self) -> Document | None:
+        if self._state is None:
+            return None
+        reasons, aside = self._sites.reasons(), sorted(self._sites.having(ASIDE))
+        return Checkpoint(self._epochs, self._state, self.traffic, reasons, aside).to_document()
+
+    def record(self, now: float) -> Record:
+        if self.outcome:
+            return self.outcome.record
+        return self._record(*self._explain(self._decide(self._now or 0.0), now))
+
+    # From phase to phase.
+
+    def _handle(self, now: float, event: Callable[..., None], *arguments: object) -> None:
+        if self.outcome:
+            return
+        if self._now is not None and self.traffic.rounds:
+            self.traffic.seconds += now - self._now
+        self._now = now
+        try:
+            with np.errstate(all="ignore"):
+                event(*arguments)
+                self._advance(now)
+        except Exception as error:  # even a plug-in's fault ends its run, and not the coordinator
+            self._cut_short("failed", self._diagnose(error), isinstance(error, InputError))
+
+    def _advance(self, now: float) -> None:
+        """Takes every step that can be taken now."""
+        while not self.outcome:
+            decision = self._decide(now)
+            step, self._clocks, self.wake_at = decision.step, decision.clocks, decision.wake_at
+            if step is WAIT:
+                return
+            if step is GO_ON:
+                self._go_on(now)
+            elif step is LEAVE_OUT:
+                self._leave_out(decision.sites)
+            elif step is REGROUP:
+                self._enter(Phase.GATHERING)
+            else:
+                self._cut_short(*self._explain(decision, now))
+
+    def _decide(self, now: float) -> Decision:
+        return decide(self.job.sites, self._sites, self._exchange, self._clocks, now)
+
+    def _explain(self, decision: Decision, now: float) -> tuple[str, str]:
+        return explain(decision, self.job.sites, self._sites, self._exchange, now)
+
+    def _go_on(self, now: float) -> None:
+        exchange = self._exchange
+        if exchange is None:
+            self._agree()
+        elif exchange.next_turn(self._sites.away, now):
+            for site in exchange.awaited:
+                self._ask(site)
+            self.traffic.rounds += bool(exchange.request.turn_size)
+        else:
+            self._resume_script(exchange.close(self._sites.away))
+            if self._epoch and now - self._saved_at >= SAVE_SECONDS:
+                self._save(opens_epoch=False)
+
+    def _leave_out(self, sites: Collection[str]) -> None:
+        exchange = self._exchange
+        needed = exchange is not None and exchange.request.needs is Needs.ALL
+        self._outbox.note("late", f"Going on without {listing(self._sites.describe(sites))}.")
+        self._sites.go_on_without(sites, restarts=needed)
+        if needed:
+            self._enter(Phase.GATHERING)
+        elif exchange:
+            exchange.stop_waiting()
+            if not exchange.invited:  # a round that nobody answered is taken again
+                self.traffic.rounds -= bool(exchange.request.turn_size)
+
+    def _enter(self, phase: Phase, script: Requests[Any] | None = None) -> None:
+        """Drops whatever the last phase was doing, and starts this one's script."""
+        assert phase in TRANSITIONS[self.phase], (self.phase, phase)
+        self.phase, self._script, self._exchange = phase, script, None
+        self._clocks, self.wake_at = Clocks(self._clocks.pace), None
+        if script:
+            self._resume_script(None)
+        else:
+            self._epoch = None
+
+    def _resume_script(self, replies: Replies | None) -> None:
+        """Opens the script's next request, or takes its result into the next phase."""
+        assert self._script
+        self._exchange = None
+        try:
+            request = self._script.send(replies)  # type: ignore[arg-type]  # None starts it
+        except StopIteration as done:
+            result = done.value
+        else:
+            self._exchange = Exchange(request, self.job.seed)
+            return
+        if isinstance(result, Misfit):
+            self._enter(Phase.GATHERING)
+            self._exclude(result.site, result.reason)
+        elif isinstance(result, Agreed):
+            self._open_epoch(result)
+        elif self.phase is Phase.SOLVING:
+            self._conclude(result)
+        else:
+            self._end(result.status, result.message)
+
+    def _agree(self) -> None:
+        state, sites = self._state, self._sites
+        # A method that tolerates absence keeps its absent members, unless they must be asked.
+        for kept in (state.plan.summaries if state and state.plan.tolerates_absence else (), ()):
+            self._enter(
+                Phase.AGREEING, self._setup.agree(sites.choose(kept), state, sites.spare > 0)
+            )
+            asking = self._exchange if self.phase is Phase.AGREEING else None
+            if asking is None or sites.away.isdisjoint(asking.request.members):
+                return
+            self._enter(Phase.GATHERING)
+
+    def _open_epoch(self, agreed: Agreed) -> None:
+        self._state, self._epochs = agreed.state, self._epochs + 1
+        self._save(opens_epoch=True)
+        self._epoch = Epoch(self._epochs, self.job, agreed.state, self._outbox)
+        if agreed.state.verdict:
+            self._conclude(agreed.state.verdict)
+        else:
+            self._enter(Phase.SOLVING, self._epoch.solve(agreed.first_point))
+
+    def _conclude(self, verdict: Verdict) -> None:
+        assert self._state and self._epoch
+        self._state.verdict = verdict
+        self._enter(Phase.CONCLUDING, self._epoch.conclude(verdict))
+
+    def _save(self, opens_epoch: bool) -> None:
+        self._saved_at = self._now or 0.0
+        if self._durable and (checkpoint := self.checkpoint()):
+            self._outbox.put(Save(checkpoint, opens_epoch))
+
+    # Hearing from sites.
+
+    def _connect(self, site: str) -> None:
+        self._sites.connect(site)
+        self._outbox.send(site, self._closing if site in self._sites.out else self._opening)
+
+    def _disconnect(self, site: str) -> None:
+        owed = self._exchange is not None and site in self._exchange.awaited
+        text = f"{site} went offline."
+        if (drops := self._sites.disconnect(site, owed)) >= MAX_ERRORS:
+            text += (
+                f" That is {drops} times with no answer in between. The step may be killing "
+                "its worker, as by using all memory: see the site's log."
+            )
+        self._outbox.note("left", text, site)
+
+    def _receive(self, site: str, message: Message, size: int, now: float) -> None:
+        exchange, kind = self._exchange, message.kind
+        codecs = self._state.plan.method.codecs if self._state else ()
+        self.traffic.received(site, message, size, codecs)
+        if site in self._sites.out:
+            return
+        try:
+            if kind == Kind.OPEN:
+                self._hear_summary(site, message)
+            elif kind == Kind.ERROR:
+                self._hear_error(site, message)
+            elif exchange is None or not exchange.expects(site, message):
+                self._hear_late(site)
+            elif kind == Kind.LOST:
+                self._hear_lost(site, message)
+            else:
+                exchange.accept(site, message, now)
+                self._sites.count_answer(site, in_epoch=self._epoch is not None)
+        except PacketError as error:
+            self._refuse(site, str(error))
+
+    def _hear_summary(self, site: str, message: Message) -> None:
+        summary = Summary.from_document(message.document())
+        # Even if a full disk lost a checkpoint, no epoch's number is used twice.
+        self._epochs = max(self._epochs, min(message.epoch, self._epochs + MAX_EPOCH_JUMP))
+        if summary.rows < 1:
+            reason = "a site needs at least one row to have any weight."
+            return self._bar(site, reason, InputError(f"{site}: {reason}"))
+        try:
+            self.job.task.check_summary(summary)
+        except ValueError as error:
+            raise PacketError(f"its summary is malformed ({brief(error)})") from None
+        if site in self._sites.away:
+            self._outbox.note("joined", f"{site} joined.", site)
+        if changed := self._sites.summarise(site, summary):
+            text = f"The data at {site} changed, or its task did. The sites agree again."
+            self._outbox.note("members", text, site)
+        member = self._is_member(site)
+        welcome = self.phase in (Phase.AGREEING, Phase.SOLVING) and not self._sites.is_flapping(
+            site
+        )
+        if member and not changed:
+            self._sites.take_back(site)
+            if self._epoch:
+                self._epoch.log.resume(site, message.epoch, message.round)
+            self._ask(site)
+        elif member or welcome:
+            self._enter(Phase.GATHERING)
+        return None
+
+    def _hear_late(self, site: str) -> None:
+        if self._sites.state(site) is LATE:
+            self._outbox.note("late", f"{site} answered too late to count.", site)
+            self._outbox.send(site, self._opening)
+
+    def _hear_lost(self, site: str, message: Message) -> None:
+        if self._sites.count_repeat(site) or self._epoch is None:
+            raise PacketError("it loses its place again and again")
+        if message.action == Lost.MEMORY:
+            self._outbox.note("restarted", f"{site} lost its memory. A new epoch begins.", site)
+            self._enter(Phase.GATHERING)
+        else:
+            self._epoch.log.forget(site)
+            self._ask(site)
+
+    def _hear_error(self, site: str, message: Message) -> None:
+        text = printable(str(message.document().fields.get("text", ""))[:2000])
+        in_opening = not (message.epoch or message.round)
+        in_epoch = self._epoch is not None and message.epoch == self._epoch.log.epoch
+        asked = self._exchange is not None and self._exchange.expects(site, message)
+        if not (in_opening or in_epoch or asked):
+            self._hear_late(site)
+        elif message.action == Error.OWN_FAULT:
+            raise OwnFaultError(f"{text} It showed at {site}.")
+        elif message.action == Error.STANDS_ASIDE:
+            self._exclude(site, text[:500] or "it stands aside", stands_aside=True)
+        elif message.action == Error.BAD_INPUT:
+            self._bar(site, text, InputError(f"Site {site}: {text}"))
+        else:
+            # A failed BEGIN or catch-up is followed by LOST, which asks again.
+            self._fault(site, "error", text, retry=in_opening or asked)
+
+    def _refuse(self, site: str, reason: str) -> None:
+        self._fault(site, "rejected", f"Its reply was refused, as {reason}.", retry=True)
+
+    def _fault(self, site: str, kind: str, text: str, retry: bool) -> None:
+        sites = self._sites
+        self._outbox.note(kind, f"{site}: {text}", site)
+        if sites.count_error(site):
+            reason = f"failed {MAX_ERRORS} times in a row. {text}"
+            self._bar(site, f"it {reason}", TersefedError(f"Site {site} {reason}"))
+        elif site not in sites.away:
+            if retry:
+                self._ask(site)
+        elif sites.is_online(site) and (retry or sites.state(site) is LATE):
+            self._outbox.send(site, self._opening)
+
+    def _bar(self, site: str, reason: str, if_needed: TersefedError) -> None:
+        if site not in self._sites.out:
+            if not self._sites.spare:
+                raise if_needed
+            self._exclude(site, reason)
+
+    def _exclude(self, site: str, reason: str, stands_aside: bool = False) -> None:
+        if self._sites.is_online(site):
+            self._outbox.send(site, self._closing)
+        self._sites.exclude(site, reason, stands_aside)
+        self._outbox.note("members", f"{site} is left out: {reason.rstrip('.')}.", site)
+        if self._sites.spare < 0:
+            raise InputError(f"Too few sites are left to go on. {site}: {reason}")
+        if self._is_member(site):
+            self._enter(Phase.GATHERING)
+
+    def _is_member(self, site: str) -> bool:
+        return self._exchange is not None and site in self._exchange.request.members
+
+    def _ask(self, site: str) -> None:
+        """Sends the open request, again if need be."""
+        if self._exchange and site in self._exchange.awaited and site not in self._sites.away:
+            for parcel in self._exchange.request.parcels(site):
+                self._outbox.send(site, parcel)
+
+    # Ending.
+
+    def _diagnose(self, error: Exception) -> str:
+        if isinstance(error, OwnFaultError) or not isinstance(error, TersefedError):
+            log.error("Run %s failed.", self._outbox.run, exc_info=error)
+        if isinstance(error, TersefedError):
+            return str(error)
+        if is_own_fault(error):
+            return str(OwnFaultError.at_coordinator(error))
+        return f"{type(error).__name__} at the coordinator: {error}"
+
+    def _cut_short(self, status: str, message: str, bad_input: bool = False) -> None:
+        if self._state:
+            self._state.findings = Findings()  # taken at another point than the exported one
+        self._end(status, message, bad_input)
+
+    def _end(self, status: str, message: str, bad_input: bool = False) -> None:
+        try:
+            model = self._state.export() if self._state else None
+        except Exception as error:
+            status, message, model, self._state = "failed", self._diagnose(error), None, None
+        self._enter(Phase.ENDED)
+        for site in filter(self._sites.is_online, self._sites.names):
+            self._outbox.send(site, self._closing)
+        self._outbox.note("ended", f"{status}: {message}")
+        self.outcome = Outcome(self._record(status, printable(message), bad_input), model)
+
+    def _record(self, status: str, message: str, bad_input: bool = False) -> Record:
+        job, reasons = self.job.as_dict(), self._sites.reasons()
+        return make_record(status, message, job, self.traffic, self._state, reasons, bad_input)

@@ -1,0 +1,7 @@
+"""A site's side of a run. It has no socket or clock, and all of its training state is soft.
+
+`Participant` (participant.py) follows the coordinator's messages, and has the task and the method
+work out what to say. It cannot say it: only the `Gate` (gate.py) makes a message, after it has
+weighed the reply's fields and had the release saved. task_errors.py turns an exception into words
+that quote no data.
+"""
