@@ -170,9 +170,9 @@ def test_another_authority_stops_a_worker_with_the_cause(hub, tmp_path):
 
 def test_another_protocol_stops_a_worker_with_the_cause(hub, monkeypatch):
     token = hub.client.invite("s0")
-    newer = type("service", (), {**vars(service), "PROTOCOL": "2"})
-    monkeypatch.setattr(connection_module, "service", newer)
-    with pytest.raises(tersefed.TersefedError, match="speaks protocol 1"):
+    older = type("service", (), {**vars(service), "PROTOCOL": "1"})
+    monkeypatch.setattr(connection_module, "service", older)
+    with pytest.raises(tersefed.TersefedError, match="speaks protocol 2"):
         hub.worker(0, join=token).ending.result(60)
 
 

@@ -32,7 +32,7 @@ def sites():
 def build(files, method="auto", **keys):
     spec = parse_task(task(**keys))
     holdings = {file.stem: spec.open(Site(file.stem, file), None) for file in files}
-    agreement = spec.agree({site: own.summary for site, own in holdings.items()}, method)
+    agreement = spec.restore({site: own.summary for site, own in holdings.items()}, None, method)
     return agreement, [own.build(agreement.terms) for own in holdings.values()]
 
 

@@ -97,7 +97,7 @@ def test_an_excluded_column_is_used_nowhere(tmp_path):
     files, spec = write_sites(tmp_path, [clinic(0), clinic(1)]), parse_task(task())
     assert "north" not in sent(files[0], ("WARD",), categorical=["ward"])
     summaries = {"a": opened(files[0], ("ward",)).summary, "b": opened(files[1]).summary}
-    agreement = spec.agree(summaries, "auto")
+    agreement = spec.restore(summaries, None, "auto")
     assert [own.name for own in agreement.schema.columns] == ["age", "dose"]
     assert "Left out: 'ward', as the owner of a excludes it." in agreement.describe()[1]
     with pytest.raises(tersefed.InputError, match="owner excludes"):
@@ -133,7 +133,7 @@ def test_a_small_holdout_is_not_measured(tmp_path):
 
 def test_batches_and_score_groups_keep_the_floor(tmp_path):
     holding = opened(write(tmp_path / "a.csv", clinic(0)))
-    agreement = parse_task(task()).agree({"a": holding.summary}, "auto")
+    agreement = parse_task(task()).restore({"a": holding.summary}, None, "auto")
     own, point = holding.build(agreement.terms), agreement.first_point + 0.1
     assert agreement.problem.min_batch == 10
     with pytest.raises(tersefed.InputError, match="under the site's floor"):
@@ -150,4 +150,4 @@ def test_a_malformed_summary_names_its_site(tmp_path, damage):
     summary = opened(write(tmp_path / "a.csv", clinic(0))).summary
     broken = Summary(120, "", Document(summary.document.fields | damage))
     with pytest.raises(tersefed.TersefedError, match="summary from b is malformed"):
-        parse_task(task()).agree({"a": summary, "b": broken}, "auto")
+        parse_task(task()).restore({"a": summary, "b": broken}, None, "auto")

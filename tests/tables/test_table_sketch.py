@@ -17,7 +17,7 @@ def ratios_to_the_true_hessian(folder, rows, min_count, **keys):
     """The true one is taken from differences of the gradient."""
     spec, file = parse_task(task(**keys)), write(folder / "a.csv", rows)
     holding = spec.open(Site("a", file, floor=Floor(10, min_count)), None)
-    built = holding.build(spec.agree({"a": holding.summary}, "auto").terms)
+    built = holding.build(spec.restore({"a": holding.summary}, None, "auto").terms)
     point = np.random.default_rng(0).normal(0, 0.5, built.layout.size)
     nudges, ridge = 1e-5 * np.eye(len(point)), 1e-6 * np.eye(len(point))
     true = [

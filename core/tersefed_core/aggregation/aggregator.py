@@ -23,7 +23,7 @@ class Aggregator:
         self._layout, self._shares = layout, shares
         self._queue = deque(sorted(sites))
         self._early: dict[str, dict[str, Any]] = {}
-        self.totals = {name: field.zero() for name, field in layout.fields.items()}
+        self.totals: dict[str, Any] = {name: field.zero() for name, field in layout.fields.items()}
         self.sites: list[str] = []
         """Those whose replies are in the totals."""
 

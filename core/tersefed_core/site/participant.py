@@ -86,7 +86,7 @@ class Participant:
         try:
             with np.errstate(all="ignore"):
                 content = self._dispatch(message)
-                return content and self._gate.release(message, content)
+                return self._gate.release(message, content) if content else None
         except PacketError as error:
             self._epoch = None
             failure = Failure(Error.IN_TASK, f"It refused a request, as {error}.")
