@@ -16,6 +16,7 @@ from torch.utils.data import (
 )
 
 import tersefed
+from local_tasks import simulate
 from plain_torch import (
     assert_same,
     at_one_site,
@@ -186,3 +187,22 @@ def test_an_estimate_of_the_loss_is_over_no_fewer_rows_than_the_floor():
     points, labels = rows(10).tensors
     expected = cross_entropy(linear()(points), labels).item()
     assert task.estimate_loss(point_of(task), 2) == pytest.approx(expected)
+
+
+def test_pooled_metrics_are_over_all_test_labels_and_leave_out_a_nan():
+    labels = hidden(-100)
+    held_out = [(POINTS[:25], labels[:25]), (POINTS[25:], labels[25:])]
+
+    def task(site):
+        def metrics(model):
+            return {"own": [float("nan"), 0.25][site.index]}
+
+        train, test = loader(80 - 60 * site.index), [held_out[site.index]]
+        return TorchTask(linear(), cross_entropy, train, test=test, metrics=metrics)
+
+    result = simulate(task, 2, 2, name="fedavg", period=2)
+    result.load_into(model := linear())
+    right = (model(POINTS).argmax(1) == labels)[labels >= 0].double().mean().item()
+    loss = cross_entropy(model(POINTS), labels).item()
+    assert result.metrics == pytest.approx({"test_loss": loss, "test_accuracy": right, "own": 0.25})
+    assert any("'own'" in note and "site-1" in note for note in result.record["notes"])
