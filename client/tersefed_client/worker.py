@@ -20,8 +20,8 @@ from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 from tersefed_proto import service
 from tersefed_proto.frames import HEARTBEAT, MAX_FRAME_BYTES, Assembler, pack
+from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.identity import IDENTITY_FILE, Identity
-from tersefed_proto.pulse import Pulse
 
 log = logging.getLogger("tersefed.worker")
 
@@ -43,7 +43,7 @@ class Worker:
         self._daemon = secrets.token_hex(8)
         self._participant: Participant | None = None
         self._stopping = threading.Event()
-        self._link: _Link | None = None
+        self._stream: _Stream | None = None
         self._waits = pauses()
         self._complaint = ""
         self._data_as_read: tuple[int, int | None] = (0, None)
@@ -63,8 +63,8 @@ class Worker:
     def stop(self) -> None:
         """From any thread. A step that is under way runs to its end."""
         self._stopping.set()
-        if self._link:
-            self._link.close()
+        if self._stream:
+            self._stream.close()
 
     def _identity(self) -> Identity:
         if self._token:
@@ -85,33 +85,33 @@ class Worker:
         with (
             closing(Connection(identity, MAX_FRAME_BYTES)) as connection,
             connection.explained(),
-            closing(_Link(connection, self._daemon, self._health_file)) as link,
+            closing(_Stream(connection, self._daemon, self._health_file)) as stream,
         ):
-            self._link = link
+            self._stream = stream
             if self._stopping.is_set():
                 return
-            for count, frame in enumerate(link.frames):
+            for count, frame in enumerate(stream.frames):
                 if not count:
                     log.info("%s is connected to %s.", identity.name, identity.address)
                     self._complaint = ""
-                    link.show_health()
-                elif count == 2:  # a link that breaks at once earns no fresh start
+                    stream.show_health()
+                elif count == 2:  # a stream that breaks at once earns no fresh start
                     self._waits = pauses()
                 whole = assembler.feed(frame, participant.size_limit)
-                link.pulse.heard(assembler.midway)
+                stream.heartbeat.heard(assembler.midway)
                 if whole:
-                    self._answer(participant, whole[0], link)
+                    self._answer(participant, whole[0], stream)
                     del whole
 
-    def _answer(self, participant: Participant, message: Message, link: "_Link") -> None:
+    def _answer(self, participant: Participant, message: Message, stream: "_Stream") -> None:
         if message.kind in (Kind.OPEN, Kind.CLOSE):
             verb = "opens" if message.kind == Kind.OPEN else "is over"
             log.info("Run %d %s.", message.run, verb)
             self._watch_data(message)
-        link.listening = False
+        stream.listening = False
         if reply := participant.handle(message):
-            link.outbox.put(pack(reply).frames())
-        link.listening = True
+            stream.outbox.put(pack(reply).frames())
+        stream.listening = True
 
     def _watch_data(self, message: Message) -> None:
         data, (run, before) = self._site.data, self._data_as_read
@@ -144,12 +144,12 @@ def _check_health_file(path: Path) -> None:
         raise InputError(f"Cannot write {path}: {error.strerror}. Change --health-file.") from None
 
 
-class _Link:
+class _Stream:
     """One stream, with a thread that keeps its heartbeat going through a long step."""
 
     def __init__(self, connection: Connection, daemon: str, health_file: Path | None) -> None:
         self.outbox: queue.SimpleQueue[Iterable[bytes] | None] = queue.SimpleQueue()
-        self.pulse, self.listening = Pulse(), True
+        self.heartbeat, self.listening = Heartbeat(), True
         self._health_file, self._accepted = health_file, False
         self._closed = threading.Event()
         metadata: dict[str, Any] = {service.DAEMON_KEY: daemon, service.CODECS_KEY: self_test()}
@@ -175,8 +175,8 @@ class _Link:
             yield from frames
 
     def _beat(self) -> None:
-        while not self._closed.wait(Pulse.TICK_SECONDS):
-            if self.listening and not self.pulse.tick():
+        while not self._closed.wait(Heartbeat.TICK_SECONDS):
+            if self.listening and not self.heartbeat.tick():
                 return self.close()
             if self.outbox.empty():
                 self.outbox.put([HEARTBEAT])

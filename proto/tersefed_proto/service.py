@@ -28,7 +28,7 @@ _COMMON_OPTIONS = [
     # Each socket's read buffer would grow to several megabytes, and be no faster for it.
     ("grpc.experimental.tcp_max_read_buffer_size", 1 << 18),
     ("grpc.experimental.tcp_max_read_chunk_size", 1 << 18),
-    # Pings are only a last resort for calls that have no heartbeat; see pulse.py.
+    # Pings are only a last resort for calls that have no heartbeat; see heartbeat.py.
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 3_600_000),
     ("grpc.http2.ping_timeout_ms", 3_600_000),

@@ -19,6 +19,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from tersefed_core.codecs.parts.lanes import lanes
 from tersefed_core.errors import InputError
 from tersefed_core.files import private_folder
+from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.identity import (
     DEFAULT_PORT,
     IDENTITY_FILE,
@@ -29,7 +30,6 @@ from tersefed_proto.identity import (
     new_secret,
     split_address,
 )
-from tersefed_proto.pulse import Pulse
 from tersefed_proto.service import SERVER_OPTIONS
 from tersefed_server.authority import Authority
 from tersefed_server.callers import OWN_OPERATOR, OWN_VIEWER, Callers
@@ -98,7 +98,7 @@ class Coordinator:
             self._started.set_result(None)
             while True:
                 try:
-                    await asyncio.wait_for(self._closing.wait(), Pulse.TICK_SECONDS)
+                    await asyncio.wait_for(self._closing.wait(), Heartbeat.TICK_SECONDS)
                     return
                 except TimeoutError:
                     for stream in self._scheduler.streams.values():

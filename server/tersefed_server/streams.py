@@ -9,7 +9,7 @@ import grpc
 from tersefed_core.errors import PacketError
 from tersefed_core.protocol.messages import MAX_DOCUMENT_BYTES, Message
 from tersefed_proto.frames import HEARTBEAT, Assembler, Parcel
-from tersefed_proto.pulse import Pulse
+from tersefed_proto.heartbeat import Heartbeat
 from tersefed_server.spool import Spool, page_out
 
 Context = grpc.aio.ServicerContext[Any, Any]
@@ -22,7 +22,7 @@ class Stream:
         self.size_limit = MAX_DOCUMENT_BYTES
         self.refusal = ""
         """What was wrong with its frames, if that is why it ended."""
-        self._assembler, self._pulse = Assembler(spool.allocate), Pulse()
+        self._assembler, self._heartbeat = Assembler(spool.allocate), Heartbeat()
         self._outbox: asyncio.Queue[Iterable[bytes]] = asyncio.Queue()
         self._ending: asyncio.Future[tuple[grpc.StatusCode, str]] = asyncio.Future()
 
@@ -34,7 +34,7 @@ class Stream:
             self._ending.set_result((code, reason))
 
     def tick(self) -> None:
-        if not self._pulse.tick():
+        if not self._heartbeat.tick():
             self.cut(grpc.StatusCode.UNAVAILABLE, "The coordinator heard no heartbeat.")
         elif self._outbox.empty():
             self._outbox.put_nowait([HEARTBEAT])
@@ -66,7 +66,7 @@ class Stream:
         if not isinstance(frame, bytes):
             return False
         whole = self._assembler.feed(frame, self.size_limit)
-        self._pulse.heard(self._assembler.midway)
+        self._heartbeat.heard(self._assembler.midway)
         if whole:
             deliver(self, *whole)
             if whole[1] > len(frame):

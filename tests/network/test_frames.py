@@ -13,7 +13,7 @@ from bench import Bench
 from tersefed_core.errors import PacketError
 from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import MAX_FRAME_BYTES, Assembler, pack
-from tersefed_proto.pulse import Pulse
+from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.tersefed_pb2 import Frame
 from tersefed_server.spool import Spool
 
@@ -106,7 +106,7 @@ def test_no_frame_crashes_either_end(stream):
 
 
 def test_silence_ends_a_link_within_thirty_seconds_but_a_slow_transfer_does_not():
-    idle, slow = Pulse(), Pulse()
+    idle, slow = Heartbeat(), Heartbeat()
     assert [idle.tick() for _ in range(7)] == [True] * 6 + [False]
     slow.heard(more_to_come=True)
     for ticks in (5, 20, 80, 80, 200):

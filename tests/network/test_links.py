@@ -12,7 +12,7 @@ from tersefed_client.connection import Connection
 from tersefed_client.enrolment import enrol
 from tersefed_core.codecs import self_test
 from tersefed_proto import service
-from tersefed_proto.pulse import Pulse
+from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.tersefed_pb2 import Frame
 
 TICK = 0.1
@@ -20,8 +20,8 @@ ADDING = {"name": "fedavg", "codec_up": "none", "codec_down": "none", "step_size
 
 
 @pytest.fixture(autouse=True)
-def quick_pulse(monkeypatch):
-    monkeypatch.setattr(Pulse, "TICK_SECONDS", TICK)
+def quick_heartbeat(monkeypatch):
+    monkeypatch.setattr(Heartbeat, "TICK_SECONDS", TICK)
 
 
 def adding(size):

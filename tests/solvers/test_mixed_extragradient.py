@@ -7,8 +7,8 @@ from scipy.optimize import linprog
 import tersefed
 from games import game, joined, minimisation, quadratic, random_matrix, rotation, solve
 from tersefed import Ball, Box, Simplex
-from tersefed_core.methods.solvers import mixture
-from tersefed_core.methods.solvers.mixture import Mix
+from tersefed_core.methods.solvers import anderson
+from tersefed_core.methods.solvers.anderson import Mix
 
 A = random_matrix(8, seed=3)
 GOAL = np.random.default_rng(4).standard_normal(16)
@@ -89,7 +89,7 @@ def test_it_does_not_climb_to_a_maximum_of_a_loss():
 
 def test_plain_steps_carry_it_when_every_mix_is_wrong(monkeypatch):
     rng = np.random.default_rng(0)
-    monkeypatch.setattr(mixture.Mixture, "best", lambda _: Mix(*rng.normal(size=(2, 16)), 1.0))
+    monkeypatch.setattr(anderson.Anderson, "best", lambda _: Mix(*rng.normal(size=(2, 16)), 1.0))
     result = solve(game(A, rooted(lambda z: z / 2)))
     assert result.status == "converged"
     np.testing.assert_allclose(joined(result), GOAL, atol=1e-4)

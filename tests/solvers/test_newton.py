@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 import tersefed
 from bench import Bench
 from tersefed_core.errors import PacketError
-from tersefed_core.methods.solvers import newton
+from tersefed_core.methods.solvers import hessians
 from tersefed_core.methods.solvers.factor_codec import FactorCodec
 from tersefed_core.methods.solvers.whitened import Whitened
 
@@ -123,7 +123,7 @@ def test_a_restart_costs_few_rounds(table, round, lost):
 
 def test_without_hessians_it_takes_many_more_rounds_and_bytes(table, monkeypatch):
     default = tersefed.simulate(LOGISTIC, table[0])
-    monkeypatch.setattr(newton, "_ALLOWANCE", 0)
+    monkeypatch.setattr(hessians, "ALLOWANCE", 0)
     plain = tersefed.simulate(LOGISTIC, table[0])
     assert plain.rounds > 4 * default.rounds and plain.bytes > 2 * default.bytes
 

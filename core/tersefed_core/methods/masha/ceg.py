@@ -9,12 +9,19 @@ a neighbourhood. So the automatic step is halved whenever the residual stops fal
 
 from enum import IntEnum
 from math import ceil, inf
+from typing import Any
 
 import numpy as np
 
+from tersefed_core.aggregation.fields import Coded, Norm, Number
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import InputError
-from tersefed_core.methods.constants import TheorySettings, ask_constants, tell_constants
+from tersefed_core.methods.constants import (
+    CONSTANT_FIELDS,
+    TheorySettings,
+    ask_constants,
+    tell_constants,
+)
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
 from tersefed_core.methods.masha.steps import (
@@ -29,9 +36,19 @@ from tersefed_core.tasks.agreement import Problem
 
 CHECK_EVERY = 20
 """Iterations between uncompressed rounds. The listing has none, and so never knows its residual."""
+_SAFETY = 0.7
+"""The automatic step is this part of 1/L, as in plain extragradient."""
+_FIELDS: dict[str, Coded | Number] = {
+    "operator": Coded(),
+    "slope": Norm(),  # of F_m near z, for a first step
+    "change": Norm(),  # F_m(z½) − F_m(z), before coding
+    **CONSTANT_FIELDS,
+}
 
 
 class Action(IntEnum):
+    """The kinds of round."""
+
     WHOLE = 0
     """May bring the step to the next z, and asks for Q(F_m(z))."""
     HALF = 1
@@ -44,6 +61,9 @@ class Action(IntEnum):
 
 
 class Ceg(Method[TheorySettings]):
+    """The baseline that MASHA improves on. Its sites hold nothing that the coordinator sums."""
+
+    fields = _FIELDS
     Settings = TheorySettings
     form = "unbiased"
     keeps_sums = False
@@ -64,26 +84,29 @@ class Ceg(Method[TheorySettings]):
         replica, members = lead.replica, len(lead.problem.shares)
         held = np.array_equal(point, replica["point"])
         news = Broadcast(Action.START, [] if held else [lead.encode(self.lossless, point)])
-        total = yield Ask(news, [self.space], scalars=1, calls=1 + self.automatic)
-        step.start(mean_size(total, 0, members), self._observe(lead, total.vectors[0]))
+        total = yield Ask(news, fields=["operator", "slope"], calls=1 + self.automatic)
+        step.start(
+            mean_size(total["slope"], members, members), self._observe(lead, total["operator"])
+        )
         lowest, last, stalled, patience = inf, inf, 0, 1
         while True:
             packets: list[Packet] = []
             for _ in range(CHECK_EVERY):
                 gamma = step.value
-                total = yield Ask(Broadcast(Action.WHOLE, packets), [self.space])
-                packets = [lead.encode(self.down, gamma * total.vectors[0])]
+                total = yield Ask(Broadcast(Action.WHOLE, packets), fields=["operator"])
+                packets = [lead.encode(self.down, gamma * total["operator"])]
                 total = yield Ask(
-                    Broadcast(Action.HALF, packets), [self.space], int(self.automatic)
+                    Broadcast(Action.HALF, packets),
+                    fields=["operator", "change"] if self.automatic else ["operator"],
                 )
-                packets = [lead.encode(self.down, gamma * total.vectors[0])]
+                packets = [lead.encode(self.down, gamma * total["operator"])]
                 if self.automatic:
                     distance = norm(replica["half"] - replica["point"])
-                    step.follow(mean_size(total, 0, members), distance)
+                    step.follow(mean_size(total["change"], members, members), distance)
                 if lead.rounds_left < 3 * ceil(members / lead.sample):
                     break
-            total = yield Ask(Broadcast(Action.CHECK, packets), [self.space])
-            residual = self._observe(lead, total.vectors[0])
+            total = yield Ask(Broadcast(Action.CHECK, packets), fields=["operator"])
+            residual = self._observe(lead, total["operator"])
             # Noise makes it wander. One that only rises is left to diverge.
             stalled = 0 if residual < lowest else stalled + (residual < last)
             lowest, last = min(lowest, residual), residual
@@ -99,18 +122,21 @@ class Ceg(Method[TheorySettings]):
     def _choose_step(self, lead: Lead) -> Script[Step]:
         settings = self.settings
         if settings.step_size == "auto":
-            return MeasuredStep(lead, 0.7)
+            return MeasuredStep(lead, _SAFETY)
         if settings.step_size != "theory":
             return Step(settings.step_size)
-        constants = yield from ask_constants(settings, lead.problem, Action.CONSTANTS)
+        constants = yield from ask_constants(
+            settings, lead.problem, Action.CONSTANTS, with_largest=True
+        )
         if not (mu := constants.monotonicity):
             raise InputError(
                 "ceg's theorem needs a strongly monotone operator. Give method.monotonicity, "
                 'or use step_size = "auto".'
             )
         q = max(self.up(site).q for site in lead.problem.shares)
-        noise = self.down.q * (1 + q / len(constants.sites))
-        return Step(min(mu / (48 * float(constants.sites.max()) ** 2 * noise), 1 / (4 * mu)))
+        noise = self.down.q * (1 + q / len(lead.problem.shares))
+        assert constants.largest
+        return Step(min(mu / (48 * constants.largest**2 * noise), 1 / (4 * mu)))
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         for packet in broadcast.packets:
@@ -123,18 +149,17 @@ class Ceg(Method[TheorySettings]):
     def answer(self, turn: Turn) -> Answer:
         task, point = turn.task, turn.replica["point"]
         if turn.action == Action.CONSTANTS:
-            return tell_constants(task)
+            return tell_constants(task, with_largest=True)
         operator = task.loss_and_operator(
             turn.replica["half"] if turn.action == Action.HALF else point
         )[1]
-        scalars = []
+        norms: dict[str, Any] = {}
         if turn.action == Action.START:
-            scalars = [local_slope(task, point, operator) if self.automatic else 0.0]
+            norms["slope"] = local_slope(task, point, operator) if self.automatic else 0.0
         elif turn.action == Action.WHOLE:
             turn.memory["operator"] = operator
         elif turn.action == Action.HALF and self.automatic:
-            scalars = [norm(operator - turn.memory.get("operator", operator))]
+            norms["change"] = norm(operator - turn.memory.get("operator", operator))
         exact = turn.action in (Action.START, Action.CHECK)
-        return Answer(
-            [turn.encode(self.lossless if exact else self.up(turn.name), operator)], scalars
-        )
+        packet = turn.encode(self.lossless if exact else self.up(turn.name), operator)
+        return Answer(operator=packet, **norms)

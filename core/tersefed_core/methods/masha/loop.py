@@ -19,11 +19,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from tersefed_core.aggregation.fields import Coded, Norm, Number, Sum
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.codecs.codec import Codec, Form
 from tersefed_core.layout import Layout
 from tersefed_core.methods.coding import delta_coded, with_feedback
-from tersefed_core.methods.constants import ask_constants, tell_constants
+from tersefed_core.methods.constants import CONSTANT_FIELDS, ask_constants, tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script, Sender
 from tersefed_core.methods.masha import theory
@@ -43,8 +44,22 @@ from tersefed_core.methods.masha.steps import (
 from tersefed_core.methods.method import Method
 from tersefed_core.tasks.agreement import Problem
 
+_FIELDS: dict[str, Coded | Number] = {
+    "difference": Coded(),  # γF_m(z½) − γF_m(w)
+    "size": Norm(),  # of that difference, before coding
+    "operator": Coded(),  # F_m(w), or at a refresh its change
+    "slope": Norm(),  # of F_m near w, for a first step
+    "error": Sum(),  # of the F_m(w) that the coordinator holds
+    "loss": Sum(),
+    **CONSTANT_FIELDS,
+}
+_SAFETY = 0.9
+"""The automatic step is this part of √(1 − τ)/L, which is the theorems' form."""
+
 
 class Action(IntEnum):
+    """The kinds of round."""
+
     STEP = 0
     """Brings g, and asks for the next difference."""
     REFRESH = 1
@@ -57,6 +72,9 @@ class Action(IntEnum):
 
 
 class Masha1(Method[MashaSettings]):
+    """The loop, with unbiased codecs and all of a site's rows."""
+
+    fields = _FIELDS
     Settings = MashaSettings
     form: ClassVar[Form] = "unbiased"
     samples = True
@@ -81,6 +99,7 @@ class Masha1(Method[MashaSettings]):
         self.batches = settings.batches or 1
         self.chance = settings.refresh_probability or 1.0
         self.automatic = settings.step_size == "auto"
+        self._tells_size = self.automatic and self.feedback
         self.float32 = self.codec("none")
 
     # The coordinator.
@@ -103,12 +122,11 @@ class Masha1(Method[MashaSettings]):
             news = Broadcast(action, [packet], [gamma] if gamma != replica["step"][0] else [])
             total = yield Ask(
                 news,
-                [self.space],
-                scalars=int(self.automatic and self.feedback),
+                fields=("difference", "size") if self._tells_size else ("difference",),
                 sampled=True,
                 calls=2 / self.batches if self.batches > 1 else 1,
             )
-            difference = members / len(total.sites) * total.vectors[0]
+            difference = members / len(total.sites) * total["difference"]
             packet, error = self._compress(lead, self.down, difference, error)
             action = Action.STEP
 
@@ -116,9 +134,9 @@ class Masha1(Method[MashaSettings]):
             weight += gamma
             mean = mean + gamma / weight * (half - mean)
             if self.automatic:
-                # Old errors come in bursts, so with feedback the sites' own sizes cap the reading.
+                # Old errors come in bursts, so with feedback the sites' own sizes cap the slope.
                 size = (
-                    min(norm(difference), mean_size(total, 0, members))
+                    min(norm(difference), mean_size(total["size"], len(total.sites), members))
                     if self.feedback
                     else norm(packet.decode())
                 )
@@ -135,16 +153,18 @@ class Masha1(Method[MashaSettings]):
         """Returns F(point), the residual there, and the sites' slope for a first step."""
         held = np.array_equal(point, lead.replica["point"])
         news = Broadcast(Action.START, [] if held else [lead.encode(self.lossless, point)])
-        total = yield Ask(news, [self.space], scalars=1, calls=1 + self.automatic)
-        operator, slope = total.vectors[0], mean_size(total, 0, len(total.sites))
+        total = yield Ask(news, fields=("operator", "slope"), calls=1 + self.automatic)
+        operator, members = total["operator"], len(total.sites)
+        slope = mean_size(total["slope"], members, members)
         return operator, self.layout.residual(point, operator), slope
 
     def _refresh(self, lead: Lead, g: Packet, operator: Vector) -> Script[Vector]:
         """Sites send the change in F_m(w). In float32 that is exact enough for any tolerance."""
-        total = yield Ask(Broadcast(Action.REFRESH, [g]), [self.space], scalars=2)
-        w, operator = lead.replica["point"], operator + total.vectors[0]
-        loss = total.sum(1) if lead.problem.has_loss else None
-        lead.observe(w, self.layout.residual(w, operator), total.sum(0), loss)
+        total = yield Ask(Broadcast(Action.REFRESH, [g]), fields=("operator", "error", "loss"))
+        change: Vector = total["operator"]
+        w, operator = lead.replica["point"], operator + change
+        loss = total["loss"] if lead.problem.has_loss else None
+        lead.observe(w, self.layout.residual(w, operator), total["error"], loss)
         return operator
 
     def _offer(self, lead: Lead, mean: Vector) -> Script[None]:
@@ -165,14 +185,18 @@ class Masha1(Method[MashaSettings]):
             # With batches that matters less, as their noise has shortened the step already.
             kept = min(map(_kept, set(ups))) * _kept(self.down) if self.feedback else 1.0
             damping = kept ** (1 / 2 if self.batches == 1 else 1 / 4)
-            return MeasuredStep(lead, 0.9 * sqrt(self.chance) * damping)
+            return MeasuredStep(lead, _SAFETY * sqrt(self.chance) * damping)
         if settings.step_size != "theory":
             return Step(settings.step_size)
-        constants = yield from ask_constants(settings, lead.problem, Action.CONSTANTS)
+        constants = yield from ask_constants(settings, lead.problem, Action.CONSTANTS, self._q)
         theorem = theory.contractive_step if self.feedback else theory.unbiased_step
         return Step(theorem(constants, ups, self.down, self.chance, lead.sample))
 
     # Everyone.
+
+    def _q(self, site: str) -> float:
+        """The variance factor of a site's codec, which only the unbiased theorems use."""
+        return 1.0 if self.feedback else self.up(site).q
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         """The replica's "point" is w, as that is where the residual is known."""
@@ -212,23 +236,28 @@ class Masha1(Method[MashaSettings]):
         task, memory, w = turn.task, turn.memory, turn.replica["point"]
         if turn.action == Action.CONSTANTS:
             parts = range(self.batches if self.batches > 1 else 0)
-            return tell_constants(task, [batch_of(task.rows, self.batches, i) for i in parts])
+            batches = [batch_of(task.rows, self.batches, index) for index in parts]
+            return tell_constants(task, batches, self._q(turn.name))
         if turn.action == Action.START:
             memory.clear()
             operator = memory["operator"] = task.loss_and_operator(w)[1]
             slope = local_slope(task, w, operator) if self.automatic else 0.0
-            return Answer([turn.encode(self.lossless, operator)], [slope])
+            return Answer(operator=turn.encode(self.lossless, operator), slope=slope)
         if turn.action == Action.REFRESH:
             loss, operator = task.loss_and_operator(w)
             packet, memory["operator"] = delta_coded(
                 turn, self.float32, operator, memory["operator"]
             )
-            return Answer([packet], [norm(operator - memory["operator"]), loss or 0.0])
+            return Answer(
+                operator=packet, error=norm(operator - memory["operator"]), loss=loss or 0.0
+            )
         difference = float(turn.replica["step"][0]) * self._difference(turn)
         packet, error = self._compress(turn, self.up(turn.name), difference, memory.get("error"))
         if error is not None:
             memory["error"] = error
-        return Answer([packet], [norm(difference)] if self.automatic and self.feedback else [])
+        if self._tells_size:
+            return Answer(difference=packet, size=norm(difference))
+        return Answer(difference=packet)
 
     def _difference(self, turn: Turn) -> Vector:
         """F_m(z½) − F_m(w), on all rows or with both terms on one random batch."""
@@ -244,14 +273,20 @@ class Masha1(Method[MashaSettings]):
 
 
 class Masha2(Masha1):
+    """With contractive codecs and error feedback."""
+
     form = "contractive"
 
 
 class VrMasha1(Masha1):
+    """MASHA1 on one batch a round."""
+
     batched = True
 
 
 class VrMasha2(Masha2):
+    """MASHA2 on one batch a round."""
+
     batched = True
 
 

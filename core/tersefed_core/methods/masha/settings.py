@@ -11,9 +11,12 @@ from tersefed_core.tasks.agreement import Problem
 from tersefed_core.tasks.task import Batch
 
 DEFAULT_BATCHES = 8
+"""Near the default codec's ratio, beyond which more batches would make refreshes rarer."""
 
 
 class MashaSettings(TheorySettings):
+    """The [method] section of the six MASHA methods."""
+
     refresh_probability: Annotated[float, Field(gt=0, le=1)] | None = None
     """1 − τ: the chance that an iteration ends with an uncompressed round at a new w."""
     batches: PositiveInt | None = None

@@ -1,24 +1,36 @@
 """Step sizes for the methods of the MASHA paper: fixed, or set from the slopes that rounds show."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from math import floor, inf, log2, sqrt
 
 import numpy as np
 
+from tersefed_core.aggregation.fields import Norms
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import DivergedError, NonFiniteError
 from tersefed_core.methods.ends import Lead
-from tersefed_core.methods.exchange import Script, Total
+from tersefed_core.methods.exchange import Script
 from tersefed_core.tasks.task import Task
 
 DECAY = 0.99
-"""Of the largest squared slope seen, per round."""
+"""What each round keeps of the largest squared slope seen, so that γ can recover from a spike."""
 GROWTH = 1.2
 """The most that the step grows in a round."""
 SETBACK, LASTING_SETBACK, PATIENCE = 100, 3, 30
 """A residual of 100 times the best, or of 3 times for 30 readings in a row, is a divergence."""
 MAX_RETREATS = 5
-"""In a row, with no better point between them."""
+"""A run gives up after this many returns to its best point with no better one between them."""
+RETREAT = 8
+"""After a retreat, the first step is at least this many times shorter than the one that failed."""
+
+
+@dataclass
+class _Saved:
+    """What a new epoch takes over."""
+
+    caution: float = 1.0
+    """A factor on every step, which each divergence halves."""
 
 
 class Step:
@@ -49,7 +61,7 @@ class MeasuredStep(Step):
     """γ = scale / Ĉ, where Ĉ² is a slowly decaying maximum of the squared slopes."""
 
     def __init__(self, lead: Lead, scale: float) -> None:
-        self._numbers, self._progress, self._scale = lead.state.numbers, lead.progress, scale
+        self._saved, self._progress, self._scale = lead.state.typed(_Saved), lead.progress, scale
         self._wanted, self._peak, self._first_at_most = 0.0, 0.0, inf
         self._setbacks = self._retreats = 0
         self._best = lead.progress.best_residual
@@ -74,12 +86,12 @@ class MeasuredStep(Step):
             raise DivergedError("the residual kept growing, even with smaller steps")
 
     def shrink(self) -> bool:
-        self._numbers["caution"] = self._numbers.get("caution", 1.0) / 2
+        self._saved.caution /= 2
         return True
 
     def retreat(self, cause: DivergedError) -> bool:
         """A NaN shows one step too long for the operator's domain, and growth an unstable rule."""
-        self._first_at_most = self._wanted / 8
+        self._first_at_most = self._wanted / RETREAT
         if not isinstance(cause, NonFiniteError):
             self.shrink()
         best = self._progress.best_residual
@@ -87,7 +99,7 @@ class MeasuredStep(Step):
         return best is not None and self._retreats <= MAX_RETREATS
 
     def _allowed(self, slope: float) -> float:
-        return self._numbers.get("caution", 1.0) * self._scale / slope
+        return self._saved.caution * self._scale / slope
 
     def _set(self, wanted: float) -> None:
         """Rounds down to an eighth of an octave, so that the sites seldom need to be told."""
@@ -119,6 +131,6 @@ def local_slope(task: Task, point: Vector, operator: Vector) -> float:
     return norm(task.loss_and_operator(nearby)[1] - operator) / distance if distance else 0.0
 
 
-def mean_size(total: Total, column: int, members: int) -> float:
+def mean_size(norms: Norms, answered: int, members: int) -> float:
     """The root mean square of a norm that the sites report, as if each F_m were M·p_m·F_m."""
-    return members * norm(total.shares * total.scalars[:, column]) / sqrt(len(total.sites))
+    return members * norms.likely / sqrt(answered)

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from math import sqrt
 
-import numpy as np
-
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.methods.constants import Constants
 
@@ -13,19 +11,17 @@ def unbiased_step(
     constants: Constants, ups: Sequence[Codec], down: Codec, refresh: float, sample: int
 ) -> float:
     """Theorems D.1, F.2 and G.1."""
-    mean_square = float(np.mean(constants.sites**2))
-    coded = float(np.mean([up.q for up in ups] * constants.batches**2))
-    c_q = sqrt(down.q * (coded + (sample - 1) * mean_square) / sample)
+    c_q = sqrt(down.q * (constants.coded_square + (sample - 1) * constants.square) / sample)
     if mu := constants.monotonicity:
         return min(sqrt(refresh) / (2 * c_q), refresh / (2 * mu))
-    return sqrt(refresh) / (2 * c_q + 4 * sqrt(mean_square))
+    return sqrt(refresh) / (2 * c_q + 4 * sqrt(constants.square))
 
 
 def contractive_step(
     constants: Constants, ups: Sequence[Codec], down: Codec, refresh: float, sample: int
 ) -> float:
     """Theorems E.1, F.4 and G.3."""
-    typical = sqrt(np.mean(constants.batches**2))
+    typical = sqrt(constants.batch_square)
     dev, serv, sparsity = max(up.delta for up in ups), down.delta, len(ups) / sample
     if sparsity == 1:
         slope = 2 * constants.lipschitz + 165 * serv * dev * typical

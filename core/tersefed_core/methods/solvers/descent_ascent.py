@@ -8,28 +8,42 @@ from tersefed_core.methods.constants import ask_constants
 from tersefed_core.methods.ends import Lead
 from tersefed_core.methods.exchange import Script
 from tersefed_core.methods.solvers.extragradient import (
-    CONSTANTS,
+    LONGEST_STEP,
+    SHORTEST_MOVE,
     SOLVED,
+    SavedStep,
     Textbook,
     first_step,
     flatness,
 )
-from tersefed_core.methods.solvers.link import Link, Reading
+from tersefed_core.methods.solvers.oracle import Evaluation, Oracle
+from tersefed_core.methods.solvers.questions import CONSTANTS
+
+_GROWTH = 1.5
+"""The most that γ grows in a step, as one direction says little about the next."""
+_TOO_LONG = 4
+"""A step with a larger γL is taken back. It is twice what a quadratic loss is stable under."""
 
 
 class DescentAscent(Textbook):
+    """One evaluation a step. For a loss it is gradient descent."""
+
     def lead(self, lead: Lead) -> Script[str | None]:
-        link, given, saved = Link(self, lead), self.settings.step_size, lead.state.numbers
+        oracle, given, saved = (
+            Oracle(self, lead),
+            self.settings.step_size,
+            lead.state.typed(SavedStep),
+        )
         if given == "theory":
             given = yield from self._theory_step(lead)
-        here = yield from link.open()
+        here = yield from oracle.open()
         while here.residual:
             if given == "auto":
-                step = saved.get("step") or first_step(here)
-                here, saved["step"] = yield from _fitted_step(link, here, step)
+                step = saved.step or first_step(here)
+                here, saved.step = yield from _fitted_step(oracle, here, step)
             else:
-                here = yield from link.read(here.point - given * here.operator)
-            link.observe(here)
+                here = yield from oracle.evaluate(here.point - given * here.operator)
+            oracle.observe(here)
         return SOLVED
 
     def _theory_step(self, lead: Lead) -> Script[float]:
@@ -45,21 +59,21 @@ class DescentAscent(Textbook):
         return constants.monotonicity / constants.lipschitz**2
 
 
-def _fitted_step(link: Link, here: Reading, step: float) -> Script[tuple[Reading, float]]:
+def _fitted_step(oracle: Oracle, here: Evaluation, step: float) -> Script[tuple[Evaluation, float]]:
     """The next z and γ. γ follows ⟨Δz, ΔF⟩/‖ΔF‖², which would have shrunk the last Δz most."""
     while True:
         try:
-            there = yield from link.read(here.point - step * here.operator, here)
+            there = yield from oracle.evaluate(here.point - step * here.operator, here)
         except NonFiniteError:
-            if not step * here.residual > 1e-30:
+            if not step * here.residual > SHORTEST_MOVE:
                 raise
             step /= 10
             continue
         limit = flatness(there, here)
         if limit == inf:
-            return there, min(1.5 * step, 1e6 * first_step(there))
+            return there, min(_GROWTH * step, LONGEST_STEP * first_step(there))
         moved, changed = there.point - here.point, there.operator - here.operator
         fitting = max(float(moved @ changed) / norm(changed) ** 2, limit / 100)
-        if step <= 4 * limit:
-            return there, min(fitting, 1.5 * step)
+        if step <= _TOO_LONG * limit:
+            return there, min(fitting, _GROWTH * step)
         step = max(fitting, step / 100)

@@ -1,57 +1,83 @@
 """Extragradient (Korpelevich, 1976): z½ = P(z − γF(z)), then z ← P(z − γF(z½))."""
 
+from dataclasses import dataclass
 from math import inf, sqrt
 
 from tersefed_core.arrays import norm
 from tersefed_core.errors import NonFiniteError
-from tersefed_core.methods.constants import TheorySettings, ask_constants, tell_constants
-from tersefed_core.methods.ends import Lead, Turn
-from tersefed_core.methods.exchange import Answer, Script
-from tersefed_core.methods.solvers.link import OWN_ACTION, Link, Linked, Reading
+from tersefed_core.methods.constants import TheorySettings, ask_constants
+from tersefed_core.methods.ends import Lead
+from tersefed_core.methods.exchange import Script
+from tersefed_core.methods.solvers.oracle import Evaluation, Oracle, OracleMethod
+from tersefed_core.methods.solvers.questions import CONSTANTS
 
-CONSTANTS = OWN_ACTION
 SOLVED = "The residual is zero."
+SHORTEST_MOVE = 1e-30
+"""If a step this short still meets a NaN, no step will do."""
+LONGEST_STEP = 1e6
+"""The most times a first step that γ grows to, where the operator is flat and sets no limit."""
+_FIRST_MOVE = 0.1
+"""A first step moves the point by this part of its length, or of 1."""
+_SAFE = 0.9
+"""The largest γL that is accepted. Extragradient converges for any below 1."""
+_AIM = 0.7
+"""The γL that the next step aims at, which leaves room for L to grow."""
+_FLAT_GROWTH = 16
+"""How much longer the next γ may aim to be, when no slope was seen."""
 
 
-class Textbook(Linked[TheorySettings]):
+@dataclass
+class SavedStep:
+    """What a new epoch takes over."""
+
+    step: float = 0.0
+    """The next γ, or 0 before the first."""
+
+
+class Textbook(OracleMethod[TheorySettings]):
     """A method with one step size, which may be the theory's. Uncompressed unless the job says."""
 
     Settings = TheorySettings
 
-    def answer(self, turn: Turn) -> Answer:
-        return tell_constants(turn.task) if turn.action == CONSTANTS else super().answer(turn)
-
 
 class Extragradient(Textbook):
+    """Two evaluations a step. It converges on every monotone game."""
+
     def lead(self, lead: Lead) -> Script[str | None]:
-        link, given, saved = Link(self, lead), self.settings.step_size, lead.state.numbers
+        oracle, given, saved = (
+            Oracle(self, lead),
+            self.settings.step_size,
+            lead.state.typed(SavedStep),
+        )
         if given == "theory":
             constants = yield from ask_constants(self.settings, lead.problem, CONSTANTS)
             given = 1 / (4 * constants.lipschitz)
-        here = yield from link.open()
+        here = yield from oracle.open()
         while here.residual:
             if given == "auto":
-                step = saved.get("step") or first_step(here)
-                _, here, saved["step"] = yield from fitted_step(link, here, step)
+                step = saved.step or first_step(here)
+                _, here, saved.step = yield from fitted_step(oracle, here, step)
             else:
-                half = yield from link.read(here.point - given * here.operator)
-                link.observe(half)
-                here = yield from link.read(here.point - given * half.operator)
-            link.observe(here)
+                half = yield from oracle.evaluate(here.point - given * here.operator)
+                oracle.observe(half)
+                here = yield from oracle.evaluate(here.point - given * half.operator)
+            oracle.observe(here)
         return SOLVED
 
 
-def first_step(here: Reading) -> float:
-    return 0.1 * max(1.0, norm(here.point)) / (norm(here.operator) or 1.0)
+def first_step(here: Evaluation) -> float:
+    return _FIRST_MOVE * max(1.0, norm(here.point)) / (norm(here.operator) or 1.0)
 
 
-def flatness(one: Reading, other: Reading) -> float:
-    """‖Δz‖/‖ΔF‖, which stands in for 1/L. Infinite if the readings tell nothing."""
+def flatness(one: Evaluation, other: Evaluation) -> float:
+    """‖Δz‖/‖ΔF‖, which stands in for 1/L. Infinite if the evaluations tell nothing."""
     moved, changed = norm(one.point - other.point), norm(one.operator - other.operator)
     return moved / changed if moved and changed > one.noise + other.noise else inf
 
 
-def fitted_step(link: Link, here: Reading, step: float) -> Script[tuple[Reading, Reading, float]]:
+def fitted_step(
+    oracle: Oracle, here: Evaluation, step: float
+) -> Script[tuple[Evaluation, Evaluation, float]]:
     """z½, the next z and the next γ.
 
     γ shrinks until γ‖F(z½) − F(z)‖ ≤ 0.9‖z½ − z‖. For a monotone F, the step then comes no
@@ -59,16 +85,16 @@ def fitted_step(link: Link, here: Reading, step: float) -> Script[tuple[Reading,
     """
     while True:
         try:
-            half = yield from link.read(here.point - step * here.operator, here)
+            half = yield from oracle.evaluate(here.point - step * here.operator, here)
             limit = flatness(half, here)
-            if step <= 0.9 * limit:
-                there = yield from link.read(here.point - step * half.operator, half)
+            if step <= _SAFE * limit:
+                there = yield from oracle.evaluate(here.point - step * half.operator, half)
                 limit = min(limit, flatness(there, half))
-                fitting = 0.7 * limit if limit < inf else 16 * step
+                fitting = _AIM * limit if limit < inf else _FLAT_GROWTH * step
                 nearer = max(sqrt(step * fitting), fitting / 2)
-                return half, there, min(nearer, fitting, 1e6 * first_step(there))
-            step = max(0.7 * limit, step / 100)
+                return half, there, min(nearer, fitting, LONGEST_STEP * first_step(there))
+            step = max(_AIM * limit, step / 100)
         except NonFiniteError:
             step /= 10
-            if not step * here.residual > 1e-30:
+            if not step * here.residual > SHORTEST_MOVE:
                 raise

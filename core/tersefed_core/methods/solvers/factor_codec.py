@@ -15,15 +15,15 @@ from tersefed_core.codecs.parts.floats import require_finite
 from tersefed_core.errors import PacketError
 
 STEP = 1 / 120
-"""Between the levels of L, which fit in a byte."""
+"""The distance between the levels of L, at which they fit in a byte."""
 _RUNG = 1 / 64
-"""Between those of log₂ D."""
+"""The distance between the levels of log₂ D."""
 _WIDEST = 480
 """The largest |log₂ D|, at which A is still finite."""
 
 
 class FactorCodec(Codec):
-    """Its vectors are the matrices' lower triangles."""
+    """A codec whose vectors are the lower triangles of semidefinite matrices."""
 
     def __init__(self, side: int) -> None:
         super().__init__("", Space(((side * (side + 1) // 2,),)), "contractive")

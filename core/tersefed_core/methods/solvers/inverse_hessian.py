@@ -11,13 +11,19 @@ from math import sqrt
 import numpy as np
 
 from tersefed_core.arrays import Vector, norm
-from tersefed_core.methods.solvers.link import HISTORY_BYTES
+from tersefed_core.methods.solvers.oracle import HISTORY_BYTES
 
 MOST_PAIRS = 1000
+"""A step costs the square of the pairs, which beyond this would rival a round."""
 _FADE = 0.7
+"""What H₀ keeps of the older pairs at each step, so that it follows the last few."""
+_STEP_FLOOR, _CHANGE_FLOOR = 1e-2, 1e-6
+"""Parts of their means that are added to each s² and y², as a value may not have moved yet."""
 
 
 class InverseHessian:
+    """H, as the latest pairs that fit in the history's bytes."""
+
     def __init__(self, size: int) -> None:
         wanted = min(MOST_PAIRS, 20 + 3 * size)
         dtype = np.dtype("float64" if 16 * size * wanted < HISTORY_BYTES / 8 else "float32")
@@ -60,7 +66,7 @@ class InverseHessian:
         history: a long one already holds the steep directions, and H₀ is left with the flat ones.
         """
         steps, changes = self._squares
-        ratio = (steps + 1e-2 * steps.mean()) / (changes + 1e-6 * changes.mean())
+        ratio = (steps + _STEP_FLOOR * steps.mean()) / (changes + _CHANGE_FLOOR * changes.mean())
         shape = np.sqrt(np.sqrt(ratio))
         guess: Vector = shape * sqrt((steps / shape).sum() / (changes @ shape))
         return guess

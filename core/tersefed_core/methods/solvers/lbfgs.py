@@ -1,9 +1,10 @@
-"""L-BFGS with a long history over the delta-coded link: x ← x − H∇f(x), one reading a step.
+"""L-BFGS with a long history: x ← x − H∇f(x), at one evaluation a step.
 
 There is no line search. A step that raises the loss is taken back, but it still teaches H, and
 the next one must be shorter. Where the sites' Hessians pay, H starts from them (newton.py).
 """
 
+from dataclasses import dataclass
 from functools import cached_property
 from math import inf, log2
 
@@ -12,21 +13,52 @@ import numpy as np
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.errors import InputError, NonFiniteError
 from tersefed_core.layout import Layout
-from tersefed_core.methods.ends import Lead, Turn
-from tersefed_core.methods.exchange import Answer, Script
+from tersefed_core.methods.ends import Lead
+from tersefed_core.methods.exchange import Script
 from tersefed_core.methods.method import MethodSettings
+from tersefed_core.methods.solvers.hessians import Hessians
 from tersefed_core.methods.solvers.inverse_hessian import InverseHessian
-from tersefed_core.methods.solvers.link import ADAPTIVE, Link, Linked, Reading
-from tersefed_core.methods.solvers.newton import WITH_HESSIAN, Hessians, Newton, NewtonLink
-from tersefed_core.methods.solvers.worst_site import LOSSES, WorstSiteLink, answer_worst_site
+from tersefed_core.methods.solvers.newton import Newton
+from tersefed_core.methods.solvers.oracle import Evaluation, Oracle, OracleMethod
+from tersefed_core.methods.solvers.questions import ADAPTIVE
+from tersefed_core.methods.solvers.worst_site import WorstSite
 from tersefed_core.tasks.agreement import Problem
 
 _PATIENCE = 60
+"""Evaluations with no progress before the run ends. The residual may rise for dozens on end."""
+_MISLED, _MISLED_EVERY = 10, 50
+"""The loss may contradict the gradient this often, and once more in every 50 evaluations."""
+_BASE_BITS = 2.25
+"""The bits that a perfectly conditioned problem needs. `_Saved.log_secant` is added to them."""
+_SECANT_MEMORY = 5
+"""The number of steps that `log_secant` averages over, as a single one's angle is erratic."""
+_GROWTH = 8
+"""After a good step, the next may be this many times as long."""
 _WILD = 30
 """A step that raises the loss by this many times the hoped-for fall tells nothing about H."""
+_DOUBT = 3
+"""After this many steps in a row are taken back, the gradient at hand is in doubt."""
+_FLAT, _FEIGNED = 1e-3, 0.2
+"""Powell's damping: a curvature under this part of the slope is replaced by that part of it."""
+_LEAST_COSINE = 1e-10
+"""A pair whose s and y are closer to orthogonal would make H singular."""
+_LEVEL = 1e-6
+"""A rise of this part of the loss counts as none, as a loss is often summed in float32."""
 
 
-class Lbfgs(Linked[MethodSettings]):
+@dataclass
+class _Saved:
+    """What a new epoch takes over."""
+
+    radius: float = 0.0
+    """The longest next step, or 0 before the first."""
+    log_secant: float = 1.0
+    """A running mean of −log₂ cos(s, y). The worse the conditioning, the more noise hurts."""
+
+
+class Lbfgs(OracleMethod[MethodSettings]):
+    """The default for a loss with no constraints."""
+
     hands_over = True
 
     @classmethod
@@ -42,7 +74,8 @@ class Lbfgs(Linked[MethodSettings]):
 
     def __init__(self, settings: MethodSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self._hessians, self._newton = Hessians(self), Newton()
+        self.hessians = Hessians(self)
+        self._newton: Newton | None = None
 
     @cached_property
     def _inverse(self) -> InverseHessian:
@@ -50,20 +83,26 @@ class Lbfgs(Linked[MethodSettings]):
         return InverseHessian(self.layout.size)
 
     def lead(self, lead: Lead) -> Script[str | None]:
-        link, saved = self._link(lead), lead.state.numbers
-        here = yield from link.open()
-        radius, judge = saved.get("radius") or self._newton.reach(here), _Judge(here)
-        while here.residual and not link.is_stalled(_PATIENCE):
-            if judge.times_misled > 10 + link.readings / 50:
+        problem, saved, penalty = (
+            lead.problem,
+            lead.state.typed(_Saved),
+            lead.problem.weight_penalty,
+        )
+        if problem.curvature and not self._newton and self.hessians.pay(problem):
+            self._newton = Newton(self.hessians.cost, problem.curvature)
+        oracle = Oracle(self, lead, None if penalty is None else WorstSite(penalty))
+        here = yield from self._open(oracle)
+        radius = saved.radius or (self._newton.reach(here) if self._newton else 1.0)
+        judge = _Judge(here)
+        while here.residual and not oracle.is_stalled(_PATIENCE):
+            if judge.times_misled > _MISLED + oracle.calls / _MISLED_EVERY:
                 break
             step = self._step(here.operator, radius)
-            # The further s and y point apart, the worse the conditioning and the more noise hurts.
-            link.bits = 2.25 + saved.setdefault("log_secant", 1.0)
             try:
-                there = yield from link.read(here.point + step, here)
+                there = yield from self._try(oracle, here, step, _BASE_BITS + saved.log_secant)
             except NonFiniteError:
                 radius = norm(step) / 10
-                if link.is_stalled(_PATIENCE):
+                if oracle.is_stalled(_PATIENCE):
                     raise
                 continue
             s, y = np.subtract(there.point, here.point, dtype=float), there.operator - here.operator
@@ -71,35 +110,44 @@ class Lbfgs(Linked[MethodSettings]):
             if rise <= _WILD * abs(slope):
                 self._learn(s, y, here.operator)
             if curvature > 0:
-                saved["log_secant"] += (
-                    log2(norm(s) * norm(y) / curvature) - saved["log_secant"]
-                ) / 5
+                log_secant = log2(norm(s) * norm(y) / curvature)
+                saved.log_secant += (log_secant - saved.log_secant) / _SECANT_MEMORY
             if judge.accepts(there.loss, rise, slope, curvature):
-                here, radius = there, max(radius, 8 * norm(step))
-                saved["radius"] = 8 * norm(step)
-                link.observe(here)
+                saved.radius = _GROWTH * norm(step)
+                here, radius = there, max(radius, saved.radius)
+                oracle.observe(here)
+                if self._newton:
+                    self._newton.accept(here)
                 if judge.is_milestone(here.loss):
-                    link.note_progress()
-            elif rise > _WILD**2 * abs(slope):
-                radius = norm(step) / 100
+                    oracle.note_progress()
             else:
-                radius = norm(step) / (2 if judge.refusals < 3 and rise < _WILD * -slope else 10)
+                radius = norm(step) / _shortening(rise, slope, judge.refusals)
         return (
             "Steps no longer lower the loss or its gradient. Either rounding allows no more (raise "
             "stop.tolerance), or the loss is not smooth, or the operator is not its gradient."
         )
 
-    def _link(self, lead: Lead) -> Link:
-        if (penalty := lead.problem.weight_penalty) is not None:
-            return WorstSiteLink(self, lead, penalty)
-        if self._hessians.pay(lead.problem):
-            return NewtonLink(self, lead, self._hessians, self._newton)
-        return Link(self, lead)
+    def _open(self, oracle: Oracle) -> Script[Evaluation]:
+        if self._newton is None:
+            return (yield from oracle.open())
+        oracle.bits, with_hessian = self._newton.open(oracle.lead.state.point)
+        here = yield from oracle.open(with_hessian)
+        self._newton.accept(here)
+        return here
+
+    def _try(
+        self, oracle: Oracle, here: Evaluation, step: Vector, bits: float
+    ) -> Script[Evaluation]:
+        wanted = here.point + step
+        least, with_hessian = self._newton.propose(step, here) if self._newton else (0.0, False)
+        oracle.bits = max(bits, least)
+        return oracle.evaluate(wanted, here, with_hessian)
 
     def _step(self, gradient: Vector, radius: float) -> Vector:
         """−H g, cut to the radius. With no H, or one that rounding has ruined, straight down."""
-        inverse = self._newton.inverse or self._inverse
-        if inverse.pairs or self._newton.inverse:
+        whitened = self._newton and self._newton.inverse
+        inverse = whitened or self._inverse
+        if whitened or inverse.pairs:
             step = -inverse.times(gradient)
             if -inf < step @ gradient < 0:
                 return step * min(1.0, radius / norm(step))
@@ -108,41 +156,41 @@ class Lbfgs(Linked[MethodSettings]):
 
     def _learn(self, s: Vector, y: Vector, gradient: Vector) -> None:
         slope = gradient @ s
-        if slope < 0 and y @ s < -1e-3 * slope:
-            # Powell's damping: where f is flat or concave, feign a mild curve, so steps lengthen.
-            y = y - (y @ s / slope + 0.2) * gradient
-        if y @ s > 1e-10 * norm(s) * norm(y):
+        if slope < 0 and y @ s < -_FLAT * slope:
+            # Where f is flat or concave, feign a mild curve, so that the steps lengthen.
+            y = y - (y @ s / slope + _FEIGNED) * gradient
+        if y @ s > _LEAST_COSINE * norm(s) * norm(y):
             self._inverse.learn(s, y)
-            if self._newton.inverse:
+            if self._newton and self._newton.inverse:
                 self._newton.inverse.learn(s, y)
 
-    def answer(self, turn: Turn) -> Answer:
-        if turn.action == LOSSES or turn.scalars:
-            return answer_worst_site(self, turn)
-        answer = super().answer(turn)
-        if turn.action & WITH_HESSIAN:
-            return Answer([*answer.packets, self._hessians.tell(turn)], answer.scalars)
-        return answer
+
+def _shortening(rise: float, slope: float, refusals: int) -> int:
+    """What divides a step that was taken back: the more, the further off it was."""
+    if rise > _WILD**2 * abs(slope):
+        return 100
+    return 2 if refusals < _DOUBT and rise < _WILD * -slope else 10
 
 
 class _Judge:
     """Says whether a step lowered the loss, also where the loss is too coarse to show it."""
 
-    def __init__(self, start: Reading) -> None:
+    def __init__(self, start: Evaluation) -> None:
         self._milestone, self._scale = start.loss, abs(start.loss)
         self._rounding = 100 * float(np.finfo(start.point.dtype).eps) * self._scale
-        """Grows with any rise that no slope explains, as when large terms cancel in the loss."""
+        """The loss's error. It grows with any rise that no slope explains, as when terms cancel."""
         self.refusals = 0
-        """In a row."""
+        """How many steps have been taken back since the last that was accepted."""
         self.times_misled = 0
+        """How often a step was accepted only to renew the gradient, and the loss still rose."""
 
     def accepts(self, loss: float, rise: float, slope: float, curvature: float) -> bool:
         downhill = slope + curvature / 2 < 0  # by the gradients, with the trapezoid rule
-        doubtful = self.refusals > 2
+        doubtful = self.refusals >= _DOUBT
         unexplained = downhill and rise > 10 * abs(slope)
-        if unexplained and (doubtful or rise < 1e-6 * self._scale):
+        if unexplained and (doubtful or rise < _LEVEL * self._scale):
             self._rounding = max(self._rounding, 2 * rise)
-        close = rise <= self._rounding + 1e-6 * abs(loss)
+        close = rise <= self._rounding + _LEVEL * abs(loss)
         # In doubt, coding may have spoilt the gradient at hand, so any level step renews it.
         accepted = rise < 0 or (close and (downhill or doubtful))
         self.times_misled += accepted and doubtful and rise > 0 and not unexplained

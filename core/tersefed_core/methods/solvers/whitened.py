@@ -20,6 +20,8 @@ _FLATTEST = 2.0**-12
 
 
 class Whitened(InverseHessian):
+    """H, started from one estimate of the Hessian."""
+
     def __init__(self, hessian: Array, terms: int, stretch: float = 1.0) -> None:
         """Until it has a pair, H is `stretch` times A⁻¹."""
         super().__init__(len(hessian))

@@ -1,4 +1,4 @@
-"""What holds for every method on the delta-coded link."""
+"""What holds for every method that uses the gradient oracle."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import bowls
 import tersefed
 from bench import Bench
 from games import minimisation, quadratic, solve
-from tersefed_core.methods.solvers.link import Link, Linked
+from tersefed_core.methods.solvers.oracle import Oracle, OracleMethod
 
 METHODS = ["lbfgs", "mixed-extragradient", "extragradient", "descent-ascent"]
 CURVATURES, ZERO = np.geomspace(1, 4, 30), np.zeros(30)
@@ -58,27 +58,29 @@ def test_a_nan_at_the_first_point_diverges_and_names_the_sites(name):
 
 @pytest.mark.parametrize("based", [False, True])
 def test_the_error_bound_survives_a_huge_operator_on_the_way(based):
-    readings = []
+    evaluations = []
 
     def cubic(x):
         return 0.0, x**3 - 1
 
     @tersefed.register(f"detour-{based}")
-    class Detour(Linked):
+    class Detour(OracleMethod):
         def lead(self, lead):
-            link = Link(self, lead)
-            start = yield from link.open()
-            yield from link.read(ZERO + np.pi * 1e6)
+            oracle = Oracle(self, lead)
+            start = yield from oracle.open()
+            yield from oracle.evaluate(ZERO + np.pi * 1e6)
             for _ in range(20):
-                readings.append((yield from link.read(ZERO + 0.5, start if based else None)))
+                evaluations.append(
+                    (yield from oracle.evaluate(ZERO + 0.5, start if based else None))
+                )
 
     codecs = {"codec_up": "rotate", "codec_down": "rotate"}
     solve(minimisation(cubic, ZERO), {"name": f"detour-{based}"} | codecs)
-    assert len(readings) == 20
-    for reading in readings:
-        assert np.linalg.norm(reading.operator - cubic(reading.point)[1]) <= reading.error
+    assert len(evaluations) == 20
+    for evaluation in evaluations:
+        assert np.linalg.norm(evaluation.operator - cubic(evaluation.point)[1]) <= evaluation.error
     if based:
-        assert readings[0].error < readings[0].residual
+        assert evaluations[0].error < evaluations[0].residual
 
 
 class Slow(bowls.Bowl):

@@ -9,7 +9,7 @@ _SLOWDOWN = 12
 """How many times longer than the last chunk the next may take. It may be four times as large."""
 
 
-class Pulse:
+class Heartbeat:
     """Counts ticks and not seconds, so that a stall at this end is not held against the other."""
 
     TICK_SECONDS = 4.0

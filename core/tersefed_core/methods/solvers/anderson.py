@@ -1,7 +1,7 @@
-"""Past readings, and the mix of them whose residual should be least.
+"""Anderson acceleration: the mix of past evaluations whose residual should be least.
 
-The weights a sum to 1 and minimise ‖Σ a_j r_j‖² + Σ a_j²σ_j², where r_j is the residual read at
-z_j and σ_j is that reading's noise. If r is affine, Σ a_j r_j is the residual at Σ a_j z_j.
+The weights a sum to 1 and minimise ‖Σ a_j r_j‖² + Σ a_j²σ_j², where r_j is the residual found at
+z_j and σ_j is that evaluation's noise. If r is affine, Σ a_j r_j is the residual at Σ a_j z_j.
 With no constraints r = F. With a projection P it is (z − P(z − γF))/γ, for one γ throughout.
 """
 
@@ -12,20 +12,27 @@ import numpy as np
 
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.layout import Layout
-from tersefed_core.methods.solvers.link import HISTORY_BYTES, Reading
+from tersefed_core.methods.solvers.oracle import HISTORY_BYTES, Evaluation
 
 MOST_POINTS = 200
+"""Each mix solves a system of this size, which has to stay cheaper than a round."""
+_RIDGE = 1e-13
+"""Keeps that system solvable when the residuals are nearly dependent."""
 
 
 @dataclass(frozen=True, slots=True)
 class Mix:
+    """A weighted mean of past points, and the residual that it should have."""
+
     point: Vector
     residual: Vector
     size: float
     """The likely norm of the residual there, noise included."""
 
 
-class Mixture:
+class Anderson:
+    """The latest evaluations, with the inner products of their residuals."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout, self._step = layout, 1.0
         room = max(4, min(MOST_POINTS, 4 + 2 * layout.size, HISTORY_BYTES // (16 * layout.size)))
@@ -39,11 +46,11 @@ class Mixture:
     def __len__(self) -> int:
         return len(self._slots)
 
-    def residual(self, reading: Reading) -> Vector:
+    def residual(self, evaluation: Evaluation) -> Vector:
         if not self._layout.constrained:
-            return reading.operator
-        point = reading.point
-        return (point - self._layout.project(point - self._step * reading.operator)) / self._step
+            return evaluation.operator
+        point = evaluation.point
+        return (point - self._layout.project(point - self._step * evaluation.operator)) / self._step
 
     def suit(self, step: float) -> None:
         """Starts again if γ is far from six steps. A long γ tells sooner which constraints bind."""
@@ -52,29 +59,29 @@ class Mixture:
             self.keep(0)
 
     def keep(self, count: int) -> None:
-        """Forgets all but the latest `count` readings."""
+        """Forgets all but the latest `count` evaluations."""
         del self._slots[: max(0, len(self) - count)]
 
-    def add(self, reading: Reading) -> Vector:
-        """Returns its residual."""
+    def add(self, evaluation: Evaluation) -> Vector:
+        """Keeps an evaluation, in place of the oldest if need be. Returns its residual."""
         self.keep(len(self._offsets) - 1)
         slot = min(set(range(len(self) + 1)).difference(self._slots))
         self._slots.append(slot)
-        used, residual = max(self._slots) + 1, self.residual(reading)
+        used, residual = max(self._slots) + 1, self.residual(evaluation)
         if not slot:
-            self._offsets[:used] -= reading.point - self._origin
-            self._origin = reading.point.astype(np.float64)
-        self._offsets[slot], self._residuals[slot] = reading.point - self._origin, residual
-        self._noises[slot] = reading.noise
+            self._offsets[:used] -= evaluation.point - self._origin
+            self._origin = evaluation.point.astype(np.float64)
+        self._offsets[slot], self._residuals[slot] = evaluation.point - self._origin, residual
+        self._noises[slot] = evaluation.noise
         self._gram[slot, :used] = self._gram[:used, slot] = self._residuals[:used] @ residual
-        self._gram[slot, slot] += reading.noise**2 + np.finfo(float).tiny
+        self._gram[slot, slot] += evaluation.noise**2 + np.finfo(float).tiny
         return residual
 
     def best(self) -> Mix:
         slots, used = self._slots, max(self._slots) + 1
         gram = self._gram[slots][:, slots]
         sizes = np.sqrt(gram.diagonal())
-        cosines = gram / sizes / sizes[:, None] + 1e-13 * np.eye(len(slots))
+        cosines = gram / sizes / sizes[:, None] + _RIDGE * np.eye(len(slots))
         scale = sizes.min() / sizes
         weights = np.zeros(used)
         weights[slots] = scale * np.linalg.solve(cosines, scale)

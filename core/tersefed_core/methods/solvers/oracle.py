@@ -1,0 +1,288 @@
+"""The gradient oracle: a point goes down and the operators come up, each as a coded change.
+
+Coding errors are in proportion to the changes, so they vanish as a method converges. Each site
+also reports how far its operator is from what it has sent, which bounds the error of the sum.
+"""
+
+from dataclasses import dataclass, replace
+from math import ceil, inf, log2
+from typing import Any, Generic
+
+import numpy as np
+
+from tersefed_core.arrays import Array, Vector, norm
+from tersefed_core.codecs.codec import Codec
+from tersefed_core.errors import DivergedError, NonFiniteError
+from tersefed_core.layout import Layout
+from tersefed_core.methods.coding import delta_coded
+from tersefed_core.methods.constants import tell_constants
+from tersefed_core.methods.ends import Lead, Turn
+from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
+from tersefed_core.methods.method import Method, S
+from tersefed_core.methods.solvers.hessians import Hessians
+from tersefed_core.methods.solvers.questions import (
+    ACTIONS,
+    ADAPTIVE,
+    CONSTANTS,
+    FEWEST_BITS,
+    FIELDS,
+    MOST_BITS,
+    OWN_LOSS,
+    PACKET_BITS,
+    QUESTIONS,
+    Question,
+)
+from tersefed_core.methods.solvers.worst_site import WorstSite, tell_loss, weight_and_gradient
+
+HISTORY_BYTES = 256 << 20
+"""The most that a method spends on remembering its evaluations."""
+
+_FIRST_BITS = 6.0
+"""For an epoch's first evaluation, before a solver knows what its problem needs."""
+_HEADER_VALUES, _HEADER_BITS = 100, 0.75
+"""Below about 100 values a message is mostly header, so each halving earns nearly a bit more."""
+_DISCORD_GAIN, _MOST_EXCESS = 0.3, 3
+"""The extra bits upward follow part of each round's excess noise, capped so as not to overshoot."""
+_CLEAR = 0.1
+"""An epoch's first residual may be the reference, so its error is at most this part of it."""
+_PROGRESS = 0.99
+"""A residual must fall to this part of the best so far to count as progress."""
+_HUGE = 2**16
+"""An error this many times the operators' usual size is rounding that a huge one left behind."""
+_FARTHEST = 1e30
+"""A point beyond this has diverged, and would soon overflow float32."""
+_ROUNDING = float(np.finfo(np.float64).eps)
+
+
+class OracleMethod(Method[S], Generic[S]):
+    """A method that only evaluates the pooled operator at points of its choice: the sites' half."""
+
+    fields = FIELDS
+    hessians: Hessians
+    """Set by a method that asks for any."""
+
+    def __init__(self, settings: S, layout: Layout) -> None:
+        super().__init__(settings, layout)
+        # Sums of many changes would drift in float32.
+        self.space = replace(self.space, dtype="float64")
+        for spec in settings.codecs():
+            for bits in range(FEWEST_BITS, PACKET_BITS + 1):
+                self.pass_codec(spec, bits)
+
+    def pass_codec(self, spec: str, bits: int) -> Codec:
+        """The codec of each packet, where together they give about `bits` a value."""
+        if spec != ADAPTIVE:
+            return self.codec(spec)
+        return self.codec(f"{spec}:{ceil(bits / ceil(bits / PACKET_BITS))}")
+
+    def apply(self, replica: Replica, broadcast: Broadcast) -> None:
+        for packet in broadcast.packets:
+            moved = self.layout.project(replica["point"] + packet.decode())
+            replica["point"] = moved.astype(self.layout.dtype, copy=False)
+
+    def answer(self, turn: Turn) -> Answer:
+        if turn.action == CONSTANTS:
+            return tell_constants(turn.task)
+        if turn.action == OWN_LOSS:
+            return tell_loss(turn)
+        question, weight, loss = QUESTIONS[turn.action], 1.0, None
+        if turn.scalars:
+            weight, gradient = weight_and_gradient(turn)
+            operator = weight * gradient
+        else:
+            loss, operator = turn.task.loss_and_operator(turn.replica["point"])
+        fields = self._changes(turn, question, operator)
+        if question.afresh:
+            fields["size"] = norm(operator)
+        if question.with_loss and loss is not None:
+            fields["loss"] = loss
+        if question.with_hessian:
+            fields["hessian"] = self.hessians.encode(turn, weight)
+        return Answer(**fields)
+
+    def _changes(self, turn: Turn, question: Question, operator: Vector) -> dict[str, Any]:
+        """The coded change from what the coordinator holds, and the error that is left."""
+        held, drift = turn.memory.get("held"), float(turn.memory.get("drift", 0.0))
+        if held is None or question.afresh:
+            held, drift = np.zeros(len(operator)), 0.0
+        codec = self.pass_codec(self.settings.codec_of(turn.name), question.bits)
+        fields: dict[str, Any] = {}
+        for name in question.passes:
+            # At most this much rounding sets the coordinator's sum apart from that of the `held`.
+            drift += _ROUNDING * (turn.members * norm(operator - held) + norm(operator))
+            fields[name], held = delta_coded(turn, codec, operator, held)
+        turn.memory.update(held=held, drift=np.array(drift))
+        fields["error"] = norm(operator - held) + drift
+        return fields
+
+
+@dataclass(slots=True)
+class Evaluation:
+    """The pooled operator at a point that every site holds."""
+
+    point: Vector
+    operator: Vector
+    residual: float
+    error: float
+    """Σ p_m‖error_m‖, a bound on the operator's error."""
+    noise: float
+    """√Σ p_m²‖error_m‖², its likely size, as the sites' errors are independent."""
+    loss: float
+    """0 where there is none."""
+    hessian: Array | None
+    """The pooled Hessian, if it was asked for at this point."""
+
+
+class Oracle:
+    """The coordinator's half, for one epoch. With `weights`, it evaluates the worst-site loss."""
+
+    def __init__(
+        self, method: OracleMethod[Any], lead: Lead, weights: WorstSite | None = None
+    ) -> None:
+        self.lead, self.layout, self._method, self._weights = lead, method.layout, method, weights
+        self.bits = _FIRST_BITS
+        """How finely to code a step and what it changes, where the codec is adaptive."""
+        self.calls = 0
+        """How often the sites have been asked for their operators."""
+        self._specs = {method.settings.codec_of(site) for site in lead.problem.shares}
+        self._sum: Vector = np.zeros(self.layout.size)
+        self._size = 0.0
+        """Σ p_m‖F_m‖ when the sites last began afresh."""
+        self._discord = 0.0
+        """More bits upward, while the sites' changes are much larger than their mean."""
+        self._spare = _HEADER_BITS * log2(1 + _HEADER_VALUES / self.layout.size)
+        """More bits for a small model."""
+        self._best, self._improved_at = inf, 0
+
+    def open(self, with_hessian: bool = False) -> Script[Evaluation]:
+        """Evaluates and observes the epoch's first point, where nothing is held yet."""
+        here = yield from self._ask(self.bits + self._spare, afresh=True, with_hessian=with_hessian)
+        while here.error > _CLEAR * here.residual and not self.is_solution(here):
+            before, here = here, (yield from self._ask_again(here))
+            if here.error >= before.error:
+                break
+        if self.lead.progress.reference is None and self._cancels(here):
+            # The first point is the solution, and no residual could be a fraction of this one.
+            self.lead.progress.reference = self._size
+        self.observe(here)
+        return here
+
+    def evaluate(
+        self, wanted: Vector, base: Evaluation | None = None, with_hessian: bool = False
+    ) -> Script[Evaluation]:
+        """Evaluates at a point near `wanted`.
+
+        With a `base`, it spends more packets or rounds if coding would drown what differs from it.
+        """
+        wanted = self.layout.project(wanted)
+        if not norm(wanted) < _FARTHEST:
+            raise DivergedError("the point grew without bound")
+        bits = self.bits + self._spare
+        packet = yield from self._approach(wanted, base, bits)
+        before = self._sum
+        there = yield from self._ask(bits + self._discord, packet, with_hessian=with_hessian)
+        if there.noise and (change := norm(there.operator - before)):
+            excess = min(log2(there.noise / change) + bits, _MOST_EXCESS)
+            self._discord = min(max(self._discord + _DISCORD_GAIN * excess, 0), PACKET_BITS)
+        return (yield from self._clear_up(there, base))
+
+    def observe(self, here: Evaluation) -> None:
+        """Reports an evaluation to the run, which ends there if that meets the tolerance."""
+        if here.residual + here.error < _PROGRESS * self._best:
+            self._best = here.residual + here.error
+            self.note_progress()
+        loss = here.loss if self.lead.problem.has_loss else None
+        self.lead.observe(here.point, here.residual, here.error, loss)
+
+    def is_solution(self, here: Evaluation) -> bool:
+        return here.residual + here.error <= self.lead.target
+
+    def note_progress(self) -> None:
+        """Puts off `is_stalled`, as a smaller residual does by itself."""
+        self._improved_at = self.calls
+
+    def is_stalled(self, patience: int) -> bool:
+        """Whether the last `patience` calls, and the last third of all, brought nothing."""
+        return self.calls - self._improved_at > max(patience, self.calls / 3)
+
+    def _cancels(self, here: Evaluation) -> bool:
+        """Whether the sites' operators cancel but for their own rounding and that of their sum."""
+        size, members = self._size or 1.0, len(self.lead.problem.shares)
+        left = self.layout.residual(here.point, here.operator / size) + here.error / size
+        return left <= 16 * float(np.finfo(self.layout.dtype).eps) + 10 * members * _ROUNDING
+
+    def _approach(self, wanted: Vector, base: Evaluation | None, bits: float) -> Script[Packet]:
+        """The packet that takes the sites near `wanted`. Any that must come first cost no round."""
+        spec, lead = self._method.settings.codec_down, self.lead
+        length = norm(wanted - base.point) if base else inf
+        # Near enough is four times the error that the bits promise, or else half of the step.
+        near = length * (2 ** (2 - bits) if spec == ADAPTIVE else 0.5)
+        last = inf
+        while True:
+            left = np.subtract(wanted, lead.replica["point"], dtype=np.float64)
+            distance = norm(left)
+            needed = log2(distance / length) + bits if base and distance and length else bits
+            packet = lead.encode(self._method.pass_codec(spec, _whole(needed)), left)
+            packet.add_to(left, -1.0)
+            if norm(left) <= near or not near or distance >= last:
+                return packet
+            last = distance
+            yield Ask(Broadcast(packets=[packet]))
+
+    def _clear_up(self, here: Evaluation, base: Evaluation | None) -> Script[Evaluation]:
+        """Asks again while the error hides the operator, or only confirming it is left to do."""
+        stuck = restarted = False
+        while not self.is_solution(here):
+            drowned = base is not None and 2 * here.noise > max(
+                here.residual, norm(here.operator - base.operator)
+            )
+            if not (drowned or here.residual < self.lead.target) or (stuck and restarted):
+                break
+            # Only starting afresh sheds rounding, such as that of a huge operator on the way.
+            afresh = not restarted and (stuck or here.error > _HUGE * self._size > 0)
+            before, here = here, (yield from self._ask_again(here, afresh))
+            stuck, restarted = here.error >= before.error and not afresh, restarted or afresh
+        return here
+
+    def _ask_again(self, here: Evaluation, afresh: bool = False) -> Script[Evaluation]:
+        visible = here.residual > 2 * here.noise
+        again = yield from self._ask(PACKET_BITS if visible else 2 * PACKET_BITS, afresh=afresh)
+        again.hessian = here.hessian
+        return again
+
+    def _ask(
+        self,
+        bits: float,
+        move: Packet | None = None,
+        afresh: bool = False,
+        with_hessian: bool = False,
+    ) -> Script[Evaluation]:
+        lead, weights, specs = self.lead, self._weights, self._specs
+        # All answers have one shape, so beside a fixed codec the adaptive one gets one packet too.
+        bits = _whole(bits if len(specs) == 1 else min(bits, PACKET_BITS)) * (ADAPTIVE in specs)
+        question = Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
+        broadcast, scale = Broadcast(ACTIONS[question], [move] if move else []), 1.0
+        self.calls += 1
+        if weights:
+            if move or weights.level is None:
+                yield from weights.solve(broadcast.packets)
+            assert weights.level is not None
+            broadcast, scale = Broadcast(broadcast.action, scalars=[weights.level]), weights.penalty
+        total = yield Ask(broadcast, fields=question.fields, calls=(not weights) + with_hessian)
+        if afresh:
+            self._sum, self._size = np.zeros_like(self._sum), total["size"] / scale
+        for name in question.passes:
+            self._sum = self._sum + (total[name] / scale if weights else total[name])
+        point, errors = lead.replica["point"], total["error"]
+        residual = self.layout.residual(point, self._sum)
+        if not residual < inf:
+            raise NonFiniteError("the operator overflowed")
+        loss = weights.loss if weights else total.fields.get("loss", 0.0)
+        hessian = self._method.hessians.matrix(total["hessian"] / scale) if with_hessian else None
+        return Evaluation(
+            point, self._sum, residual, errors.bound / scale, errors.likely / scale, loss, hessian
+        )
+
+
+def _whole(bits: float) -> int:
+    return round(min(max(bits, FEWEST_BITS), MOST_BITS))
