@@ -13,4 +13,6 @@ Buffer = bytes | bytearray | memoryview
 
 
 def norm(vector: Vector) -> float:
-    return float(np.linalg.norm(vector))
+    """`np.linalg.norm` to the bit, without the checks that would double a small vector's time."""
+    flat = vector.ravel("K")
+    return float(np.sqrt(flat.dot(flat)))

@@ -20,10 +20,9 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import NonFiniteError, PacketError, brief
 from tersefed_core.protocol.messages import (
     SUMS,
-    Kind,
     Message,
+    Payload,
     payloads_of_document,
-    payloads_of_packets,
 )
 
 _MISSHAPEN = "it does not hold the fields that were asked for"
@@ -49,6 +48,7 @@ class ReplyLayout:
         self.fields = fields
         self.signature = 0
         """A checksum of the sums' names and shapes, where the two ends share no declaration."""
+        self._in_order = [*self.coded, *self.numbers]
         self._spaces = [field.space for field in self.coded.values()]
 
     @classmethod
@@ -73,10 +73,14 @@ class ReplyLayout:
         self, request: Message, values: Mapping[str, Any], share: float, codecs: Sequence[Codec]
     ) -> Message:
         """At a site: the reply to `request`, weighted by `share`. Raises NonFiniteError."""
-        scalars = [field.weigh(float(values[name]), share) for name, field in self.numbers.items()]
+        scalars: list[float] = []
+        payloads: list[Payload] = []
+        for name, number in self.numbers.items():
+            scalars.append(number.weigh(float(values[name]), share))
         if not all(map(isfinite, scalars)):
             raise NonFiniteError
-        payloads = payloads_of_packets([values[name] for name in self.coded], codecs)
+        for name in self.coded:
+            payloads.append((codecs.index(values[name].codec), values[name].payload))
         if self.arrays:
             flat = np.concatenate([np.ravel(values[name]) for name in self.arrays], dtype="<f8")
             flat *= share
@@ -93,7 +97,7 @@ class ReplyLayout:
 
         Raises PacketError or NonFiniteError. Vectors and arrays stay views of the message.
         """
-        if reply.kind == Kind.NON_FINITE or not all(map(isfinite, reply.scalars)):
+        if not all(map(isfinite, reply.scalars)):
             raise NonFiniteError
         packets = reply.packets(codecs, seed, site)
         if (
@@ -102,8 +106,7 @@ class ReplyLayout:
             or reply.action != self.signature
         ):
             raise PacketError(_MISSHAPEN)
-        values: dict[str, Any] = dict(zip(self.coded, packets, strict=True))
-        values.update(zip(self.numbers, reply.scalars, strict=True))
+        values: dict[str, Any] = dict(zip(self._in_order, [*packets, *reply.scalars], strict=False))
         if self.arrays:
             values |= self._read_arrays(reply)
         if self.documents:

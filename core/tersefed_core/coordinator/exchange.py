@@ -119,9 +119,11 @@ class Exchange:
     def accept(self, site: str, reply: Message, now: float) -> None:
         """Raises PacketError, having changed nothing, if the reply is not what was asked for."""
         request = self.request
-        if reply.kind != request.kind and reply.kind != Kind.NON_FINITE:
-            raise PacketError("it answers another kind of request")
         try:
+            if reply.kind != request.kind:
+                if reply.kind == Kind.NON_FINITE:
+                    raise NonFiniteError
+                raise PacketError("it answers another kind of request")
             values = request.layout.read(reply, site, request.codecs, self._seed)
         except NonFiniteError:
             # A method can step back from a NaN. A task's query has nowhere to step to.

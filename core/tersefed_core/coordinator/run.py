@@ -59,6 +59,8 @@ SAVE_SECONDS = 2.0
 """The time between two checkpoints within an epoch."""
 MAX_EPOCH_JUMP = 1 << 20
 """The most that one site's word may raise the count of epochs by."""
+_ANSWERS = frozenset(Kind) - {Kind.OPEN, Kind.ERROR, Kind.LOST}
+"""The kinds that the open request judges. The others are about the site itself."""
 
 
 class Phase(Enum):
@@ -174,6 +176,7 @@ class Run:
 
     # From phase to phase.
 
+    @np.errstate(all="ignore")
     def _handle(self, now: float, event: Callable[..., None], *arguments: object) -> None:
         if self.outcome:
             return
@@ -181,9 +184,8 @@ class Run:
             self.traffic.seconds += now - self._now
         self._now = now
         try:
-            with np.errstate(all="ignore"):
-                event(*arguments)
-                self._advance(now)
+            event(*arguments)
+            self._advance(now)
         except Exception as error:  # even a plug-in's fault ends its run, and not the coordinator
             self._cut_short("failed", self._diagnose(error), isinstance(error, InputError))
 
@@ -319,17 +321,17 @@ class Run:
         if site in self._sites.out:
             return
         try:
-            if kind == Kind.OPEN:
+            if exchange and kind in _ANSWERS and exchange.expects(site, message):
+                exchange.accept(site, message, now)
+                self._sites.count_answer(site, in_epoch=self._epoch is not None)
+            elif kind == Kind.OPEN:
                 self._hear_summary(site, message)
             elif kind == Kind.ERROR:
                 self._hear_error(site, message)
-            elif exchange is None or not exchange.expects(site, message):
-                self._hear_late(site)
-            elif kind == Kind.LOST:
+            elif exchange and exchange.expects(site, message):
                 self._hear_lost(site, message)
             else:
-                exchange.accept(site, message, now)
-                self._sites.count_answer(site, in_epoch=self._epoch is not None)
+                self._hear_late(site)
         except PacketError as error:
             self._refuse(site, str(error))
 

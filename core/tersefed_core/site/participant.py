@@ -29,6 +29,9 @@ from tersefed_core.site.task_errors import TaskErrors
 from tersefed_core.tasks.agreement import LocalData, TaskFactory
 from tersefed_core.tasks.task import Site, Task
 
+_NUMBERED = frozenset({Kind.ROUND, Kind.PROBE, Kind.REPORT})
+"""The requests that make up an epoch's rounds."""
+
 
 @dataclass
 class _OpenRun:
@@ -81,12 +84,12 @@ class Participant:
         task = self._run.task if self._run else None
         return size_limit(task.layout.size if task else 0)
 
+    @np.errstate(all="ignore")
     def handle(self, message: Message) -> Message | None:
         """Never raises: whatever goes wrong becomes the reply."""
         try:
-            with np.errstate(all="ignore"):
-                content = self._dispatch(message)
-                return self._gate.release(message, content) if content else None
+            content = self._dispatch(message)
+            return self._gate.release(message, content) if content else None
         except PacketError as error:
             self._epoch = None
             failure = Failure(Error.IN_TASK, f"It refused a request, as {error}.")
@@ -97,6 +100,10 @@ class Participant:
 
     def _dispatch(self, message: Message) -> Content | None:
         run, epoch, kind = self._run, self._epoch, message.kind
+        if kind in _NUMBERED and run and run.number == message.run:
+            if epoch and epoch.number == message.epoch:
+                return self._follow(epoch, message)
+            return _out_of_step(message)
         if kind == Kind.OPEN:
             return self._open(message)
         if run is None or run.number != message.run:
@@ -107,12 +114,8 @@ class Participant:
             return _answer_query(run.data, *message.query())
         elif kind == Kind.BEGIN:
             self._begin(run, message)
-        elif epoch is None or epoch.number != message.epoch:
-            return _out_of_step(message)
-        elif kind == Kind.SNAPSHOT:
+        elif kind == Kind.SNAPSHOT and epoch and epoch.number == message.epoch:
             _restore(epoch, message)
-        else:
-            return self._follow(epoch, message)
         return None
 
     def _open(self, message: Message) -> Introduction:
@@ -232,5 +235,4 @@ def _settle_memory(epoch: _Epoch, request: Message) -> bool:
 
 
 def _out_of_step(request: Message) -> Signal | None:
-    asked = not request.silent and request.kind != Kind.SNAPSHOT
-    return Signal(Kind.LOST, Lost.REPLICA) if asked else None
+    return None if request.silent else Signal(Kind.LOST, Lost.REPLICA)

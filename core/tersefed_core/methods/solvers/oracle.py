@@ -260,8 +260,11 @@ class Oracle:
         lead, weights, specs = self.lead, self._weights, self._specs
         # All answers have one shape, so beside a fixed codec the adaptive one gets one packet too.
         bits = _whole(bits if len(specs) == 1 else min(bits, PACKET_BITS)) * (ADAPTIVE in specs)
-        question = Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
-        broadcast, scale = Broadcast(ACTIONS[question], [move] if move else []), 1.0
+        action = ACTIONS[
+            Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
+        ]
+        question = QUESTIONS[action]
+        broadcast, scale = Broadcast(action, [move] if move else []), 1.0
         self.calls += 1
         if weights:
             if move or weights.level is None:

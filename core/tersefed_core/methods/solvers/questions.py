@@ -1,8 +1,9 @@
 """What a solver can ask a site about the shared point. A round's action is its number."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from math import ceil
-from typing import NamedTuple
 
 from tersefed_core.aggregation.fields import Coded, Norm, Number, PerSiteNumber, Sum
 from tersefed_core.methods.constants import CONSTANT_FIELDS
@@ -24,7 +25,8 @@ FIELDS: dict[str, Coded | Number] = {
 }
 
 
-class Question(NamedTuple):
+@dataclass(frozen=True)
+class Question:
     """A request for the change in a site's operator, and for what else is wanted with it."""
 
     with_hessian: bool
@@ -34,14 +36,14 @@ class Question(NamedTuple):
     bits: int
     """For each value, or 0 if no site's codec is adaptive."""
 
-    @property
+    @cached_property
     def passes(self) -> tuple[str, ...]:
         return PASSES[: max(1, ceil(self.bits / PACKET_BITS))]
 
-    @property
-    def fields(self) -> list[str]:
+    @cached_property
+    def fields(self) -> tuple[str, ...]:
         wanted = {"hessian": self.with_hessian, "size": self.afresh, "loss": self.with_loss}
-        return [*self.passes, "error", *(name for name, asked in wanted.items() if asked)]
+        return (*self.passes, "error", *(name for name, asked in wanted.items() if asked))
 
 
 _EITHER, _BITS = (False, True), (0, *range(FEWEST_BITS, MOST_BITS + 1))
