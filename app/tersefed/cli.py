@@ -1,15 +1,18 @@
 """The `tersefed` command."""
 
+import logging
 import os
 import signal
 import sys
+import traceback
 from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from tersefed_core.errors import InputError, TersefedError, printable
+from tersefed.logs import logs_json
+from tersefed_core.errors import InputError, TersefedError, brief, printable
 
 COMMANDS = {
     "On one machine": {
@@ -94,9 +97,27 @@ def main() -> None:
         _fail(error, 2 if isinstance(error, InputError) else 1)
     except OSError as error:
         _fail(error, 1)
+    except ImportError as error:
+        _fail(TersefedError(_explain_import(error)), 1)
+
+
+def _explain_import(error: ImportError) -> str:
+    """Names the outermost library that was being imported, as the cause may lie deep in it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = [*(str(frame.f_globals.get("__name__")) for frame, _ in frames), error.name or ""]
+    packages = [module.partition(".")[0] for module in modules]
+    own = [place for place, package in enumerate(packages) if package.startswith("tersefed")]
+    library = next(filter(None, packages[own[-1] + 1 :]), "a library")
+    return (
+        f"Cannot import {library}: {brief(error).rstrip('.')}. Install what that names, or install "
+        "tersefed again in a new virtual environment."
+    )
 
 
 def _fail(error: Exception, code: int) -> None:
     text = f"{error} {getattr(error, 'detail', '')}".strip()
-    print("error:", printable(text), file=sys.stderr)
+    if logs_json():
+        logging.getLogger("tersefed").error("%s", text)
+    else:
+        print("error:", printable(text), file=sys.stderr)
     sys.exit(code)

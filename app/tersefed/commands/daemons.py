@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from tersefed.commands import options as o
 from tersefed.descriptors import raise_descriptor_limit
+from tersefed.logs import start_logging
 from tersefed.threads import SHARING_CORES, thread_environment
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
@@ -35,12 +36,13 @@ def serve(
     ] = None,
     plugins: o.Plugins = None,
     threads: Threads = None,
+    log_json: o.LogJson = False,
 ) -> None:
     """Start the coordinator. The first start makes its certificate authority.
 
     Example: tersefed serve --state hub --listen 0.0.0.0:7433 --advertise hub.example.org:7433
     """
-    start_daemon(threads, plugins)
+    start_daemon(threads, plugins, log_json=log_json)
     raise_descriptor_limit()
     from tersefed_server.coordinator import Coordinator
 
@@ -139,15 +141,17 @@ def read_token(token: str | None, file: Path | None, state: Path | None = None) 
 
 
 def start_daemon(
-    threads: int | None = None, plugins: list[str] | None = None, own_task: bool = False
+    threads: int | None = None,
+    plugins: list[str] | None = None,
+    own_task: bool = False,
+    log_json: bool = False,
 ) -> None:
     """Call it before NumPy is imported, which reads the thread settings once."""
     if threads:
         os.environ.update(thread_environment(threads))
     elif "OMP_NUM_THREADS" not in os.environ:
         os.environ.update((SHARING_CORES if own_task else thread_environment(1)) | os.environ)
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    log.setLevel(logging.INFO)
+    start_logging(log_json)
     from tersefed.plugins import load_module
 
     for source in plugins or ():

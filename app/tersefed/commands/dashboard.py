@@ -41,12 +41,13 @@ def dashboard(
             help="Serve plain HTTP, as a proxy or a port mapping guards it.",
         ),
     ] = False,
+    log_json: o.LogJson = False,
 ) -> None:
     """Watch a federation in a browser. Prints the page's URL, which holds its token.
 
     Example: tersefed dashboard --state hub
     """
-    start_daemon()
+    start_daemon(log_json=log_json)
     import socket
 
     from tersefed_dashboard import access, tls

@@ -54,3 +54,4 @@ JoinFile = Annotated[Path | None, Option(metavar="FILE", help="Read that token f
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The coordinator's, in place of the token's.")
 ]
+LogJson = Annotated[bool, Option("--log-json", help="Log one JSON object a line.")]
