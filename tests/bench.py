@@ -32,7 +32,8 @@ class Bench:
 
     def restart_site(self, name):
         self.cut(name)
-        self.sites[name] = Participant(Site(name, self.data, self.names.index(name)), self.task)
+        data = self.data[name] if isinstance(self.data, dict) else self.data
+        self.sites[name] = Participant(Site(name, data, self.names.index(name)), self.task)
 
     def restart_coordinator(self):
         self.links = {}

@@ -172,7 +172,7 @@ def test_another_protocol_stops_a_worker_with_the_cause(hub, monkeypatch):
     token = hub.client.invite("s0")
     older = type("service", (), {**vars(service), "PROTOCOL": "1"})
     monkeypatch.setattr(connection_module, "service", older)
-    with pytest.raises(tersefed.TersefedError, match="speaks protocol 2"):
+    with pytest.raises(tersefed.TersefedError, match=r"speaks protocol 2.*Upgrade tersefed"):
         hub.worker(0, join=token).ending.result(60)
 
 

@@ -17,7 +17,7 @@ class Singular(bowls.Bowl):
 def test_an_error_inside_a_library_is_placed_in_the_users_code_and_logged_once(caplog):
     result = tersefed.simulate(bowls.job(), task=Singular, sites=5)
     line = Singular.operator.__code__.co_firstlineno + 1
-    assert f"LinAlgError in test_mishaps.py, line {line}." in result.message
+    assert f"LinAlgError in test_task_errors.py, line {line}." in result.message
     assert caplog.text.count("Traceback") == 1
 
 
@@ -41,7 +41,7 @@ def test_an_error_inside_the_standard_library_is_placed_in_the_users_code_too():
 
     line = task.__code__.co_firstlineno + 1
     result = tersefed.simulate(bowls.job(), task=task, sites=2)
-    assert f"JSONDecodeError in test_mishaps.py, line {line}." in result.message
+    assert f"JSONDecodeError in test_task_errors.py, line {line}." in result.message
 
 
 def test_a_dicts_values_are_a_list_of_files(tmp_path):
