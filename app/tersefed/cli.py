@@ -40,6 +40,8 @@ COMMANDS = {
 
 
 class _Headed(TyperGroup):
+    """The command group, whose help lists the commands under headings."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for heading, names in COMMANDS.items():
             with formatter.section(heading):

@@ -25,7 +25,15 @@ _BEYOND = 2**53
 
 
 class Client:
-    """`state` is the coordinator's own folder, or one that an operator or a viewer has joined."""
+    """An operator's or a viewer's calls to a coordinator.
+
+    Args:
+        state: The coordinator's own folder, or one that an operator or a viewer has joined.
+
+    Example:
+        with tersefed.Client("hub") as client:
+            result = client.wait(client.submit("job.toml"))
+    """
 
     def __init__(self, state: str | Path) -> None:
         self._remote = Remote(Path(state) / IDENTITY_FILE)
@@ -40,14 +48,26 @@ class Client:
         self._remote.close()
 
     def invite(self, name: str, role: str = "site", expires: float = WEEK) -> str:
-        """A join token that enrols one caller within `expires` seconds."""
+        """A join token, which enrols one caller.
+
+        Args:
+            name: The caller's name.
+            role: "site", "operator" or "viewer".
+            expires: The seconds within which the token must be used.
+        """
         return self._ask(self._remote.invite, name, role, expires)
 
     def revoke(self, name: str) -> None:
+        """Ends the identity of this name at once. A run that needs that site fails."""
         self._ask(self._remote.revoke, name)
 
     def submit(self, job: JobSource, init: Start | None = None) -> int:
-        """The run's id. Once this returns, no crash loses the job."""
+        """Queues a job, and returns the run's id. Once this returns, no crash loses the job.
+
+        Args:
+            job: A TOML file or a dict.
+            init: A result, or its folder, whose model the run starts from.
+        """
         parsed, model = Job.load(job), starting_model(init)
         # A submission is never repeated, so a cheap question shows first that it can land.
         with suppress(InputError):
@@ -60,6 +80,7 @@ class Client:
             ) from None
 
     def stop(self, run: int) -> None:
+        """Ends a queued or running run, which keeps its best model so far."""
         self._ask(self._remote.stop, _checked(run))
 
     def status(self, ended_runs: int = 0) -> Record:
@@ -87,6 +108,7 @@ class Client:
             last_event = max((event["id"] for event in news["events"]), default=last_event)
 
     def result(self, run: int) -> Result:
+        """The result of a run that has ended."""
         description = self.describe(run)
         record = description["record"]
         if not description["ended"]:

@@ -13,7 +13,26 @@ from tersefed_proto.identity import IDENTITY_FILE
 
 
 class Worker(worker.Worker):
-    """`run()` serves one site until `stop()`. The arguments are those of `tersefed worker`."""
+    """One site's daemon. `run()` serves until `stop()`.
+
+    Args:
+        state: The folder for the site's identity.
+        join: A join token, the first time.
+        data: The site's file or folder.
+        task: For custom jobs, a function from a `Site` to a `Task`, or its "MODULE:NAME".
+        part: (index, count), where the site takes one part of a data set. The index is from 0.
+        min_rows: Compute on no table, holdout part or batch of fewer rows.
+        min_count: Report no category, label or column statistic that rests on fewer values.
+        encoding: That of a text file, if it is not UTF-8.
+        sheet: The sheet to read, where the data is a workbook.
+        exclude: Columns that no job may use.
+        address: Where to reach the coordinator, if not where the token says.
+        health_file: A file that exists while the worker is connected.
+
+    Example:
+        worker = tersefed.Worker("north", join=token, data="north.csv")
+        threading.Thread(target=worker.run).start()
+    """
 
     def __init__(
         self,

@@ -23,7 +23,15 @@ _registered: dict[str, type] = {}
 
 
 def register(name: str) -> Callable[[C], C]:
-    """Decorates a Codec or a Method, so that jobs can name it."""
+    """Decorates a Codec or a Method, so that jobs can name it.
+
+    Args:
+        name: What a job gives as `method.name`, or as a codec before the colon.
+
+    Example:
+        @tersefed.register("optimistic")
+        class Optimistic(tersefed.Method): ...
+    """
     if not isinstance(name, str):
         raise InputError('Give the name that jobs will use: @tersefed.register("name").')
 

@@ -31,6 +31,8 @@ _DESCRIPTORS_PER_SITE, _OWN_DESCRIPTORS = 3, 40
 
 @dataclass(frozen=True)
 class LocalFederation:
+    """A running coordinator and its workers, ready for jobs."""
+
     state: Path
     client: "Client"
 

@@ -55,6 +55,8 @@ def drive(
 
 
 class _Simulation:
+    """Carries a run's messages to its participants and back, and keeps the curve."""
+
     def __init__(
         self, run: Run, sites: dict[str, Participant], watch: Callable[[Record], None] | None
     ) -> None:

@@ -25,6 +25,8 @@ class UnreachableError(TersefedError):
 
 
 class Connection:
+    """One caller's channel, which sends its secret and the protocol with every call."""
+
     def __init__(self, identity: Identity, size_limit: int = service.MAX_ANSWER_BYTES) -> None:
         self.identity = identity
         options = [*service.CLIENT_OPTIONS, ("grpc.max_receive_message_length", size_limit)]

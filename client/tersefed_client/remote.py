@@ -93,7 +93,7 @@ class Remote:
         return dict(json.loads(answer.text))
 
     def curve(self, run: int, after_round: int = 0, with_sites: bool = False) -> Iterator[Curve]:
-        """In parts, so that a long one need not be held whole."""
+        """A run's curve in parts, so that a long one need not be held whole."""
         request = pb.CurveRequest(run=run, after_round=after_round, with_sites=with_sites)
         with self._connection.explained():
             yield from map(Curve.from_block, self._connection.call("Curve", request))

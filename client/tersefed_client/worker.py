@@ -27,6 +27,8 @@ log = logging.getLogger("tersefed.worker")
 
 
 class Worker:
+    """Carries messages between one `Participant` and its coordinator, stream after stream."""
+
     def __init__(
         self,
         state: Path,
@@ -61,7 +63,7 @@ class Worker:
             self._stopping.wait(next(self._waits))
 
     def stop(self) -> None:
-        """From any thread. A step that is under way runs to its end."""
+        """Makes `run` return, from any thread. A step that is under way runs to its end."""
         self._stopping.set()
         if self._stream:
             self._stream.close()

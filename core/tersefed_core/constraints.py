@@ -11,7 +11,15 @@ from tersefed_core.errors import InputError
 
 @dataclass(frozen=True)
 class Box:
-    """Every value lies between `low` and `high`. None leaves that side open."""
+    """Holds every value of a block between two bounds.
+
+    Args:
+        low: The least value, or None for no bound.
+        high: The greatest value, or None for no bound.
+
+    Example:
+        Block(5, within=Box(low=0))
+    """
 
     low: float | None = None
     high: float | None = None
@@ -28,7 +36,14 @@ class Box:
 
 @dataclass(frozen=True)
 class Ball:
-    """The block's Euclidean norm is at most `radius`."""
+    """Bounds the Euclidean norm of a block.
+
+    Args:
+        radius: The greatest norm.
+
+    Example:
+        Block(5, maximise=True, within=Ball(0.1))
+    """
 
     radius: float = 1.0
     kind: Literal["ball"] = "ball"
@@ -43,7 +58,11 @@ class Ball:
 
 @dataclass(frozen=True)
 class Simplex:
-    """The block's values are non-negative and sum to 1."""
+    """Keeps a block's values non-negative, with a sum of 1.
+
+    Example:
+        Block(5, within=Simplex())
+    """
 
     kind: Literal["simplex"] = "simplex"
 

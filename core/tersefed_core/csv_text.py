@@ -19,7 +19,7 @@ def as_text(cell: str) -> str:
 
 
 def write_columns(file: TextIO, columns: Mapping[str, Array]) -> None:
-    """For people and their spreadsheets. A column of objects holds text."""
+    """Writes CSV for people and their spreadsheets. A column of objects holds text."""
     print(*csv_lines([as_text(name)] for name in columns), file=file)
     for start in range(0, min(map(len, columns.values())), _CHUNK_ROWS):
         parts = (column[start : start + _CHUNK_ROWS] for column in columns.values())

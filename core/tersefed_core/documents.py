@@ -18,6 +18,8 @@ _METADATA_KEY = "tersefed"
 
 @dataclass(frozen=True)
 class Document:
+    """Fields that JSON can hold, and arrays by name."""
+
     fields: dict[str, Any] = field(default_factory=dict)
     arrays: Tensors = field(default_factory=dict)
 

@@ -50,6 +50,8 @@ class MethodChoice(MethodSettings):
 
 
 class Sites(Section):
+    """A job's [sites] section: who takes part, and how long the run waits for them."""
+
     fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     names: Annotated[list[str], Field(min_length=1)] | None = None
     quorum: PositiveInt | None = None
@@ -64,17 +66,23 @@ class Sites(Section):
 
 
 class Stop(Section):
+    """A job's [stop] section: the tolerance and the budget of rounds."""
+
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     rounds: PositiveInt | None = None
-    """The default is the method's."""
+    """The most rounds. The default depends on the method."""
 
 
 class Report(Section):
+    """A job's [report] section: how often the metrics are measured."""
+
     every: NonNegativeInt = 0
     """Rounds between measurements of the task's metrics. 0 measures only at the end."""
 
 
 class Job(Section):
+    """What to solve and how. It holds no path and no code."""
+
     name: Annotated[str, Field(max_length=200)] = "job"
     seed: NonNegativeInt = 0
     task: SerializeAsAny[TaskSpec]

@@ -20,14 +20,23 @@ StatisticType = Literal[
 
 @dataclass(frozen=True)
 class Block:
-    """One named tensor of the point: minimised or maximised, free or held `within` a set."""
+    """One named tensor of the point.
+
+    Args:
+        shape: Its length, or its dimensions.
+        maximise: Whether it is the maximising player's, in a game.
+        within: A `Box`, `Ball` or `Simplex` that it is held in.
+        statistic: Marks a tensor that is measured and not optimised, such as BatchNorm's running
+            variance, and gives its type in the model file. It is averaged exactly, never stepped.
+
+    Example:
+        blocks = {"w": Block((10, 3)), "p": Block(4, maximise=True, within=Simplex())}
+    """
 
     shape: int | tuple[int, ...]
     maximise: bool = False
     within: Constraint | None = None
     statistic: StatisticType | None = None
-    """Marks a tensor that is measured and not optimised, such as BatchNorm's running variance,
-    and gives its type in the model file. It is averaged exactly, and never stepped."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shape", self.dimensions)  # 6 and (6,) make equal blocks
@@ -39,12 +48,14 @@ class Block:
 
 @dataclass(frozen=True)
 class Layout:
+    """A task's blocks, with the conversions between them and the flat vector."""
+
     blocks: dict[str, Block]
     dtype: Literal["float32", "float64"] = "float64"
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """In the vector's order, which has the statistics last."""
+        """The blocks' shapes in the vector's order, which has the statistics last."""
         names = sorted(self.blocks, key=self.statistics.__contains__)
         return {name: self.blocks[name].dimensions for name in names}
 

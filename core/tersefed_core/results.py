@@ -20,7 +20,7 @@ from tersefed_core.errors import InputError
 RECORD, MODEL, CURVE = "result.json", "model.safetensors", "metrics.csv"
 COEFFICIENTS = "coefficients.csv"
 FILES = (MODEL, COEFFICIENTS, CURVE, RECORD)
-"""In the order of writing: a folder with a result.json is whole."""
+"""The files in the order of writing, so that a folder with a result.json is whole."""
 MODEL_FORMAT = 1
 MAX_LISTED = 250_000
 """A table's model with more parameters gets no coefficients.csv."""

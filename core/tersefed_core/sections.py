@@ -14,6 +14,8 @@ def plain(word: str) -> str:
 
 
 class Section(BaseModel):
+    """A table of a job file, which refuses unknown keys and suggests the nearest."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod

@@ -16,6 +16,8 @@ _UNASKED, _ABSENT, _LATE = -1.0, 1e6, 2e6
 
 
 class Attendance:
+    """Each site's slowest answer in each bucket of rounds, and its counts over all of them."""
+
     def __init__(self, sites: int, first: int) -> None:
         self._first = first
         self.width = 1

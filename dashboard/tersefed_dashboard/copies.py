@@ -22,6 +22,8 @@ _UNHEARD: Record = dict.fromkeys(["rows", "rounds", "bytes_up", "bytes_down"]) |
 
 
 class Window(NamedTuple):
+    """The range of rounds that a viewer looks at."""
+
     first: int = 1
     last: int = LAST_ROUND
 
@@ -32,6 +34,8 @@ def life(run: Record) -> tuple[float, int]:
 
 
 class RunCopy:
+    """A run's record, events and metrics."""
+
     def __init__(self, number: int) -> None:
         self._number = number
         self._life: tuple[float, int] | None = None
@@ -91,6 +95,8 @@ class RoundsCopy:
 
 
 class CurveCopy(RoundsCopy):
+    """A run's curve within a window, thinned."""
+
     def __init__(self, run: Record, window: Window) -> None:
         super().__init__(run, window)
         self._curve = Thinned(len(_CURVE_COLUMNS), _SPIKY, window.first)
@@ -111,6 +117,8 @@ class CurveCopy(RoundsCopy):
 
 
 class SitesCopy(RoundsCopy):
+    """The sites' attendance within a window of a run."""
+
     def __init__(self, run: Record, window: Window) -> None:
         super().__init__(run, window)
         self._attendance = Attendance(len(run["site_names"]), window.first)

@@ -11,6 +11,8 @@ from tersefed_dashboard.assets import STATIC, content_policy
 
 
 class Guard:
+    """Middleware that lets a request through only with the token or its cookie."""
+
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
         self._headers = {

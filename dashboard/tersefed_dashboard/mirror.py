@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class Topic(NamedTuple):
+    """Names one document of the API."""
+
     part: str
     """status, or about a run: description, record, events, metrics, curve or sites."""
     run: int = 0
@@ -34,6 +36,8 @@ class Topic(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """A topic's content at one tick, serialised once for all viewers."""
+
     content: Any
     final: bool = False
     """It is about a run that has ended."""
@@ -74,6 +78,8 @@ class _Feed:
 
 
 class Mirror:
+    """The latest document of each topic that viewers have asked for lately."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self._feeds: OrderedDict[Topic, _Feed] = OrderedDict()

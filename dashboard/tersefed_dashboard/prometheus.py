@@ -31,6 +31,8 @@ def exposition(status: Record | None) -> bytes:
 
 @dataclass(frozen=True)
 class _Collector:
+    """Turns one status into gauges. A status of None means that the coordinator is down."""
+
     status: Record | None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:

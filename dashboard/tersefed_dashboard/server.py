@@ -57,6 +57,8 @@ class Dashboard:
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that cuts its connections in order to stop."""
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Event streams never end by themselves, so waiting for them would take for ever."""
         for server in self.servers:

@@ -25,6 +25,8 @@ def encodable(record: Record) -> Record:
 
 
 class Source:
+    """The dashboard's connections to the coordinator."""
+
     def __init__(self, state: Path, address: str | None) -> None:
         self._state, self._address = state, address
         self._shared: Remote | None = None

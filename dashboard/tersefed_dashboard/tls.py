@@ -25,6 +25,8 @@ _PEM = serialization.Encoding.PEM
 
 
 class Certificate(NamedTuple):
+    """The PEM files of a certificate chain and its key."""
+
     chain: Path
     key: Path
 

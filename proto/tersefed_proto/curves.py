@@ -14,7 +14,7 @@ from tersefed_core.results import COLUMNS, COUNTS, CurvePoint
 from tersefed_proto.tersefed_pb2 import CurveBlock
 
 LATE, ABSENT = -1.0, -2.0
-"""In place of a site's seconds. NaN means that it was not asked."""
+"""Marks that stand in place of a site's seconds. NaN means that it was not asked."""
 _LONGEST = float(np.finfo(np.float16).max)
 
 
@@ -30,6 +30,8 @@ def pack_sites(row: Row, places: Mapping[str, int]) -> bytes:
 
 @dataclass(frozen=True)
 class Curve:
+    """Consecutive rounds of one run."""
+
     values: Array
     """One row a round, with the `COLUMNS` of metrics.csv."""
     sites: Array

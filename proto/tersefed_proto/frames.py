@@ -91,6 +91,8 @@ class Room(Protocol):
 
 
 class MemoryRoom:
+    """A `Room` in memory."""
+
     def __init__(self, size: int) -> None:
         self.array, self._filled = np.empty(size, np.uint8), 0
 

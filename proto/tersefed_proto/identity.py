@@ -54,7 +54,7 @@ class Identity:
     """The certificate of the coordinator's authority, in PEM."""
     secret: str = field(repr=False)
     token_hash: str = ""
-    """Of the join token that made this identity."""
+    """The hash of the join token that made this identity."""
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch:

@@ -56,6 +56,8 @@ CLIENT_OPTIONS = [
 
 @dataclass(frozen=True)
 class Call:
+    """One method of the service, with what gRPC needs in order to make or serve it."""
+
     path: str
     shape: str
     """As gRPC spells it: unary_unary, unary_stream, stream_unary or stream_stream."""

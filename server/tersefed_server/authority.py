@@ -26,6 +26,8 @@ def _now() -> datetime:
 
 
 class Authority:
+    """The key and certificate that every identity trusts, made at the first start."""
+
     def __init__(self, folder: Path, clock: Callable[[], datetime] = _now) -> None:
         self._clock = clock
         path = folder / "authority.pem"

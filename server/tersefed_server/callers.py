@@ -20,11 +20,15 @@ class RefusedError(TersefedError):
 
 @dataclass(frozen=True)
 class Caller:
+    """Whoever made a call, as its secret shows."""
+
     name: str
     role: Role
 
 
 class Callers:
+    """The database's table of sites, operators and viewers."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
@@ -99,7 +103,7 @@ class Callers:
         self._write("UPDATE callers SET last_seen = ? WHERE name = ?", (time.time(), name))
 
     def sites(self) -> list[str]:
-        """Invited and not revoked."""
+        """The sites that are invited and not revoked."""
         return [c["name"] for c in self.everyone() if c["role"] == "site" and not c["revoked"]]
 
     def everyone(self) -> list[dict[str, Any]]:

@@ -46,7 +46,17 @@ _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Coordinator:
-    """Serves in the background from `with` to the end of the block, or from `start` to `close`."""
+    """Serves in the background from `with` to the end of the block, or from `start` to `close`.
+
+    Args:
+        state: The folder for its database, runs and keys. It is made if it is not there.
+        listen: The HOST:PORT to listen on. Port 0 takes a free one.
+        advertise: The address that join tokens hold, if sites reach it under another.
+
+    Example:
+        with tersefed.Coordinator("hub"), tersefed.Client("hub") as client:
+            token = client.invite("north")
+    """
 
     address: str
     """Where sites are told to connect."""

@@ -22,6 +22,8 @@ RETRY_SECONDS = 2.0
 
 
 class Driver:
+    """The sockets, clock and disk of one `Run`."""
+
     def __init__(
         self,
         entry: Entry,

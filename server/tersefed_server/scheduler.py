@@ -28,6 +28,8 @@ _SUPERSEDED = "A newer worker connected with this identity. Give each worker its
 
 
 class Scheduler:
+    """Starts each queued job once its sites are free, and routes their messages to it."""
+
     def __init__(self, store: Store, callers: Callers) -> None:
         self._store, self._callers = store, callers
         self.streams: dict[str, Stream] = {}

@@ -43,6 +43,8 @@ ROLES: dict[str, tuple[str, ...]] = {
 
 @dataclass
 class Service:
+    """The coordinator's end of every gRPC call."""
+
     folder: Path
     callers: Callers
     store: Store
@@ -68,12 +70,8 @@ class Service:
         async def guarded(request: Any, context: Context) -> Any:
             try:
                 caller = self.callers.identify(_secret(context)) if roles else None
-                if _metadata(context, service.PROTOCOL_KEY) != service.PROTOCOL:
-                    await context.abort(
-                        grpc.StatusCode.FAILED_PRECONDITION,
-                        f"The coordinator speaks protocol {service.PROTOCOL}, and this caller "
-                        "does not. Install the same version of tersefed on both.",
-                    )
+                if (spoken := _metadata(context, service.PROTOCOL_KEY)) != service.PROTOCOL:
+                    await context.abort(grpc.StatusCode.FAILED_PRECONDITION, _mismatch(spoken))
                 if caller and caller.role not in roles:
                     await context.abort(
                         grpc.StatusCode.PERMISSION_DENIED,
@@ -173,6 +171,17 @@ class Service:
             while data := file.read(CHUNK_BYTES):
                 self.callers.identify(_secret(context))
                 await context.write(pb.FilePart(data=data))
+
+
+def _mismatch(spoken: str) -> str:
+    older = [str(number) for number in range(1, int(service.PROTOCOL))]
+    remedy = (
+        f"speaks the older protocol {spoken}. Upgrade tersefed on this machine and start it again. "
+        "It keeps its state folder, and needs no new token."
+        if spoken in older
+        else "does not. Install the same version of tersefed on both."
+    )
+    return f"The coordinator speaks protocol {service.PROTOCOL}, and this caller {remedy}"
 
 
 def _metadata(context: Context, key: str) -> str:

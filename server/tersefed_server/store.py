@@ -21,7 +21,7 @@ from tersefed_proto.curves import pack_sites
 from tersefed_proto.tersefed_pb2 import CurveBlock
 
 MAX_EVENTS = 2000
-"""For each run, the latest."""
+"""How many of its latest events each run keeps."""
 _BLOCK_ROUNDS = 2000
 _CHECKPOINT, _INIT = "checkpoint.safetensors", "init.safetensors"
 
@@ -38,6 +38,8 @@ class Entry:
 
 
 class Store:
+    """Reads and writes jobs, checkpoints, curves, events and results."""
+
     def __init__(self, database: sqlite3.Connection, folder: Path) -> None:
         self._database, self._folder = database, folder / "runs"
         private_folder(self._folder)

@@ -17,6 +17,8 @@ Deliver = Callable[["Stream", Message, int], None]
 
 
 class Stream:
+    """A connected worker: frames in and out, and the heartbeat that shows it alive."""
+
     def __init__(self, site: str, daemon: str, context: Context, spool: Spool) -> None:
         self.site, self.daemon, self._context = site, daemon, context
         self.size_limit = MAX_DOCUMENT_BYTES

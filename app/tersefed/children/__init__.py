@@ -1,1 +1,5 @@
-"""The processes that `run` and `demo` start, and that never outlive them."""
+"""The processes that `run` and `demo` start, and that never outlive them.
+
+Each gets its orders on stdin and ends when that closes (child.py). worker.py and dashboard.py are
+the two programs.
+"""

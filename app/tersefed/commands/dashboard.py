@@ -78,7 +78,7 @@ def dashboard(
 
 @contextmanager
 def dashboard_beside(state: Path) -> Iterator[None]:
-    """In another process, as the coordinator's rounds need this one's interpreter."""
+    """It runs in another process, as the coordinator's rounds need this one's interpreter."""
     from subprocess import PIPE
 
     from tersefed.children.child import Child

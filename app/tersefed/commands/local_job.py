@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LocalJob:
+    """A job and its local sites, as the command line gives them."""
+
     job: o.JobFile
     out: o.Out
     data: o.Files = None

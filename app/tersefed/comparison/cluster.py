@@ -25,7 +25,7 @@ from tersefed_core.job import Job
 from tersefed_core.tasks.task import Site
 
 Files = dict[str, bytes]
-"""By their paths in a run's folder."""
+"""The files' contents, by their paths in a run's folder."""
 
 CONNECT_SECONDS = 10
 _ON_CLUSTER = "TERSEFED_ON_CLUSTER"
@@ -109,7 +109,7 @@ def _pack_code(source: str, files: Files) -> str:
 
 
 def _errand(files: Files, job: str, threads: int) -> str:
-    """On a Dask worker."""
+    """Runs one errand, on a Dask worker."""
     with tempfile.TemporaryDirectory(prefix="tersefed-") as name:
         for place, content in files.items():
             Path(name, place).parent.mkdir(parents=True, exist_ok=True)
@@ -128,7 +128,7 @@ def _errand(files: Files, job: str, threads: int) -> str:
 
 
 def _simulate_here() -> None:
-    """In the errand's own process and folder."""
+    """This runs in the errand's own process and folder."""
     from tersefed.simulator import drive
 
     folder = Path.cwd()

@@ -28,6 +28,8 @@ Watch = Callable[[Entry, int, int], None]
 
 @dataclass(frozen=True)
 class Contest:
+    """What a comparison varies, and where its runs take place."""
+
     methods: Sequence[str] = ()
     codecs: Sequence[str] = ()
     steps: Sequence[str] = ()
@@ -52,8 +54,23 @@ def compare(
 ) -> Comparison:
     """Runs each of `methods` with each of `codecs` and `steps`, once for each seed.
 
-    A method is a name with any keys of its own, as in "masha1 codec=randk:0.3 batches=4". With none
-    of the three, the job's own method meets the usual rivals. The rest is as for `simulate`.
+    With none of the three, the job's own method meets the usual rivals.
+
+    Args:
+        job: A TOML file or a dict.
+        data: The sites' data, as for `simulate`.
+        methods: Each a name with any keys of its own, as in "masha1 codec=randk:0.3 batches=4".
+        codecs: Codecs to try each method with.
+        steps: Step sizes to try each method with.
+        seeds: How many runs each figure is the median of.
+        processes: Use real worker processes, as `run` does.
+        scheduler: The address of a Dask cluster to spread the runs over.
+        init: A result, or its folder, whose model every run starts from.
+        out: A folder for the tables and the report.
+        **options: As for `simulate`.
+
+    Example:
+        comparison = tersefed.compare("job.toml", ["a.csv", "b.csv"], methods=["auto", "masha1"])
     """
     if out is not None:
         Comparison.check_vacant(out)

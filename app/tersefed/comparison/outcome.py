@@ -15,8 +15,15 @@ FILES = ("comparison.csv", "runs.csv", "report.html")
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` found.
+
+    Example:
+        best = comparison.rows[0]
+        comparison.save("report")
+    """
+
     entries: list[Entry]
-    """The best first."""
+    """One for each variant, with the best first."""
     missing: int = 0
     """How many runs an interruption cut off."""
 

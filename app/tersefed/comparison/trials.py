@@ -21,8 +21,10 @@ Curve = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Trial:
+    """One variant's run with one seed."""
+
     record: Record
-    """As in result.json."""
+    """The run's record, as in result.json."""
     curves: dict[str, Curve]
     """Thinned, by measure: the residual, the loss, and any metric taken along the way."""
 

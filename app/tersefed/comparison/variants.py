@@ -23,6 +23,8 @@ _HAVE_COLUMNS = ("method.codec", "method.codec_up", "method.codec_down", "method
 
 @dataclass(frozen=True)
 class Variant:
+    """The job with one choice of method, codecs and step."""
+
     job: Job
     extras: str = ""
     """The keys that were set for it, beyond its codecs and its step."""

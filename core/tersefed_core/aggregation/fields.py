@@ -36,6 +36,9 @@ class Sum:
 
     Args:
         shape: That of the array. The default is a single number.
+
+    Example:
+        fields = {"loss": Sum(), "counts": Sum((10,))}
     """
 
     shape: tuple[int, ...] = ()
@@ -60,6 +63,9 @@ class Coded:
 
     Args:
         space: The vector's shapes and dtype. The default is the method's `space`.
+
+    Example:
+        fields = {"change": Coded()}
     """
 
     space: Space | None = None
@@ -85,7 +91,11 @@ class Norms:
 
 @dataclass(frozen=True)
 class Norm:
-    """The norm of a vector that stays at the site, such as a coding error. Its total is `Norms`."""
+    """The norm of a vector that stays at the site, such as a coding error. Its total is `Norms`.
+
+    Example:
+        fields = {"error": Norm()}  # total["error"].bound bounds the error of the sum
+    """
 
     def zero(self) -> Norms:
         return Norms()
@@ -112,7 +122,11 @@ class _BySite:
 
 @dataclass(frozen=True)
 class PerSiteNumber(_BySite):
-    """One number for each site, with no weight, where no sum will do. Its total is a dict."""
+    """One number for each site, with no weight, where no sum will do. Its total is a dict by site.
+
+    Example:
+        fields = {"slope": PerSiteNumber()}  # max(total["slope"].values())
+    """
 
     def weigh(self, value: float, share: float) -> float:
         return value

@@ -28,6 +28,8 @@ SLOW_SECONDS = 5.0
 
 
 class Step(Enum):
+    """What a run does next. The table above says when."""
+
     WAIT = auto()
     GO_ON = auto()
     LEAVE_OUT = auto()
@@ -57,7 +59,7 @@ class Decision:
     step: Step
     clocks: Clocks
     sites: Collection[str] = ()
-    """Those that hold the run up."""
+    """The sites that hold the run up."""
     wake_at: float | None = None
     """When the decision changes, if nothing happens before."""
 

@@ -207,7 +207,7 @@ class Epoch:
         self._lead.origin = (self._job.seed, self.log.epoch, self.log.round + 1, "")
 
     def _request(self, kind: Kind, layout: ReplyLayout, needs: Needs) -> Request:
-        """For the latest broadcast, to the training sites."""
+        """A request that the training sites answer the latest broadcast."""
         plan, log = self._plan, self.log
         return Request(
             kind,

@@ -37,6 +37,8 @@ MAX_RESTARTS = 3
 
 
 class SiteState(Enum):
+    """Where a site stands with a run. The table above has each one's meaning."""
+
     OFFLINE = auto()
     READING = auto()
     READY = auto()
@@ -48,6 +50,8 @@ class SiteState(Enum):
 
 
 class Change(Enum):
+    """What can happen to a site."""
+
     CONNECTS = auto()
     DISCONNECTS = auto()
     SUMMARISES = auto()
@@ -76,6 +80,8 @@ _DOING = {READING: "reading its data", LATE: "late", READY: "working", STANDBY: 
 
 @dataclass(slots=True)
 class _Site:
+    """All that a run knows of one site."""
+
     state: SiteState = OFFLINE
     summary: Summary | None = None
     reason: str = ""

@@ -30,7 +30,7 @@ class Plan:
     """How many sites one round asks."""
     tolerance: float
     rounds: int
-    """The run's budget."""
+    """The run's budget of rounds."""
     description: dict[str, Any]
 
     @property

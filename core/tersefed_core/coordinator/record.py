@@ -113,5 +113,5 @@ def headline(record: Record) -> Record:
 
 
 def finite(metrics: Metrics) -> dict[str, float | None]:
-    """JSON has no NaN."""
+    """The metrics with None for what is not finite, as JSON has no NaN."""
     return {name: value if isfinite(value) else None for name, value in metrics.items()}

@@ -64,6 +64,8 @@ _ANSWERS = frozenset(Kind) - {Kind.OPEN, Kind.ERROR, Kind.LOST}
 
 
 class Phase(Enum):
+    """What a run is doing. The table above has the transitions."""
+
     GATHERING = auto()
     AGREEING = auto()
     SOLVING = auto()

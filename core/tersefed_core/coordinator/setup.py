@@ -49,7 +49,7 @@ class Setup:
         self._job, self._init, self._outbox = job, init, outbox
         self._numbers = count(1)
         self.model_size = 0
-        """Of the latest plan. It bounds what a site may send, its first point included."""
+        """The latest plan's parameters. They bound what a site may send, even a first point."""
 
     def agree(
         self, members: Members, state: RunState | None, may_bar: bool

@@ -1,4 +1,10 @@
-"""Methods. The files here are what all of them share, and each folder holds a family."""
+"""Methods. The files here are what all of them share, and each folder holds a family.
+
+A `Method` (method.py) has two halves. At the coordinator, `lead` is a generator that yields an
+`Ask` and gets the `Total` of the answers (exchange.py). At a site, `answer` gives the fields that
+were asked for. ends.py has what each half is given, coding.py the wrappers that make a lossy codec
+exact, constants.py the theorems' constants, and auto.py the choice of a default.
+"""
 
 from typing import Any
 

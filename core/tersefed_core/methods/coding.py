@@ -6,7 +6,20 @@ from tersefed_core.methods.exchange import Packet, Sender
 
 
 def delta_coded(sender: Sender, codec: Codec, value: Vector, held: Vector) -> tuple[Packet, Vector]:
-    """Codes the change from what the other end holds. Returns the packet, and the new `held`."""
+    """Codes the change from what the other end holds.
+
+    Args:
+        sender: The `Lead` or the `Turn`.
+        codec: A contractive codec of the method's.
+        value: What the other end should come to hold.
+        held: What it holds now.
+
+    Returns:
+        The packet, and the new `held`.
+
+    Example:
+        packet, turn.memory["held"] = delta_coded(turn, self.up(turn.name), operator, held)
+    """
     packet = sender.encode(codec, value - held)
     held = held.copy()
     packet.add_to(held)
@@ -16,7 +29,20 @@ def delta_coded(sender: Sender, codec: Codec, value: Vector, held: Vector) -> tu
 def with_feedback(
     sender: Sender, codec: Codec, value: Vector, error: Vector | None
 ) -> tuple[Packet, Vector]:
-    """Codes `value` plus what earlier packets left out. Returns the packet, and the new error."""
+    """Codes a vector plus what earlier packets left out.
+
+    Args:
+        sender: The `Lead` or the `Turn`.
+        codec: A contractive codec of the method's.
+        value: The vector to send.
+        error: What the last call returned, or None at first.
+
+    Returns:
+        The packet, and the new error.
+
+    Example:
+        packet, turn.memory["error"] = with_feedback(turn, codec, step, turn.memory.get("error"))
+    """
     owed = value.copy()
     if error is not None:
         owed += error

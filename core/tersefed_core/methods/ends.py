@@ -33,10 +33,11 @@ class State:
 
     point: Vector
     vectors: Tensors = field(default_factory=dict)
-    """Such as an optimiser's moments. Cleared when the model's layout or meaning changes."""
+    """Arrays such as an optimiser's moments, which are dropped if the model's meaning changes."""
     numbers: dict[str, float] = field(default_factory=dict)
-    """Such as a step size, or the steps taken so far."""
+    """Numbers such as a step size, or the steps taken so far."""
     notes: list[str] = field(default_factory=list)
+    """The sentences given to `Lead.note`."""
     _typed: dict[type, Any] = field(default_factory=dict)
 
     def typed(self, cls: type[D]) -> D:
@@ -78,21 +79,31 @@ class Progress:
     reference: float | None = None
     """A lower bound on the residual at the task's first point."""
     best_residual: float | None = None
-    """An upper bound, at `best_point`."""
+    """An upper bound on the residual at `best_point`."""
     residual: float | None = None
     loss: float | None = None
-    """The latest of each."""
+    """The latest residual and the latest loss."""
     news: tuple[float | None, float | None] = (None, None)
     """The residual and the loss, if they were observed in this round."""
 
 
 @dataclass
 class Lead(Sender):
+    """What a method's coordinator half is given, for one epoch.
+
+    Example:
+        def lead(self, lead):
+            saved = lead.state.typed(Saved)
+            move = lead.encode(self.down, step)
+            total = yield Ask(Broadcast(packets=[move]), fields=["operator"])
+            lead.observe(lead.replica["point"], np.linalg.norm(total["operator"]))
+    """
+
     problem: Problem
     state: State
     progress: Progress
     replica: Replica
-    """The coordinator's copy. It takes each broadcast as that is sent."""
+    """The coordinator's copy of what all hold alike. It takes each broadcast as that is sent."""
     sample: int
     """How many sites a sampled round asks."""
     tolerance: float
@@ -121,13 +132,15 @@ class Lead(Sender):
         loss: float | None = None,
         best: Vector | None = None,
     ) -> None:
-        """Reports a point, which becomes `state.point` and must not be written to afterwards.
+        """Reports a point. If `residual + error` meets the tolerance, this call does not return.
 
-        `residual` is `Layout.residual` at exactly that point, over all members, and `error` bounds
-        how far coding may have moved it. When their sum meets the tolerance this call does not
-        return. A run's first residual is taken at the point that it starts from, with an error
-        well below it. With no residual, `best` is what a stop or a divergence exports, and by
-        default that is the latest point.
+        Args:
+            point: It becomes `state.point`, and must not be written to afterwards.
+            residual: `Layout.residual` at exactly that point, over all members. A run's first is
+                taken at the point that it starts from, with an error well below it.
+            error: A bound on how far coding may have moved the residual.
+            loss: The pooled loss, for the curve.
+            best: With no residual, what a stop or a divergence exports. The default is `point`.
         """
         progress, relative = self.progress, None
         if residual is not None:
@@ -151,15 +164,31 @@ class Lead(Sender):
 
 @dataclass
 class Turn(Sender):
+    """What a method's site half is given, for one round.
+
+    Attributes:
+        task: The site's task.
+        action: The broadcast's action.
+        scalars: The broadcast's numbers.
+        name: The site's name.
+        share: Its weight p_m, which is applied to its answer for it.
+        members: How many sites train.
+
+    Example:
+        def answer(self, turn):
+            loss, operator = turn.task.loss_and_operator(turn.replica["point"])
+            return Answer(operator=turn.encode(self.up(turn.name), operator), loss=loss)
+    """
+
     task: Task
     action: int
     scalars: Sequence[float]
     replica: Replica
-    """With this round's broadcast applied."""
+    """The site's copy of what all hold alike, with this round's broadcast applied."""
     memory: dict[str, Array]
-    """The site's own. Replace its arrays, never write into them: the change is kept only if this
-    answer is counted. It is empty after a restart, and in a new epoch unless the method
-    `keeps_memory`."""
+    """What the site keeps for itself. Replace its arrays, never write into them: the change is
+    kept only if this answer is counted. It is empty after a restart, and in a new epoch unless the
+    method `keeps_memory`."""
     name: str
     share: float
     members: int

@@ -57,9 +57,34 @@ S = TypeVar("S", bound=MethodSettings)
 
 
 class Method(ABC, Generic[S]):
-    """Each end builds its own instance from the same settings and layout.
+    """An algorithm. Subclass it: give `fields`, `lead`, `apply` and `answer`.
 
-    The coordinator's lives through epochs until the members change, so it can keep a history.
+    Each end builds its own instance. The coordinator's lives through epochs until the members
+    change, so it can keep a history.
+
+    Args:
+        settings: The job's [method] section, as `plan` resolved it.
+        layout: How the task's blocks lie in the flat vector.
+
+    Example:
+        @tersefed.register("descent")
+        class Descent(tersefed.Method):
+            fields = {"operator": tersefed.Coded()}
+
+            def lead(self, lead):
+                packets = []
+                while True:
+                    total = yield tersefed.Ask(tersefed.Broadcast(0, packets), fields=["operator"])
+                    lead.observe(lead.replica["point"], np.linalg.norm(total["operator"]))
+                    packets = [lead.encode(self.lossless, -0.1 * total["operator"])]
+
+            def apply(self, replica, broadcast):
+                for packet in broadcast.packets:
+                    replica["point"] = replica["point"] + packet.decode()
+
+            def answer(self, turn):
+                _, operator = turn.task.loss_and_operator(turn.replica["point"])
+                return tersefed.Answer(operator=turn.encode(self.lossless, operator))
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
@@ -131,7 +156,7 @@ class Method(ABC, Generic[S]):
 
     @abstractmethod
     def answer(self, turn: Turn) -> Answer:
-        """The worker's half."""
+        """A site's half: the fields that the broadcast in `turn` calls for."""
 
     def advice(self, lead: Lead) -> str | None:
         """What to try after the run has diverged, in place of the general advice."""

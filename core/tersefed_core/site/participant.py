@@ -94,9 +94,18 @@ class Participant:
             self._epoch = None
             failure = Failure(Error.IN_TASK, f"It refused a request, as {error}.")
         except (Exception, SystemExit) as error:
-            users_task = self._factory is not None
-            failure = self._errors.explain(message.run, self._site.name, error, users_task)
+            failure = self._errors.explain(
+                message.run, self._site.name, error, self._runs_users_code()
+            )
         return self._gate.release(message, failure)
+
+    def _runs_users_code(self) -> bool:
+        """Whether a value that tersefed fails on may have come from a user's task or plug-in."""
+        if self._run is None:
+            return self._factory is not None
+        plugged = [self._epoch.method, *self._epoch.method.codecs] if self._epoch else []
+        foreign = any(not type(part).__module__.startswith("tersefed_core.") for part in plugged)
+        return foreign or self._run.request.fields["task"]["kind"] == "custom"
 
     def _dispatch(self, message: Message) -> Content | None:
         run, epoch, kind = self._run, self._epoch, message.kind

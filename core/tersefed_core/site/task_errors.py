@@ -28,7 +28,7 @@ class TaskErrors:
     def __init__(self) -> None:
         self._logged: deque[tuple[int, str]] = deque(maxlen=8)
 
-    def explain(self, run: int, site: str, error: BaseException, users_task: bool) -> Failure:
+    def explain(self, run: int, site: str, error: BaseException, users_code: bool) -> Failure:
         """An unexpected exception's own text may quote data, so it is only logged."""
         if isinstance(error, InputError):
             if error.detail:
@@ -39,9 +39,9 @@ class TaskErrors:
         text = f"{type(error).__name__} in {_place(error)}. The site's log has the details."
         if not is_own_fault(error):
             return Failure(Error.IN_TASK, text)
-        if users_task:
-            text += " It is a fault in tersefed, unless the task returned the wrong type."
-        return Failure(Error.IN_TASK if users_task else Error.OWN_FAULT, text)
+        if users_code:
+            text += " It is a fault in tersefed, unless your code returned the wrong type."
+        return Failure(Error.IN_TASK if users_code else Error.OWN_FAULT, text)
 
     def _log(self, run: int, site: str, text: str) -> None:
         if (run, text) not in self._logged:

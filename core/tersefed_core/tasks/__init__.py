@@ -1,4 +1,10 @@
-"""Tasks: what a site knows, and how the sites agree on it."""
+"""Tasks: what a site knows, and how the sites agree on it.
+
+A `Task` (task.py) is one site's operator. A kind of task is a `TaskSpec` (agreement.py), which
+opens a site's data, leads the set-up at the coordinator, and gives the `Agreement` that reports on
+the model. custom.py is the kind for users' own tasks, pytorch/ builds such a task from a network,
+and bilinear.py and tables/ are built in.
+"""
 
 from tersefed_core.registry import Registry
 from tersefed_core.tasks.agreement import TaskSpec

@@ -36,7 +36,7 @@ class Summary:
     rows: int
     """The size before the set-up. People are shown `Agreement.rows` instead."""
     digest: str
-    """Changes when the data does."""
+    """A text that changes when the data does."""
     document: Document = field(default_factory=Document)
     first_point: str = ""
     """The fingerprint of the site's own first point, where the agreement does not fix it."""
@@ -126,7 +126,7 @@ class Finish:
 
     point: Vector
     residual: float
-    """At exactly that point, in the operator's own units."""
+    """The residual at exactly that point, in the operator's own units."""
     loss: float
     converged: bool
     message: str

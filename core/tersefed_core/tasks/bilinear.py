@@ -77,6 +77,8 @@ class Bilinear(Task):
 
 
 class BilinearSpec(TaskSpec):
+    """The [task] section of a bilinear game."""
+
     l2: NonNegativeFloat = 0.0
 
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:

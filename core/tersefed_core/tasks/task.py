@@ -23,25 +23,39 @@ Batch = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Site:
-    """All that a task is built from. A job sets `params` and `seed`; the owner sets the rest."""
+    """All that a task is built from. A job sets `params` and `seed`; the owner sets the rest.
+
+    Args:
+        name: The site's name in the federation.
+        data: The owner's --data, if any.
+        index: Which part of one data set to take, from 0.
+        count: How many parts that data set is split into.
+        params: The job's `task.params`.
+        seed: The job's seed, the same at every site.
+        floor: The fewest rows that may stand behind what leaves the site.
+        encoding: That of a text file, if it is not UTF-8.
+        exclude: Columns that no job may use.
+        sheet: The sheet to read, where the data is a workbook.
+
+    Example:
+        def make_task(site):
+            return Mean(np.load(site.data)[site.index :: site.count])
+    """
 
     name: str
     data: Path | None = None
     index: int = 0
-    """Which of `count` parts to take, where one file or data set is split."""
     count: int = 1
     params: Mapping[str, Any] = field(default_factory=dict)
     seed: int = 0
     floor: Floor = field(default_factory=Floor)
     encoding: str | None = None
     exclude: tuple[str, ...] = ()
-    """Columns that no job may use."""
     sheet: str | None = None
-    """The sheet to read, where the data is a workbook."""
 
 
 def numbered_names(count: int) -> list[str]:
-    """For the parts of one data set. Padded, so that name order is number order."""
+    """Names for the parts of one data set. They are padded, so that name order is number order."""
     return [f"site-{number:0{len(str(count))}}" for number in range(1, count + 1)]
 
 
@@ -68,16 +82,23 @@ class Correction:
 
 @dataclass
 class Period:
-    """The local steps that a site takes between two exchanges."""
+    """The local steps that a site takes between two exchanges. `Task.train` is given one.
+
+    Example:
+        def train(self, z, period):
+            for _ in range(period.steps):
+                z["w"] -= 0.1 * period.correct("w", z["w"], self.gradient(z["w"]))
+            return z, self.loss(z)
+    """
 
     steps: int
     start: int = 0
     """How many steps the run has taken before these."""
     seed: int = 0
     step_size: float | None = None
-    """The job's, if it gives one."""
+    """The job's step size, if it gives one."""
     memory: dict[str, Any] = field(default_factory=dict)
-    """For the optimiser's state. It comes back in the next period, or else empty."""
+    """A place for the optimiser's state. It comes back in the next period, or else empty."""
     correction: Correction | None = None
     corrected: bool = False
     total: int | None = None
@@ -92,9 +113,23 @@ class Period:
 
 
 class Task:
-    """Subclass this: give `blocks` and `operator`, and whatever else you have.
+    """One site's part of a problem. Subclass it: give `blocks`, `operator` and what else you have.
 
     The federation finds z with Σ p_m F_m(z) = 0, where p_m is in proportion to `rows`.
+
+    Attributes:
+        blocks: The tensors of z, by name.
+        dtype: Their type, "float64" or "float32".
+        rows: How many rows the site holds, which is its weight.
+
+    Example:
+        class Mean(tersefed.Task):
+            def __init__(self, values):
+                self.values, self.rows = values, len(values)
+                self.blocks = {"x": tersefed.Block(values.shape[1])}
+
+            def operator(self, z):
+                return {"x": z["x"] - self.values.mean(0)}
     """
 
     blocks: Mapping[str, Block]

@@ -273,7 +273,7 @@ class Masha1(Method[MashaSettings]):
 
 
 class Masha2(Masha1):
-    """With contractive codecs and error feedback."""
+    """The loop with contractive codecs and error feedback."""
 
     form = "contractive"
 

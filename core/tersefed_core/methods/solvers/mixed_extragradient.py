@@ -58,6 +58,8 @@ _FAR_OFF = 100
 
 @dataclass
 class _Saved(SavedStep):
+    """The plain steps' γ and the bits, which a new epoch takes over."""
+
     bits: float = _FEWEST_BITS
     """What the conditioning seen so far calls for."""
 

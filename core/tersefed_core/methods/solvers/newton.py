@@ -18,7 +18,7 @@ _MOST_REFUSALS = 3
 _MOST_FALL = 3
 """A first step may promise to take off this many times the loss. A quadratic's promises twice."""
 _OPENING_BITS = 12
-"""For the gradient at zero, which Newton's first step magnifies in the flat directions."""
+"""The bits for the gradient at zero, which Newton's first step magnifies in the flat directions."""
 _CLEAR_BITS = 4.5
 """The bits that a step and a gradient should still have once they are whitened."""
 
@@ -35,7 +35,7 @@ class Newton:
         self._moved = 0.0
         """The share of the loss that the steps since the latest Hessian promised to take off."""
         self._promise: float | None = None
-        """That of the step on trial."""
+        """The share of the loss that the step on trial should take off."""
         self._refusals = 0
 
     def open(self, point: Vector) -> tuple[float, bool]:

@@ -38,7 +38,7 @@ HISTORY_BYTES = 256 << 20
 """The most that a method spends on remembering its evaluations."""
 
 _FIRST_BITS = 6.0
-"""For an epoch's first evaluation, before a solver knows what its problem needs."""
+"""The bits for an epoch's first evaluation, before a solver knows what its problem needs."""
 _HEADER_VALUES, _HEADER_BITS = 100, 0.75
 """Below about 100 values a message is mostly header, so each halving earns nearly a bit more."""
 _DISCORD_GAIN, _MOST_EXCESS = 0.3, 3
@@ -128,7 +128,7 @@ class Evaluation:
     noise: float
     """√Σ p_m²‖error_m‖², its likely size, as the sites' errors are independent."""
     loss: float
-    """0 where there is none."""
+    """The pooled loss, or 0 if the task has none."""
     hessian: Array | None
     """The pooled Hessian, if it was asked for at this point."""
 

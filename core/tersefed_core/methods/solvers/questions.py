@@ -34,7 +34,7 @@ class Question:
     """The site forgets what it has sent, and sends its whole operator and that one's size."""
     with_loss: bool
     bits: int
-    """For each value, or 0 if no site's codec is adaptive."""
+    """The bits to code each value in, or 0 if no site's codec is adaptive."""
 
     @cached_property
     def passes(self) -> tuple[str, ...]:
