@@ -39,39 +39,41 @@ def release(tmp_path, monkeypatch):
     )
 
 
-def write_clinics():
-    """Returns the pooled features and labels, with east's rows first."""
-    rng = np.random.default_rng(0)
-    age, ward = rng.normal(55, 10, 600).round(1), rng.choice(["day", "night"], 600)
-    ill = 1 * (rng.random(600) < expit((age - 55) / 8 + (ward == "night")))
-    for name, rows in zip(released.CLINICS, np.split(np.arange(600), 3), strict=True):
-        lines = [f"{age[row]},{ward[row]},{ill[row]}" for row in rows]
-        Path(f"{name}.csv").write_text("\n".join(["age,ward,ill", *lines]))
-    return np.c_[age, ward == "night"], ill
+def write_tables(names, seed):
+    """Each has a category and missing ages. Returns the coefficients of the complete rows."""
+    rng, size = np.random.default_rng(seed), 200 * len(names)
+    age, shift = rng.normal(55, 10, size).round(1), rng.choice(["day", "night"], size)
+    ill = 1 * (rng.random(size) < expit((age - 55) / 8 + (shift == "night")))
+    known = rng.random(size) > 0.1
+    for name, rows in zip(names, np.split(np.arange(size), len(names)), strict=True):
+        lines = [f"{age[row] if known[row] else ''},{shift[row]},{ill[row]}" for row in rows]
+        Path(f"{name}.csv").write_text("\n".join(["age,shift,ill", *lines]))
+    model = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12)
+    return model.fit(np.c_[age, shift == "night"][known], ill[known]).coef_[0]
 
 
 def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
-    features, labels = write_clinics()
+    of_clinics, of_wards = write_tables(released.CLINICS, 0), write_tables(released.WARDS, 1)
     left = release()
     assert left.returncode == 0, left.stderr
 
     with ExitStack() as stack:
         coordinator = stack.enter_context(tersefed.Coordinator("hub", "127.0.0.1:0"))
         client = stack.enter_context(tersefed.Client("hub"))
-        records = [client.describe(run)["record"] for run in (2, 3, 4)]
-        assert [record["status"] for record in records] == ["waiting", "waiting", "queued"]
-        assert min(record["rounds"] for record in records[:2]) >= 3
+        records = [client.describe(run)["record"] for run in (2, 3, 4, 5)]
+        assert [record["status"] for record in records] == [*["waiting"] * 3, "queued"]
+        assert min(record["rounds"] for record in records[:3]) >= 3
 
         refused = release(coordinator.address)
         assert "older protocol 1. Upgrade tersefed on this machine" in refused.stderr
 
-        pool = stack.enter_context(ThreadPoolExecutor(5))
-        for name in released.CLINICS + released.BOWLS:
+        pool = stack.enter_context(ThreadPoolExecutor(len(released.SITES)))
+        for name in released.SITES:
             worker = released.worker(name, address=coordinator.address)
             stack.callback(worker.stop)
             pool.submit(worker.run)
-        ended, table, local, queued = (client.wait(run) for run in (1, 2, 3, 4))
-        for run in (2, 3):
+        ended, table, local, unpenalised, queued = (client.wait(run) for run in range(1, 6))
+        for run in (2, 3, 4):
             assert "resumed" in [event["kind"] for event in client.describe(run)["events"]]
 
     predicted, folder = (
@@ -82,12 +84,12 @@ def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
     for result in (ended, folder):
         np.testing.assert_allclose(result.predict("east.csv")["p_1"], predicted, rtol=1e-12)
 
-    assert (table.status, queued.status) == ("converged", "converged")
+    assert {table.status, unpenalised.status, queued.status} == {"converged"}
     assert table.rounds > records[0]["rounds"]
     np.testing.assert_allclose(table.predict("east.csv")["p_1"], predicted, atol=1e-6)
-    pooled = LogisticRegression(C=1e12, solver="newton-cholesky", tol=1e-12).fit(features, labels)
-    wanted = pooled.predict_proba(features[:200])[:, 1]
-    np.testing.assert_allclose(queued.predict("east.csv")["p_1"], wanted, atol=1e-6)
+    for result, wanted in ((unpenalised, of_wards), (queued, of_clinics)):
+        found = result.coefficients()
+        np.testing.assert_allclose([found["age"], found["shift=night"]], wanted, rtol=1e-5)
 
     # The optimiser's moments came along, or the last rounds would have gone elsewhere.
     job = released.LOCAL | {"sites": {}, "stop": {"rounds": 11}}
