@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
@@ -20,6 +20,7 @@ from tersefed_core.sections import Section
 from tersefed_core.tasks.agreement import Problem
 
 DEFAULT_ROUNDS = 10_000
+_CODEC = attrgetter("codec")
 
 
 class MethodSettings(Section):
@@ -128,6 +129,7 @@ class Method(ABC, Generic[S]):
         """Every codec in use. A packet names its own by its place in this list."""
         self._known: dict[tuple[str, Space, Form], Codec] = {}
         self._layouts: dict[tuple[str, ...], ReplyLayout] = {}
+        self._unnamed: dict[tuple[object, ...], ReplyLayout] = {}
         self.lossless = self.codec("none:64" if layout.dtype == "float64" else "none")
         self._named = {spec: self.codec(spec) for spec in settings.codecs()}
 
@@ -167,15 +169,27 @@ class Method(ABC, Generic[S]):
     def layout_of_ask(self, ask: Ask) -> ReplyLayout:
         if ask.fields:
             return self._layout_of(tuple(ask.fields))
-        return _unnamed_layout(tuple(ask.vectors), ask.scalars)
+        key = (*ask.vectors, ask.scalars)
+        return self._unnamed.get(key) or self._add_unnamed(key, ask.vectors, ask.scalars)
 
     def lay_out(self, answer: Answer) -> tuple[Mapping[str, Any], ReplyLayout]:
         """An answer's values by field, and their layout."""
         if answer.fields:
             return answer.fields, self._layout_of(tuple(answer.fields))
-        spaces = tuple(packet.codec.space for packet in answer.packets)
-        layout = _unnamed_layout(spaces, len(answer.scalars))
-        return dict(zip(layout.fields, [*answer.packets, *answer.scalars], strict=True)), layout
+        packets, scalars = answer.packets, answer.scalars
+        key = (*map(_CODEC, packets), len(scalars))  # codecs hash faster than their spaces
+        layout = self._unnamed.get(key) or self._add_unnamed(
+            key, [packet.codec.space for packet in packets], len(scalars)
+        )
+        return dict(zip(layout.fields, [*packets, *scalars], strict=False)), layout
+
+    def _add_unnamed(
+        self, key: tuple[object, ...], spaces: Sequence[Space], scalars: int
+    ) -> ReplyLayout:
+        fields: dict[str, Reduction] = {}
+        fields.update(zip(unnamed("vector", len(spaces)), map(Coded, spaces), strict=True))
+        fields.update(dict.fromkeys(unnamed("scalar", scalars), PerSiteNumber()))
+        return self._unnamed.setdefault(key, ReplyLayout(fields))
 
     def _layout_of(self, names: tuple[str, ...]) -> ReplyLayout:
         if names not in self._layouts:
@@ -186,10 +200,3 @@ class Method(ABC, Generic[S]):
             whole = {name: Coded(self.space) for name in names if own[name] == Coded()}
             self._layouts[names] = ReplyLayout(own | whole)
         return self._layouts[names]
-
-
-@lru_cache(maxsize=64)
-def _unnamed_layout(spaces: Sequence[Space], scalars: int) -> ReplyLayout:
-    fields: dict[str, Reduction] = {}
-    fields.update(zip(unnamed("vector", len(spaces)), map(Coded, spaces), strict=True))
-    return ReplyLayout(fields | dict.fromkeys(unnamed("scalar", scalars), PerSiteNumber()))
