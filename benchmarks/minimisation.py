@@ -1,26 +1,34 @@
-"""The default solver against SciPy's L-BFGS-B, in rounds and bytes, over 8 skewed sites.
+"""The default solver against SciPy's L-BFGS-B and federated Newton, over 8 skewed sites.
 
-python benchmarks/minimisation.py [a9a w8a fashion-mnist] [--data DIR] [--images DIR] [--cap N]
+python benchmarks/minimisation.py [a9a w8a adult cancer fashion-mnist] [--data DIR] [--images DIR]
 """
 
 import argparse
 import gzip
 import tempfile
+import warnings
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
 from scipy.optimize import minimize
+from sklearn.datasets import load_breast_cancer
 
 import tersefed
 from tersefed.federation import Setup
+from tersefed_core.documents import Document
+from tersefed_core.floor import Floor
 from tersefed_core.job import Job
 from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import pack
 
 SITES, SKEW, TOLERANCE = 8, 0.5, 1e-6
 UNCOMPRESSED = {"codec_up": "none", "codec_down": "none"}
+HISTORY = 200
+"""SciPy's own default is 10, but a longer history costs it no bytes."""
+ADULT = "age work weight school years marriage job family race sex gain loss hours country income"
 
 
 def fashion_table(images, folder):
@@ -36,9 +44,25 @@ def fashion_table(images, folder):
     return path
 
 
-def ours(job, files, method):
+def cancer_table(folder):
+    """The Wisconsin diagnostic data (Wolberg, Street and Mangasarian), as scikit-learn ships it."""
+    load_breast_cancer(as_frame=True).frame.to_csv(path := folder / "cancer.csv", index=False)
+    return path
+
+
+def problem(name, options, folder):
+    """Its file, and its keys beside the kind."""
+    if name == "fashion-mnist":
+        return fashion_table(options.images, folder), {"target": "label"}
+    if name == "cancer":
+        return cancer_table(folder), {"target": "target"}
+    if name == "adult":
+        return options.data / "adult/adult.data", {"target": "income", "header": ADULT.split()}
+    return options.data / "libsvm" / name, {}
+
+
+def cost(result):
     """All that is sent after the set-up, the sites' final reports included."""
-    result = tersefed.simulate(job | {"method": method}, files)
     assert result.status == "converged", result.message
     return result.rounds, result.bytes - result.record["bytes_setup"], True
 
@@ -47,32 +71,54 @@ class Enough(Exception):
     pass
 
 
-def scipy_lbfgsb(spec, sites, cap):
-    """It gets the product's own operators in float64, and pays for float32 in the same frames."""
-    holdings = {site.name: spec.open(site, None) for site in sites}
-    agreement = spec.restore({name: own.summary for name, own in holdings.items()}, None, "auto")
-    tasks = [
-        (share, holdings.pop(name).build(agreement.terms))
-        for name, share in agreement.problem.shares.items()
-    ]
-    norms, sent = [], []
+class Pooled:
+    """The product's own operators in float64, charged as float32 in the product's own frames."""
 
-    def objective(point):
-        parts = [(share, *task.loss_and_operator(point)) for share, task in tasks]
-        gradient = sum(share * own for share, _, own in parts)
-        norms.append(np.linalg.norm(gradient))
+    def __init__(self, spec, sites, result, cap):
+        terms = Document({"schema": result.model.fields["schema"], "selection": {}})
+        # With no floor, a site's Hessian is exact for two classes.
+        opened = (spec.open(replace(site, floor=Floor(1, 1)), None) for site in sites)
+        self.tasks = [own.build(terms) for own in opened]
+        self.shares = np.array([task.rows for task in self.tasks]) / sum(t.rows for t in self.tasks)
+        self.cap, self.size = cap, result.record["parameters"]
+
+    def race(self, solver):
+        self.norms, self.sent = [], 0
+        with suppress(Enough):
+            solver(self)
+        return len(self.norms), self.sent, bool(self.norms[-1] <= TOLERANCE * self.norms[0])
+
+    def loss_and_gradient(self, point):
+        losses, gradients = zip(
+            *(task.loss_and_operator(point) for task in self.tasks), strict=True
+        )
+        gradient = self.shares @ gradients
+        self.norms.append(np.linalg.norm(gradient))
         vector = [(0, bytes(4 * len(point)))]
-        down = Message(Kind.ROUND, 1, 1, len(norms), payloads=vector if point.any() else [])
-        up = Message(Kind.ROUND, 1, 1, len(norms), payloads=vector, scalars=[1.0])
-        sent.append(len(tasks) * (pack(down).size + pack(up).size))
-        if norms[-1] <= TOLERANCE * norms[0] or len(norms) >= cap:
+        down = Message(Kind.ROUND, 1, 1, len(self.norms), payloads=vector if point.any() else [])
+        up = Message(Kind.ROUND, 1, 1, len(self.norms), payloads=vector, scalars=[1.0])
+        self.sent += len(self.tasks) * (pack(down).size + pack(up).size)
+        if self.norms[-1] <= TOLERANCE * self.norms[0] or len(self.norms) >= self.cap:
             raise Enough
-        return sum(share * loss for share, loss, _ in parts), gradient
+        return self.shares @ losses, gradient
 
-    with suppress(Enough):
-        options = {"gtol": 0, "ftol": 0}  # so that only the tolerance above ends it
-        minimize(objective, agreement.first_point, jac=True, method="L-BFGS-B", options=options)
-    return len(norms), sum(sent), norms[-1] <= TOLERANCE * norms[0]
+    def hessian(self, point):
+        self.sent += len(self.tasks) * 4 * self.size * (self.size + 1) // 2
+        return np.tensordot(self.shares, [task.hessian(point) for task in self.tasks], 1)
+
+
+def scipy_lbfgsb(pooled):
+    options = {"gtol": 0, "ftol": 0, "maxcor": HISTORY}  # only the tolerance above ends it
+    start = np.zeros(pooled.size)
+    minimize(pooled.loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options)
+
+
+def newton(pooled):
+    """IRLS. The round that only confirms the tolerance is charged no Hessian."""
+    point = np.zeros(pooled.size)
+    while True:
+        _, gradient = pooled.loss_and_gradient(point)
+        point = point - np.linalg.solve(pooled.hessian(point), gradient)
 
 
 def measure(name, path, task, options):
@@ -80,41 +126,39 @@ def measure(name, path, task, options):
     parsed = Job.load(job)
     with Setup(path, sites=SITES, skew=SKEW).members(parsed) as sites:
         files = {site.name: site.data for site in sites}
-        default = ours(job, files, {})
-        baseline = scipy_lbfgsb(parsed.task, sites, options.cap)
-        above = "" if baseline[2] else "> "
-
-        def show(label, rounds, size, reached):
-            short = "" if reached else "> "
-            saving = f"{above}{baseline[1] / size:.1f}×" if reached else "1.0×"
-            cells = [name, label, f"{short}{rounds:,}", f"{short}{size / SITES / 1e3:,.1f}", saving]
-            print(f"| {' | '.join(cells)} |", flush=True)
-
-        show("SciPy L-BFGS-B", *baseline)
-        show("`lbfgs`", *default)
-        show("`lbfgs`, uncompressed", *ours(job, files, UNCOMPRESSED))
-    return baseline[1] / default[1], above
+        default = tersefed.simulate(job, files)
+        pooled = Pooled(parsed.task, sites, default, options.cap)
+        costs = {"SciPy L-BFGS-B": pooled.race(scipy_lbfgsb)}
+        if len(default.model.fields["schema"]["labels"]) == 2:
+            costs["Federated Newton"] = pooled.race(newton)
+        _, best, reached = min(costs.values(), key=lambda own: own[1])
+        costs["`lbfgs`"] = cost(default)
+        costs["`lbfgs`, uncompressed"] = cost(
+            tersefed.simulate(job | {"method": UNCOMPRESSED}, files)
+        )
+    above = "" if reached else "> "
+    for label, (rounds, size, done) in costs.items():
+        short, saving = "" if done else "> ", f"{above * done}{best / size:.1f}×"
+        cells = [name, label, f"{short}{rounds:,}", f"{short}{size / SITES / 1e3:,.1f}", saving]
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return best / costs["`lbfgs`"][1], above
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=["a9a", "w8a", "fashion-mnist"])
+    parser.add_argument("problems", nargs="*", default=["a9a", "w8a", "adult", "cancer"])
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared/data")
     parser.add_argument("--images", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--cap", type=int, default=15_000, help="the most rounds that SciPy gets")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    warnings.simplefilter("ignore", tersefed.DataWarning)
     print("| Problem | Solver | Rounds | kB a site | Fewer bytes |\n|---|---|--:|--:|--:|")
     savings = []
     for name in options.problems:
         with tempfile.TemporaryDirectory() as scratch:
-            path, task = options.data / "libsvm" / name, {"kind": "logistic"}
-            if name == "fashion-mnist":
-                path, task = (
-                    fashion_table(options.images, Path(scratch)),
-                    task | {"target": "label"},
-                )
-            savings.append(measure(name, path, task, options))
+            path, keys = problem(name, options, Path(scratch))
+            savings.append(measure(name, path, {"kind": "logistic"} | keys, options))
     ratios, bounds = zip(*savings, strict=True)
     print(f"\nGeometric mean: {max(bounds)}{geometric_mean(ratios):.1f}× fewer bytes.")
 

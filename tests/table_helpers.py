@@ -4,9 +4,12 @@ import csv
 from collections import Counter
 
 import numpy as np
+import pytest
+import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 
 import tersefed
+from tersefed_core.aggregation.fields import Totals
 
 HEART = ["age", "sex", "cp", "trestbps", "chol", "fbs", "restecg", "thalach", "exang", "oldpeak"]
 HEART += ["slope", "ca", "thal", "num"]
@@ -59,6 +62,47 @@ def fit(files, job=None, init=None, **keys):
     result = tersefed.simulate({"task": task(**keys)} | (job or {}), files, init=init)
     assert result.status == "converged", result.message
     return result
+
+
+def agree(spec, opened, method="auto"):
+    """The set-up with no run around it. `opened` has each site's local data by name."""
+    dialogue = spec.agree({site: own.summary for site, own in opened.items()}, method)
+    totals = None
+    try:
+        while True:
+            query = dialogue.send(totals)
+            replies = {site: own.answer(query.topic, query.given) for site, own in opened.items()}
+            sums, per_site = {}, {}
+            for name, field in query.fields.items():
+                if isinstance(field, tersefed.Sum):
+                    sums[name] = sum(np.asarray(reply[name], float) for reply in replies.values())
+                else:
+                    per_site[name] = {site: field.parse(own[name]) for site, own in replies.items()}
+            totals = Totals(sums, per_site, list(opened))
+    except StopIteration as done:
+        return done.value
+
+
+def table(**columns):
+    """Rows as dicts, from columns."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def analyse(data, kind="linear", **keys):
+    """The unpenalised fit of `y`."""
+    return tersefed.simulate({"task": {"kind": kind, "target": "y", "l2": 0} | keys}, data)
+
+
+def least_squares(y, *columns):
+    return sm.OLS(np.asarray(y, float), sm.add_constant(np.column_stack(columns) * 1.0)).fit()
+
+
+def assert_fit(result, theirs, terms, rel=1e-8):
+    """The result has exactly these terms after the intercept, with statsmodels' figures."""
+    ours = result.coefficient_table()
+    assert (result.status, list(ours["term"])) == ("converged", ["(intercept)", *terms])
+    assert ours["coefficient"] == pytest.approx(theirs.params, rel=rel, abs=1e-12)
+    assert ours["standard_error"] == pytest.approx(theirs.bse, rel=max(rel, 1e-5))
 
 
 def read(path, names=None, delimiter=","):

@@ -17,6 +17,7 @@ from tersefed_core.codecs.codec import Space as Space
 from tersefed_core.constraints import Ball as Ball
 from tersefed_core.constraints import Box as Box
 from tersefed_core.constraints import Simplex as Simplex
+from tersefed_core.errors import DataWarning as DataWarning
 from tersefed_core.errors import InputError as InputError
 from tersefed_core.errors import NonFiniteError as NonFiniteError
 from tersefed_core.errors import TersefedError as TersefedError

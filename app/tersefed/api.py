@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tersefed.federation import Setup
 from tersefed.plugins import load_module, load_task, plugin_sources, task_reference
-from tersefed.result import Result, Start, starting_model
+from tersefed.result import Result, Start, starting_model, with_warnings
 from tersefed.sites import Data
 from tersefed_core.coordinator.plan import check_job
 from tersefed_core.coordinator.record import Record
@@ -34,11 +34,12 @@ class Options(TypedDict, total=False):
     min_rows: int
     min_count: int
     encoding: str | None
+    sheet: str | None
 
 
 def simulate(
     job: JobSource,
-    data: Data | None = None,
+    data: "Data | None" = None,
     *,
     init: Start | None = None,
     out: str | Path | None = None,
@@ -46,25 +47,45 @@ def simulate(
 ) -> Result:
     """Runs a job in this process, with the same bits and byte counts as `run`.
 
-    `job` is a TOML file or a dict of the same shape. `data` is one file for each site, as a list
-    or by name. Bad input raises InputError; any other ending is in the result's `status`.
+    Bad input raises InputError; any other ending is in the result's `status`. Each note on a
+    table's schema is also a `DataWarning`.
+
+    Args:
+        job: A TOML file, or a dict of the same shape.
+        data: A file or a data frame for each site, as a list or by name; or one to split.
+        init: A result or its folder, to start from.
+        out: A folder to save the result in.
+        **options: `task`, `sites`, `skew`, `split_by`, `plugins`, `min_rows`, `min_count`,
+            `encoding` and `sheet`, as the command's options of those names.
+
+    Example:
+        job = {"task": {"kind": "logistic", "target": "ill"}}
+        print(tersefed.simulate(job, ["east.csv", "north.csv"]).coefficients())
     """
     return _saved(in_one_process, job, setup_of(data, options), init, out)
 
 
 def run(
     job: JobSource,
-    data: Data | None = None,
+    data: "Data | None" = None,
     *,
     init: Start | None = None,
     out: str | Path | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Like `simulate`, with a real coordinator and one worker process for each site."""
+    """Like `simulate`, with a real coordinator and one worker process for each site.
+
+    Args:
+        job, data, init, out, **options: As for `simulate`.
+
+    Example:
+        if __name__ == "__main__":
+            print(tersefed.run("job.toml", ["east.csv", "north.csv"], out="result"))
+    """
     return _saved(over_processes, job, setup_of(data, options), init, out)
 
 
-def setup_of(data: Data | None, options: Options) -> Setup:
+def setup_of(data: "Data | None", options: Options) -> Setup:
     for name in options.keys() - Options.__optional_keys__:
         if name in Job.model_fields:
             raise InputError(f"'{name}' is a key of the job, and not an argument. Put it there.")
@@ -124,7 +145,7 @@ def _saved(
     result = drive(load_job(job, setup), setup, init)
     if out is not None:
         result.save(out)
-    return result
+    return with_warnings(result)
 
 
 def unless_bad_input(result: Result) -> Result:

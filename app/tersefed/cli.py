@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from tersefed.logs import logs_json
-from tersefed_core.errors import InputError, TersefedError, brief, printable
+from tersefed_core.errors import DataWarning, InputError, TersefedError, brief, printable
 
 COMMANDS = {
     "On one machine": {
@@ -92,6 +93,7 @@ def build(wanted: str | None = None) -> Any:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # we explain its failures ourselves
+    warnings.simplefilter("ignore", DataWarning)  # commands print these notes themselves
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         build(*sys.argv[1:2])(prog_name="tersefed")

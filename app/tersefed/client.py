@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 from typing import Self, TypeVar
 
-from tersefed.result import Result, Start, starting_model
+from tersefed.result import Result, Start, starting_model, with_warnings
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
 from tersefed_core.coordinator.record import Record
@@ -114,7 +114,8 @@ class Client:
         if not description["ended"]:
             raise InputError(f"Run {run} is {record['status']}. Add --wait, or stop it first.")
         curve = list(curve_points(self._remote.curve(run), description["measurements"]))
-        return Result(record, self._remote.model(run) if record["parameters"] else None, curve)
+        model = self._remote.model(run) if record["parameters"] else None
+        return with_warnings(Result(record, model, curve))
 
     def _ask(self, call: Callable[..., T], *arguments: object) -> T:
         try:

@@ -125,7 +125,8 @@ def show_agreement(console: Console, record: Record) -> None:
     console.print()
 
 
-def show_summary(console: Console, record: Record) -> None:
+def show_summary(console: Console, record: Record, after_agreement: bool = False) -> None:
+    """Of the notes that the agreement has shown, it repeats only the first: the count of rows."""
     status, sites, pooled = record["status"], record["sites"], record["metrics"]
     head = plain(f"{status}: ", f"bold {_COLOURS.get(status, 'yellow')}")
     console.print(Text.assemble(head, plain(record["message"])), soft_wrap=True)
@@ -135,8 +136,12 @@ def show_summary(console: Console, record: Record) -> None:
         names = [site for site, own in record["left_out"].items() if own == reason]
         each = "each " if len(names) > 1 else ""
         say(console, f"Left out: {listing(names)}, {each}as {reason.rstrip('.')}.", "yellow")
+    shown = set(record["agreement"]["notes"] if after_agreement else ()) - {*record["notes"][:1]}
     for note in record["notes"]:
-        say(console, note)
+        if note not in shown:
+            say(console, note)
+    if shown:
+        say(console, f"Notes on the schema, above and in result.json: {len(shown)}.", "yellow")
     if record["rounds"]:
         up, down = decimal(record["bytes_up"]), decimal(record["bytes_down"])
         ratio = saving(record)

@@ -10,6 +10,7 @@ from tersefed.sites import Data, name_files, sites_of_files, sites_of_parts
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.job import Job
+from tersefed_core.tables.spec import TableSpec
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 
@@ -18,8 +19,8 @@ DEFAULT_PARTS = 4
 
 @dataclass(frozen=True)
 class Setup:
-    data: Data | None = None
-    """One file for each site, or one file to split."""
+    data: "Data | None" = None
+    """A file or a frame for each site, or one to split."""
     task: TaskFactory | str | None = None
     """For a custom job: the function that builds a site's task, or its MODULE:NAME."""
     sites: int | None = None
@@ -32,6 +33,7 @@ class Setup:
     min_rows: int = Floor.min_rows
     min_count: int = Floor.min_count
     encoding: str | None = None
+    sheet: str | None = None
 
     @contextmanager
     def members(self, job: Job) -> Iterator[list[Site]]:
@@ -44,8 +46,9 @@ class Setup:
             yield [site for site in sites if site.name in chosen]
 
     def _sites(self, job: Job, scratch: Path) -> list[Site]:
-        files = name_files(self.data)
-        owner = Site("", floor=Floor(self.min_rows, self.min_count), encoding=self.encoding)
+        files = name_files(self.data, scratch if isinstance(job.task, TableSpec) else None)
+        floor = Floor(self.min_rows, self.min_count)
+        owner = Site("", floor=floor, encoding=self.encoding, sheet=self.sheet)
         splits = self.sites is not None or self.skew is not None or self.split_by is not None
         if not files and not (splits and job.task.kind == "custom"):
             remedy = ", or --sites N" if job.task.kind == "custom" else ""
@@ -66,8 +69,7 @@ class Setup:
     def _split_table(
         self, job: Job, path: Path | None, scratch: Path, owner: Site
     ) -> dict[str, Path]:
-        from tersefed_core.tasks.tables.spec import TableSpec
-        from tersefed_core.tasks.tables.split import split_file
+        from tersefed_core.tables.split import split_file
 
         if path is None or not isinstance(job.task, TableSpec):
             raise InputError("Only a table can be split that way. Give --data for each site.")

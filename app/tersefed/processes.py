@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from tersefed.descriptors import raise_descriptor_limit
 from tersefed.result import Result, Start
 from tersefed.threads import threads_per_site
 from tersefed_core.coordinator.record import Record
-from tersefed_core.errors import InputError
+from tersefed_core.errors import DataWarning, InputError
 from tersefed_core.job import Job
 from tersefed_core.tasks.task import Site
 
@@ -41,12 +42,13 @@ class LocalFederation:
     ) -> Result:
         """Ctrl-C stops the run and keeps its best model."""
         number = self.client.submit(job, init)
-        try:
-            return self.client.wait(number, watch)
-        except KeyboardInterrupt:
-            with suppress(InputError):  # it has just ended by itself
-                self.client.stop(number)
-            return self.client.wait(number)
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # the caller's to give
+            try:
+                return self.client.wait(number, watch)
+            except KeyboardInterrupt:
+                with suppress(InputError):  # it has just ended by itself
+                    self.client.stop(number)
+                return self.client.wait(number)
 
 
 @contextmanager

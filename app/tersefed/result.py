@@ -1,19 +1,32 @@
 """A run's result, in memory and as a folder."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from inspect import currentframe
+from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tersefed_core.arrays import Array, Tensors
 from tersefed_core.coordinator.record import Outcome, Record
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
-from tersefed_core.results import CurvePoint, read_result, write_result
+from tersefed_core.errors import DataWarning, InputError
+from tersefed_core.results import MAX_LISTED, CurvePoint, read_result, write_result
+
+if TYPE_CHECKING:
+    from tersefed_core.tables.read.frames import Frame
 
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """How a run ended, with its model and its curve.
+
+    Example:
+        result = tersefed.Result.load("result")
+        print(result.status, result.notes, result.coefficients())
+    """
+
     record: Record
     """All that result.json holds."""
     model: Document | None
@@ -35,6 +48,11 @@ class Result:
     @property
     def message(self) -> str:
         return str(self.record["message"])
+
+    @property
+    def notes(self) -> list[str]:
+        """All that the command prints beside the figures, the notes on the schema included."""
+        return list(dict.fromkeys([*self.record["notes"], *self.record["agreement"]["notes"]]))
 
     @property
     def rounds(self) -> int:
@@ -64,34 +82,55 @@ class Result:
 
     def predict(
         self,
-        file: str | Path,
+        file: "str | Path | Frame",
         *,
         site: str | None = None,
         keep: str | Sequence[str] = (),
         encoding: str | None = None,
+        sheet: str | None = None,
     ) -> dict[str, Array]:
-        """Columns with one value for each of the table's rows.
+        """Columns with one value for each of a table's rows.
 
         They are `prediction`, with `p_<label>` for each class; or `score` for the `auc` objective.
-        `site` picks an intercept, where each site has its own. `keep` names columns of the file,
-        such as an identifier, to put before them as text.
-        """
-        from tersefed_core.tasks.tables.fitted.model import Model
-        from tersefed_core.tasks.tables.fitted.predict import predict
+        Rows with a missing value or an unknown category are counted in a `DataWarning`.
 
-        if not Path(file).is_file():
+        Args:
+            file: The table: a path, or a pandas or Polars frame.
+            site: Whose intercept and codes apply, where sites have their own.
+            keep: Columns of the table, such as an identifier, to put first as text.
+            encoding: The file's, if it is not UTF-8.
+            sheet: The sheet to read, in a workbook.
+
+        Example:
+            pandas.DataFrame(result.predict("new.csv", keep="patient_id"))
+        """
+        from tersefed_core.tables.read.frames import is_frame
+        from tersefed_core.tables.report.model import Model
+        from tersefed_core.tables.report.predict import predict
+        from tersefed_core.tasks.task import Site
+
+        if not isinstance(file, str | PathLike) and not is_frame(file):
+            raise InputError(f"predict takes a path or a data frame, not {type(file).__name__}.")
+        table = Path(file) if isinstance(file, str | PathLike) else file
+        if isinstance(table, Path) and not table.is_file():
             raise InputError(f"There is no file {file}. Check the path.")
         model = Model.from_document(self.require_model())
-        return predict(model, Path(file), site, encoding, [keep] if isinstance(keep, str) else keep)
+        reader = Site(site or "", encoding=encoding, sheet=sheet)
+        columns, notes = predict(model, table, reader, [keep] if isinstance(keep, str) else keep)
+        _warn(notes)
+        return columns
 
     def coefficient_table(self) -> dict[str, Array]:
         """The columns of coefficients.csv, in a form that `pandas.DataFrame` takes."""
-        from tersefed_core.tasks.tables.fitted.coefficients import coefficient_table
+        from tersefed_core.tables.report.coefficients import coefficient_table
 
         return coefficient_table(self.require_model())
 
     def coefficients(self) -> dict[str, Any]:
-        """By term, in the data's own units. With many classes, each is a dict by label."""
+        """Contrasts by term, in the data's own units. With many classes, each is a dict by label.
+
+        A term that cannot be estimated may be NaN. `coefficient_table` has the reason.
+        """
         table = self.coefficient_table()
         pairs = zip(table["term"], table["coefficient"].tolist(), strict=True)
         if "label" not in table:
@@ -114,6 +153,29 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result {self.status}: {self.rounds} rounds, {self.bytes:,} bytes>"
+
+    def _repr_html_(self) -> str:
+        from tersefed.notebook import result_html
+
+        listed = self.model and "schema" in self.model.fields
+        small = listed and self.record["parameters"] <= MAX_LISTED
+        return result_html(self.record, self.coefficient_table() if small else None)
+
+
+def with_warnings(result: Result) -> Result:
+    """A script prints no summary, so the notes on the schema and on its terms become warnings."""
+    on_terms = result.model.fields.get("warnings", ()) if result.model else ()
+    _warn([*result.record["agreement"]["notes"], *on_terms])
+    return result
+
+
+def _warn(notes: Iterable[str]) -> None:
+    """At the line of the user's own code."""
+    frame, level = currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("tersefed"):
+        frame, level = frame.f_back, level + 1
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=level)
 
 
 Start = Result | str | Path

@@ -5,21 +5,30 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from tersefed_core.errors import InputError
 from tersefed_core.tasks.task import Site, numbered_names
 
-PathLike = str | Path
-Data = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
+if TYPE_CHECKING:
+    from tersefed_core.tables.read.frames import Frame
+
+Table: TypeAlias = "str | Path | Frame"
+Data: TypeAlias = "Table | Sequence[Table] | Mapping[str, Table]"
 _COMPRESSED = (".gz", ".bz2")
 
 
-def name_files(data: Data | None) -> dict[str, Path]:
-    """Each file under its site's name: its stem, or as much more as tells the files apart."""
+def name_files(data: "Data | None", scratch: Path | None = None) -> dict[str, Path]:
+    """Each file under its site's name: its stem, or as much more as tells the files apart.
+
+    Frames are taken only where there is a `scratch` folder to save them in.
+    """
+    given = list(data.values() if isinstance(data, Mapping) else _listed(data))
+    names = numbered_names(len(given))
+    paths = [_path(own, scratch and scratch / name) for own, name in zip(given, names, strict=True)]
     if isinstance(data, Mapping):
-        files = {str(name): _path(path) for name, path in data.items()}
+        files = dict(zip(map(str, data), paths, strict=True))
     else:
-        paths = [_path(path) for path in _listed(data)]
         for path, count in Counter(path.resolve() for path in paths).items():
             if count > 1:
                 raise InputError(f"{path.name} is given {count} times. Give each site's file once.")
@@ -36,13 +45,18 @@ def _listed(data: object) -> Iterable[object]:
     return [] if data is None else [data]
 
 
-def _path(given: object) -> Path:
-    if not isinstance(given, str | os.PathLike):
+def _path(given: object, stem: Path | None) -> Path:
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    from tersefed_core.tables.read.frames import SNAPSHOT, columns_of, is_frame, save_columns
+
+    if stem is None or not is_frame(given):
         raise InputError(
             f"data takes the paths of files, but got {type(given).__name__}. Save each site's data "
-            "to a file, or load it inside your own task."
+            "to a file, or load it inside your own task. A job on tables also takes data frames."
         )
-    return Path(given)
+    save_columns(columns_of(given), path := stem.with_suffix(SNAPSHOT))
+    return path
 
 
 def _distinct_names(paths: list[Path]) -> list[str]:

@@ -32,6 +32,14 @@ class NonFiniteError(DivergedError):
     """A NaN or an infinity. A method may catch it where it yields, and step back."""
 
 
+class DataWarning(UserWarning):
+    """Something that was done to a table's rows or columns, or that looks wrong in them.
+
+    Example:
+        warnings.simplefilter("error", tersefed.DataWarning)  # stop at the first
+    """
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     options = sorted(known)

@@ -91,7 +91,7 @@ def write_result(folder: Path, outcome: Outcome, curve: list[CurvePoint], overwr
 
 
 def _write_coefficients(model: Document, path: Path) -> None:
-    from tersefed_core.tasks.tables.fitted.coefficients import coefficient_table
+    from tersefed_core.tables.report.coefficients import coefficient_table
 
     with path.open("w", encoding="utf-8", newline="") as file:
         write_columns(file, coefficient_table(model))

@@ -32,17 +32,19 @@ def command(capsys):
     return run
 
 
-def test_predict_gives_one_row_for_each_row(tmp_path, command, caplog):
+def test_predict_gives_one_row_for_each_row(tmp_path, command):
     result = fit(write_sites(tmp_path, [clinic(0, labels=("-1", "=1+1"))]))
     result.save(tmp_path / "result")
     rows = [{"Ward": ward, "dose": "", "age": "50"} for ward in ("north", "moon", "", "NORTH")]
     file = write(tmp_path / "new.csv", rows)
-    head, *lines = csv.reader(io.StringIO(command("predict", tmp_path / "result", file)[1]))
+    _, printed, errors = command("predict", tmp_path / "result", file)
+    head, *lines = csv.reader(io.StringIO(printed))
     assert head == ["prediction", "p_-1", "p_=1+1"]
     assert [float(line[1]) for line in lines] == result.predict(file)["p_-1"].tolist()
     assert lines[0] == lines[3] != lines[1]
     assert all(line[0] == ("-1" if float(line[1]) > 0.5 else "'=1+1") for line in lines)
-    assert "'ward' is a category that the model does not know: 1." in caplog.text
+    assert "'ward' is a category that the model does not know: 1." in errors
+    assert "lack 'dose', and are predicted with the mean: 4." in errors
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 import tersefed
-from table_helpers import clinic, fit, predicted, task, write, write_sites
+from table_helpers import agree, clinic, fit, predicted, task, write, write_sites
 from tersefed_core.job import parse_task
-from tersefed_core.tasks.tables.reading.cells import Collector
-from tersefed_core.tasks.tables.reading.spelling import parse_number
+from tersefed_core.tables.read.collector import Collector
+from tersefed_core.tables.read.numerals import parse_number, read_numeral
+from tersefed_core.tables.read.quantities import Notation, read_numbers
 from tersefed_core.tasks.task import Site
 
 ROWS = [clinic(0, labels="01"), clinic(1, 80, labels="01")]
@@ -96,7 +97,7 @@ VARIANTS = {
     "labels as 1.0": saved(lambda row: row | {"outcome": row["outcome"] + ".0"}),
     **{
         f"missing as {mark}": saved(lambda row, mark=mark: row | {"dose": row["dose"] or mark})
-        for mark in ("?", "NA", "n/a", "#DIV/0!", "-")
+        for mark in ("?", "NA", "n/a", "#DIV/0!", ".")
     },
     "gzip": packed(gzip, ".csv.gz"),
     "bzip2": packed(bz2, ".csv.bz2"),
@@ -126,7 +127,7 @@ def test_a_worker_can_name_an_encoding(tmp_path):
     with pytest.raises(tersefed.InputError, match="--encoding"):
         fit([file])
     result = tersefed.simulate({"task": task()}, [file], encoding="cp1252")
-    assert "ward=easté" in result.coefficients()
+    assert "ward=northé" in result.coefficients()
 
 
 def test_a_job_names_the_columns_only_where_a_file_does_not(tmp_path, clean):
@@ -150,7 +151,7 @@ FAULTS = {
     "infinity": (changed(0, age="inf"), "Site b: Column 'age' .* data row 1"),
     "thousands or decimals": (
         saved(lambda row: row | {"age": row["age"] + ",000", "dose": "1", "stay": "1"}),
-        "Site b: In column 'age'.* decimals or thousands",
+        "Site b: Column 'age'.* decimals or thousands",
     ),
     "words at one site": (
         saved(lambda row: row | {"age": "old"}),
@@ -168,7 +169,10 @@ FAULTS = {
         saved(lambda row: row | {"outcome": "ny"[int(row["outcome"])]}),
         "written in different ways: 0, 1 at a; n, y at b",
     ),
-    "twin columns": (saved(lambda row: row | {"AGE": "1"}), "Site b: .* two columns named"),
+    "twin columns": (
+        edited(lambda text: text.replace("dose", "age")),
+        "Site b: .* two columns named",
+    ),
     "short row": (edited(lambda text: text + "SECRET,2\n"), "Site b: Data row 81 has 2 cells"),
     "totals row": (edited(lambda text: text + "Total,400,,38,800\n"), "Site b: .*row of totals"),
     "totals row above a note": (
@@ -239,7 +243,7 @@ def test_a_stray_libsvm_index_is_refused_and_a_wide_file_is_not(tmp_path):
     assert "60" not in str(caught.value)
     owner = Site("b", tmp_path / "b", exclude=("60000000",))
     summary = parse_task({"kind": "logistic"}).open(owner, None).summary
-    assert summary.document.fields["indices"] == [1, 4]
+    assert summary.document.fields["indices"] == {"first": 1, "stop": 4}
     with pytest.raises(tersefed.InputError, match=r"at b reach 200,000, .* elsewhere only 3"):
         job(narrow, wide)
     assert job(wide, wide).record["parameters"] == 200_001
@@ -249,13 +253,13 @@ def test_numbers_that_are_no_quantities_are_not_taken_as_such(tmp_path):
     rows = [
         row
         | {"Hospital No": str(7000 + n), "Zip": f"0213{n % 2}", "updates": str(n % 9)}
-        | dict.fromkeys(["AdmissionDate", "seen_on", "salary"], str(45_000 + n))
-        | {"rent_by_zip": str(900 + n)}
+        | dict.fromkeys(["AdmissionDate", "seen_on", "salary"], str(45_000 + n * n % 97))
+        | {"rent_by_zip": str(900 + n * n % 89)}
         for n, row in enumerate(ROWS[0])
     ]
     result = fit([write(tmp_path / "a.csv", rows)])
     added = [term for term in result.coefficients() if term.split("=")[0] not in ROWS[0][0]]
-    assert added == ["(intercept)", "Zip=2130", "Zip=2131", "updates", "salary", "rent_by_zip"]
+    assert added == ["(intercept)", "Zip=02131", "updates", "salary", "rent_by_zip"]
     assert "could be a spreadsheet's dates: 'salary' (a)" in str(result.record["agreement"])
 
 
@@ -300,11 +304,15 @@ def test_what_only_looks_like_a_number_is_none(text):
 
 @given(st.text("0123456789+-.,eE_ \t\xa0infaINF(%٣", max_size=8) | st.floats().map(repr))
 def test_a_cell_among_plain_numbers_is_read_as_it_is_alone(text):
-    for mark in (None, ","):
-        collector = Collector("x", mark)
+    for mark in ".,":
+        collector = Collector("x", point=mark == ".")
+        collector.add([f"{n}{mark}5" for n in range(60)])
         collector.add(["1", text])
-        number = collector.finish().numbers[1]
-        assert (None if np.isnan(number) else number) == parse_number(text, mark)
+        number = read_numbers(collector.finish(), Notation(given=mark))[-1]
+        numeral = read_numeral(text)
+        assert (None if np.isnan(number) else number) in (
+            numeral.values.values() if numeral else [None]
+        )
 
 
 @pytest.mark.parametrize(
@@ -312,15 +320,17 @@ def test_a_cell_among_plain_numbers_is_read_as_it_is_alone(text):
     ["decimal commas", "line break in a cell", "spaces", "carriage returns", "repeated header"],
 )
 def test_a_long_file_is_read_like_a_short_one(tmp_path, name):
-    def summary(file):
-        return parse_task(task()).open(Site("a", file), None).summary.document.fields["columns"]
+    def read(file):
+        opened = parse_task(task()).open(Site("a", file), None)
+        missing = [own.get("missing", 0) for own in opened.summary.document.fields["columns"]]
+        return agree(parse_task(task()), {"a": opened}).schema.columns, np.array(missing)
 
-    long = summary(VARIANTS[name](tmp_path / "long.csv", ROWS[0] * 70))
-    for ours, short in zip(long, summary(write(tmp_path / "a.csv", ROWS[0])), strict=True):
-        assert ours.get("levels") == short.get("levels")
-        assert ours.get("missing", 0) == 70 * short.get("missing", 0)
-        if moments := short.get("moments"):
-            assert ours["moments"] == pytest.approx(moments | {"count": 70 * moments["count"]})
+    long, gaps = read(VARIANTS[name](tmp_path / "long.csv", ROWS[0] * 70))
+    short, fewer = read(write(tmp_path / "a.csv", ROWS[0]))
+    assert (gaps == 70 * fewer).all()
+    for ours, theirs in zip(long, short, strict=True):
+        assert ours.levels == theirs.levels
+        assert (ours.mean, ours.scale) == pytest.approx((theirs.mean, theirs.scale))
 
 
 def test_a_late_word_or_decimal_comma_is_seen(tmp_path):

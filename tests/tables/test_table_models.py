@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import tersefed
 from table_helpers import (
+    agree,
     clinic,
     column,
     design,
@@ -32,7 +33,7 @@ def sites():
 def build(files, method="auto", **keys):
     spec = parse_task(task(**keys))
     holdings = {file.stem: spec.open(Site(file.stem, file), None) for file in files}
-    agreement = spec.restore({site: own.summary for site, own in holdings.items()}, None, method)
+    agreement = agree(spec, holdings, method)
     return agreement, [own.build(agreement.terms) for own in holdings.values()]
 
 
@@ -48,7 +49,7 @@ def test_linear_equals_ridge_in_the_datas_own_units(tmp_path, sites):
     expected = Ridge(alpha=1).fit(matrix, column(sites, "stay").astype(float)).predict(matrix)
     result = fit(files, kind="linear")
     assert predicted(result, files, "prediction")[:, 0] == pytest.approx(expected, abs=1e-6)
-    raw, names = design(sites, *FEATURES, standard=False)
+    raw, names = design(sites, *FEATURES, standard=False, references=True)
     named = result.coefficients()
     assert list(named) == ["(intercept)", *names]
     assert raw @ [named[n] for n in names] + named["(intercept)"] == pytest.approx(expected)
@@ -71,7 +72,9 @@ def test_rare_and_missing_categories_have_entries_of_their_own(tmp_path, sites):
         row["ward"] = "west"
     files, (matrix, names) = write_sites(tmp_path, sites), design(sites, *FEATURES)
     result = fit(files)
-    assert {"ward=west", "ward=(other)", "ward=(missing)"} < set(names) < {*result.coefficients()}
+    assert {"ward=west", "ward=(other)", "ward=(missing)"} < set(names)
+    assert {*result.coefficients()} == {"(intercept)", *names} - {"ward=east"}
+    assert "count as \"(other)\": 'ward' (3 rows)" in " ".join(result.notes)
     expected = pooled_chances(matrix, column(sites, "outcome"))
     assert predicted(result, files) == pytest.approx(expected, abs=1e-6)
 
@@ -89,7 +92,8 @@ def test_many_categories_stay_sparse(tmp_path):
 
 def test_a_constant_column_gets_no_weight(tmp_path, sites):
     files = write_sites(tmp_path, [[row | {"k": "0.1"} for row in site] for site in sites])
-    assert fit(files).coefficients()["k"] == 0
+    found = fit(files).coefficient_table()
+    assert [found[key][-1] for key in ("term", "coefficient", "note")] == ["k", 0, "never varies"]
 
 
 @pytest.mark.parametrize("zero_based", [False, True])

@@ -7,6 +7,7 @@ import pytest
 
 import tersefed
 from table_helpers import (
+    agree,
     clinic,
     column,
     design,
@@ -53,11 +54,14 @@ def test_rows_with_a_label_that_no_site_reports_are_counted(tmp_path):
     files = write_sites(tmp_path, sites)
     result = fit(files)
     assert "labels are too rare to report at a" in shown(result)
-    assert "a left out 1 rows whose label no site reported." in result.record["notes"]
-    assert result.record["agreement"]["tables"][0]["rows"] == [["a", "119", "1"], ["b", "120", "0"]]
-    del sites[0][1]
-    matrix = design(sites, ["age", "dose"], ["ward"])[0]
-    expected = pooled_chances(matrix[1:], column(sites, "outcome")[1:])
+    assert result.notes[0].startswith(
+        "Rows: 238 used, 2 left out (1 with no target; 1 with a label that no site reports)"
+    )
+    shown_rows = result.record["agreement"]["tables"][0]["rows"]
+    assert shown_rows == [["a", "118", "1", "1"], ["b", "120", "0", "0"]]
+    assert [site["rows"] for site in result.sites.values()] == [118, 120]
+    del sites[0][:2]
+    expected = pooled_chances(design(sites, ["age", "dose"], ["ward"])[0], column(sites, "outcome"))
     assert predicted(result, files)[2:] == pytest.approx(expected, abs=1e-6)
 
 
@@ -96,8 +100,7 @@ def test_a_row_of_data_is_never_sent_as_the_header(tmp_path):
 def test_an_excluded_column_is_used_nowhere(tmp_path):
     files, spec = write_sites(tmp_path, [clinic(0), clinic(1)]), parse_task(task())
     assert "north" not in sent(files[0], ("WARD",), categorical=["ward"])
-    summaries = {"a": opened(files[0], ("ward",)).summary, "b": opened(files[1]).summary}
-    agreement = spec.restore(summaries, None, "auto")
+    agreement = agree(spec, {"a": opened(files[0], ("ward",)), "b": opened(files[1])})
     assert [own.name for own in agreement.schema.columns] == ["age", "dose"]
     assert "Left out: 'ward', as the owner of a excludes it." in agreement.describe()[1]
     with pytest.raises(tersefed.InputError, match="owner excludes"):
@@ -133,21 +136,35 @@ def test_a_small_holdout_is_not_measured(tmp_path):
 
 def test_batches_and_score_groups_keep_the_floor(tmp_path):
     holding = opened(write(tmp_path / "a.csv", clinic(0)))
-    agreement = parse_task(task()).restore({"a": holding.summary}, None, "auto")
+    agreement = agree(parse_task(task()), {"a": holding})
     own, point = holding.build(agreement.terms), agreement.first_point + 0.1
     assert agreement.problem.min_batch == 10
     with pytest.raises(tersefed.InputError, match="under the site's floor"):
         own.loss_and_operator(point, np.arange(9))
-    counts = np.concatenate(
-        [groups[0] for groups in own.report(point, "report", None)["report"].arrays.values()]
-    )
+    told = own.report(point, "metrics", None)["own"].arrays
+    counts = np.concatenate([told[f"train/{name}"][0] for name in ("negatives", "positives")])
     assert counts.sum() == 120
     assert counts.min() >= 5
 
 
-@pytest.mark.parametrize("damage", [{"rows": -1}, {"columns": [{"name": 1}]}, {"label_counts": []}])
-def test_a_malformed_summary_names_its_site(tmp_path, damage):
+def test_a_job_cannot_reach_an_excluded_column_through_the_codebook(tmp_path):
+    file = write(tmp_path / "a.csv", clinic(0))
+    assert "north" not in sent(file, ("ward",), columns={"place": {"name": "ward"}})
+
+
+def test_declared_levels_do_not_lower_the_floor(tmp_path):
+    rows = [row | {"ward": "attic"} if n < 4 else row for n, row in enumerate(clinic(0))]
+    levels = {"ward": {"levels": ["attic", "south", "north", "east"]}}
+    assert "attic" not in sent(write(tmp_path / "a.csv", rows), columns=levels)
+    result = fit([tmp_path / "a.csv"], columns=levels)
+    assert "so they have no term: attic. The reference is south." in shown(result)
+
+
+@pytest.mark.parametrize("damage", [{"rows": -1}, {"columns": [{"name": 1}]}, {"target": {}}])
+def test_a_malformed_summary_is_refused_as_it_arrives(tmp_path, damage):
     summary = opened(write(tmp_path / "a.csv", clinic(0))).summary
-    broken = Summary(120, "", Document(summary.document.fields | damage))
-    with pytest.raises(tersefed.TersefedError, match="summary from b is malformed"):
-        parse_task(task()).restore({"a": summary, "b": broken}, None, "auto")
+    parse_task(task()).check_summary(summary)
+    with pytest.raises(ValueError, match="Profile"):
+        parse_task(task()).check_summary(
+            Summary(120, "", Document(summary.document.fields | damage))
+        )

@@ -20,7 +20,7 @@ from table_helpers import (
     write,
 )
 from tersefed_core.job import parse_task
-from tersefed_core.tasks.tables.split import split_file
+from tersefed_core.tables.split import split_file
 from tersefed_core.tasks.task import Site
 
 HEART_TASK = {"kind": "logistic", "target": "num", "positive_above": 0, "header": HEART}
@@ -134,7 +134,7 @@ def test_worst_site_on_skewed_digits(tmp_path):
 
 def test_a_cholesterol_of_zero_is_flagged_and_can_be_declared_missing(heart):
     files, sites, _, labels = heart
-    task = HEART_TASK | {"features": HEART[:10], "l2": 0}
+    task = HEART_TASK | {"features": HEART[:10], "l2": 0, "on_missing": "mean"}
     naive = solve(task, files)
     assert "only: 'chol' (processed.switzerland)" in " ".join(naive.record["agreement"]["notes"])
     result = solve(task | {"missing": {"chol": 0}, "site_intercepts": True}, files)

@@ -5,11 +5,11 @@ import pytest
 from scipy.linalg import eigvalsh
 from scipy.sparse import csr_array
 
-from table_helpers import clinic, task, write
+from table_helpers import agree, clinic, task, write
 from tersefed_core.job import parse_task
-from tersefed_core.tasks.tables.encode import Rows
-from tersefed_core.tasks.tables.losses import Squared
-from tersefed_core.tasks.tables.sketch import sketched_hessian
+from tersefed_core.tables.design.rows import Rows
+from tersefed_core.tables.families.gaussian import Gaussian
+from tersefed_core.tables.objectives.sketch import sketched_hessian
 from tersefed_core.tasks.task import Floor, Site
 
 
@@ -17,7 +17,7 @@ def ratios_to_the_true_hessian(folder, rows, min_count, **keys):
     """The true one is taken from differences of the gradient."""
     spec, file = parse_task(task(**keys)), write(folder / "a.csv", rows)
     holding = spec.open(Site("a", file, floor=Floor(10, min_count)), None)
-    built = holding.build(spec.restore({"a": holding.summary}, None, "auto").terms)
+    built = holding.build(agree(spec, {"a": holding}).terms)
     point = np.random.default_rng(0).normal(0, 0.5, built.layout.size)
     nudges, ridge = 1e-5 * np.eye(len(point)), 1e-6 * np.eye(len(point))
     true = [
@@ -43,7 +43,7 @@ def test_with_groups_it_is_within_marchenko_and_pasturs_bounds(tmp_path, labels)
 
 def sketch(features):
     rows = Rows(features, np.zeros(features.shape[0]))
-    return sketched_hessian(rows, np.ones(1), Squared(), np.zeros((1, len(rows))), 5)
+    return sketched_hessian(rows, np.ones(1), Gaussian(None), np.zeros((1, len(rows))), 5)
 
 
 def test_sparse_rows_give_the_same():

@@ -7,7 +7,7 @@ import pytest
 import tersefed
 from table_helpers import clinic, fit, read, task, write
 from tersefed_core.job import parse_task
-from tersefed_core.tasks.tables.split import split_file
+from tersefed_core.tables.split import split_file
 from tersefed_core.tasks.task import Site
 
 ROWS = clinic(0, 400)

@@ -9,6 +9,7 @@ import tersefed
 from table_helpers import clinic, column, design, fit, predicted, task, write, write_sites
 
 SITES = [clinic(0, 200), clinic(1, 150, shift=1), clinic(2, 100)]
+COMPLETE = [[row for row in site if row["dose"]] for site in SITES]
 
 
 def figures(result, terms, label=None):
@@ -32,8 +33,8 @@ def raw(sites):
 
 
 def test_logistic_inference_equals_statsmodels(tmp_path):
-    matrix, names = raw(SITES)
-    theirs = sm.Logit(column(SITES, "outcome") == "yes", matrix).fit(disp=0)
+    matrix, names = raw(COMPLETE)
+    theirs = sm.Logit(column(COMPLETE, "outcome") == "yes", matrix).fit(disp=0)
     result = fit(write_sites(tmp_path, SITES), l2=0)
     assert list(result.coefficients()) == names
     assert_same(figures(result, names), theirs)
@@ -41,8 +42,8 @@ def test_logistic_inference_equals_statsmodels(tmp_path):
 
 
 def test_linear_inference_equals_statsmodels(tmp_path):
-    matrix, names = raw(SITES)
-    theirs = sm.OLS(column(SITES, "stay").astype(float), matrix).fit()
+    matrix, names = raw(COMPLETE)
+    theirs = sm.OLS(column(COMPLETE, "stay").astype(float), matrix).fit()
     assert_same(figures(fit(write_sites(tmp_path, SITES), kind="linear", l2=0), names), theirs)
 
 
@@ -50,7 +51,7 @@ def test_inference_on_many_classes_equals_statsmodels(tmp_path):
     sites = [clinic(seed, 200, labels="abc") for seed in (0, 1)]
     matrix, names = raw(sites)
     theirs = sm.MNLogit(column(sites, "outcome"), matrix).fit(disp=0)
-    result = fit(write_sites(tmp_path, sites), l2=0)
+    result = fit(write_sites(tmp_path, sites), l2=0, on_missing="mean")
     for place, label in enumerate("bc"):
         ours = figures(result, names, label)
         assert ours["coefficient"] == pytest.approx(theirs.params[:, place], rel=1e-6)
@@ -70,12 +71,11 @@ def test_codes_indicators_and_an_intercept_for_each_site(tmp_path):
 
 
 def test_incomplete_rows_can_be_dropped_and_are_counted(tmp_path):
-    complete = [[row for row in site if row["dose"]] for site in SITES]
     result = fit(write_sites(tmp_path, SITES), on_missing="drop")
-    assert result.coefficients() == fit(write_sites(tmp_path / "c", complete)).coefficients()
+    assert result.coefficients() == fit(write_sites(tmp_path / "c", COMPLETE)).coefficients()
     sites = result.record["agreement"]["tables"][0]
     assert sites["columns"][-1] == "left out: incomplete"
-    assert int(sites["rows"][0][-1]) == 200 - len(complete[0])
+    assert int(sites["rows"][0][-1]) == 200 - len(COMPLETE[0])
 
 
 def test_a_penalised_fit_says_why_it_has_no_inference(tmp_path):
@@ -93,19 +93,19 @@ def test_an_unfinished_fit_has_no_inference(tmp_path):
 
 def test_collinear_columns_are_named_and_the_rest_stay_right(tmp_path):
     twins = [[row | {"months": str(12 * int(row["age"]))} for row in site] for site in SITES]
-    result, (matrix, names) = fit(write_sites(tmp_path, twins), l2=0), raw(SITES)
+    result, (matrix, names) = fit(write_sites(tmp_path, twins), l2=0), raw(COMPLETE)
     assert "Collinear columns: age, months." in result.record["notes"][-1]
     assert np.isnan(figures(result, ["age", "months"])["standard_error"]).all()
-    theirs = sm.Logit(column(SITES, "outcome") == "yes", matrix).fit(disp=0)
+    theirs = sm.Logit(column(COMPLETE, "outcome") == "yes", matrix).fit(disp=0)
     assert figures(result, names[2:])["standard_error"] == pytest.approx(theirs.bse[2:], rel=1e-5)
 
 
 def test_a_category_that_separates_is_named_and_the_rest_stay_right(tmp_path):
-    west = [row | {"ward": "west", "outcome": "yes", "dose": ""} for row in clinic(3, 12)]
-    result, (matrix, names) = fit(write_sites(tmp_path, [*SITES, west]), l2=0), raw(SITES)
+    west = [row | {"ward": "west", "outcome": "yes", "dose": "5"} for row in clinic(3, 12)]
+    result, (matrix, names) = fit(write_sites(tmp_path, [*SITES, west]), l2=0), raw(COMPLETE)
     assert "Separation: ward=west." in result.record["notes"][-1]
     assert figures(result, ["ward=west"])["note"] == ["separation"]
-    theirs = sm.Logit(column(SITES, "outcome") == "yes", matrix).fit(disp=0)
+    theirs = sm.Logit(column(COMPLETE, "outcome") == "yes", matrix).fit(disp=0)
     assert figures(result, names)["standard_error"] == pytest.approx(theirs.bse, rel=1e-4)
 
 
@@ -113,7 +113,9 @@ def test_complete_separation_is_named(tmp_path):
     rows = [row | {"outcome": "yes" if int(row["age"]) > 50 else "no"} for row in SITES[0]]
     result = tersefed.simulate({"task": task(l2=0)}, write_sites(tmp_path, [rows]))
     assert result.record["notes"][-1].startswith("Separation: age")
-    assert np.isnan(result.coefficient_table()["standard_error"]).all()
+    assert "no coefficient has an estimate" in result.message
+    for name in ("coefficient", "standard_error"):
+        assert np.isnan(result.coefficient_table()[name]).all()
 
 
 def test_the_schema_flags_what_looks_wrong(tmp_path):
@@ -122,14 +124,15 @@ def test_the_schema_flags_what_looks_wrong(tmp_path):
         [row | {"lab": "0", "age": row["age"] + "00", "ward": row["ward"][0]} for row in SITES[1]],
         [row | {"lab": str(n) if n < 20 else ""} for n, row in enumerate(SITES[2])],
     ]
-    agreement = fit(write_sites(tmp_path, sites)).record["agreement"]
+    wards = {"ward": {"levels": ["east", "north", "south", "e", "n", "s"]}}
+    agreement = fit(write_sites(tmp_path, sites), columns=wards).record["agreement"]
     assert agreement["tables"][1]["rows"][-1] == ["lab", "number", "0%", "0%", "80%"]
     flags = dict(note.split(": ", 1) for note in agreement["notes"])
     assert flags["Constant at some sites only"].startswith("'lab' (b).")
     assert flags["Mostly missing"].startswith("'lab' (c).")
-    assert flags["On very different scales between sites"].startswith("'age' (")
-    assert flags["With no value in common between two sites"].startswith("'ward' (a and b).")
-    assert len(fit(write_sites(tmp_path, SITES)).record["agreement"]["notes"]) == 1
+    assert flags["On very different scales between sites"].startswith("'age' (b).")
+    assert flags["With no value in common between two sites"].startswith("'ward' (a, b).")
+    assert fit(write_sites(tmp_path, COMPLETE)).record["agreement"]["notes"] == []
 
 
 def judged(result, rows, path):

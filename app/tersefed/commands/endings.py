@@ -22,12 +22,13 @@ def exit_code(result: Result) -> int:
     return 2 if result.record["bad_input"] else EXIT_CODES[result.status]
 
 
-def conclude(result: Result, out: Path | None, overwrite: bool) -> NoReturn:
+def conclude(result: Result, out: Path | None, overwrite: bool, watched: bool = True) -> NoReturn:
+    """A run that was `watched` has shown its agreement already."""
     # A run with no model has nothing to put in place of an earlier result.
     if out is not None and (result.model or not overwrite):
         result.save(out, overwrite)
     console = make_console()
-    show_summary(console, result.record)
+    show_summary(console, result.record, watched)
     if out is not None and result.model:
         say(console, f"The result is in {out}")
     raise Exit(exit_code(result))

@@ -38,6 +38,7 @@ class LocalJob:
     min_rows: o.MinRows = Floor.min_rows
     min_count: o.MinCount = Floor.min_count
     encoding: o.Encoding = None
+    sheet: o.Sheet = None
 
     def load(self) -> "tuple[Job, Setup]":
         from tersefed.api import load_job
@@ -53,6 +54,7 @@ class LocalJob:
             self.min_rows,
             self.min_count,
             self.encoding,
+            self.sheet,
         )
         return load_job(self.job, setup, self.sets or ()), setup
 

@@ -96,7 +96,7 @@ def export(
 
     check_vacant(out, overwrite)
     with _client(state) as client:
-        conclude(_follow(client, run) if wait else client.result(run), out, overwrite)
+        conclude(_follow(client, run) if wait else client.result(run), out, overwrite, wait)
 
 
 def stop(run: o.RunId, state: o.State) -> None:

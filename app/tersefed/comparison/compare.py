@@ -40,7 +40,7 @@ class Contest:
 
 def compare(
     job: JobSource,
-    data: Data | None = None,
+    data: "Data | None" = None,
     *,
     methods: str | Sequence[str] = (),
     codecs: str | Sequence[str] = (),

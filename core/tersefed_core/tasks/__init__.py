@@ -12,8 +12,8 @@ from tersefed_core.tasks.agreement import TaskSpec
 TASKS = Registry[TaskSpec](
     "task kind",
     {
-        "logistic": "tersefed_core.tasks.tables.spec:TableSpec",
-        "linear": "tersefed_core.tasks.tables.spec:TableSpec",
+        "logistic": "tersefed_core.tables.spec:TableSpec",
+        "linear": "tersefed_core.tables.spec:TableSpec",
         "bilinear": "tersefed_core.tasks.bilinear:BilinearSpec",
         "custom": "tersefed_core.tasks.custom:CustomSpec",
     },

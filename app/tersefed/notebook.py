@@ -1,0 +1,42 @@
+"""A result as a notebook shows it. Users' text stays text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from math import isnan
+
+from tersefed_core.arrays import Array
+from tersefed_core.coordinator.record import Record
+
+_MOST_ROWS = 60
+
+
+def result_html(record: Record, coefficients: Mapping[str, Array] | None) -> str:
+    cost = f"{record['rounds']:,} rounds, {record['bytes_up'] + record['bytes_down']:,} bytes."
+    parts = [f"<p><b>{escape(record['status'])}</b>: {escape(record['message'])} {cost}</p>"]
+    if record["notes"]:
+        parts.append(f"<ul>{_each('li', record['notes'])}</ul>")
+    if coefficients:
+        count = len(coefficients["term"])
+        rows = zip(*(column[:_MOST_ROWS].tolist() for column in coefficients.values()), strict=True)
+        parts.append(_table(list(coefficients), rows))
+        if count > _MOST_ROWS:
+            parts.append(f"<p>coefficient_table() has {count - _MOST_ROWS:,} more.</p>")
+    if record["metrics"]:
+        parts.append(_table(["metric", "all sites"], record["metrics"].items()))
+    # Jupyter would read text between two $ as mathematics.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _table(heads: Sequence[str], rows: Iterable[Iterable[object]]) -> str:
+    body = "".join(f"<tr>{_each('td', row)}</tr>" for row in rows)
+    return f"<table><thead><tr>{_each('th', heads)}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _each(tag: str, values: Iterable[object]) -> str:
+    return "".join(f"<{tag}>{escape(_shown(value))}</{tag}>" for value in values)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return "" if isnan(value) else f"{value:.4g}"
+    return "" if value is None else str(value)

@@ -1,0 +1,138 @@
+"""The coordinator's side of a job on tables."""
+
+from dataclasses import replace
+
+from tersefed_core.aggregation.fields import Dialogue
+from tersefed_core.arrays import Vector
+from tersefed_core.documents import Document
+from tersefed_core.errors import InputError
+from tersefed_core.tables.design.design import Design
+from tersefed_core.tables.families import family_of
+from tersefed_core.tables.inference.conclusion import conclude, why_no_inference
+from tersefed_core.tables.objectives.sketch import count_groups
+from tersefed_core.tables.report.carry import carry
+from tersefed_core.tables.report.metrics import measure
+from tersefed_core.tables.report.model import Model
+from tersefed_core.tables.schema.describe import Description
+from tersefed_core.tables.schema.negotiation import Negotiated
+from tersefed_core.tables.schema.sample import Selection
+from tersefed_core.tables.schema.schema import Fields, Schema
+from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tasks.agreement import (
+    Agreement,
+    Curvature,
+    Findings,
+    Problem,
+    Table,
+    TaskSpec,
+    shares_by_rows,
+)
+
+MAX_PARAMETERS = 1 << 28
+_SOLVERS_ROUNDS = 100
+"""A fit with standard errors needs an exact Hessian anyway, so after these Newton's steps pay."""
+
+
+class Settlement(Fields):
+    """All that the set-up found. A checkpoint holds it."""
+
+    outline: Schema
+    selection: Selection
+    description: Description
+    rows: dict[str, int]
+    """At every member."""
+    min_batch: int
+    groups: int
+    """In the sites' sketches of their Hessians."""
+
+
+def settle(settings: TableSettings, negotiated: Negotiated, method: str) -> Settlement:
+    profiles = negotiated.profiles
+    trainers = {site: own for site, own in profiles.items() if site not in settings.holdout_sites}
+    shares = _shares(settings, {site: own.rows for site, own in trainers.items()})
+    # lbfgs solves for the sites' weights outright, and other methods play the game.
+    outright = settings.site_penalty > 0 and method in ("auto", "lbfgs")
+    loss = settings.objective == "pooled" or (settings.objective == "worst-site" and outright)
+    form = "loss" if loss else settings.objective
+    total = sum(own.rows for own in trainers.values())
+    objective = {
+        "l2": 1 / total if settings.l2 is None else settings.l2,
+        "form": form,
+        "sites": shares if settings.site_intercepts or form == "worst-site" else {},
+        "site_intercepts": settings.site_intercepts,
+    }
+    return Settlement(
+        outline=negotiated.schema.model_copy(update=objective),
+        selection=negotiated.selection,
+        description=negotiated.description,
+        rows={site: own.rows for site, own in profiles.items()},
+        min_batch=max(own.min_rows for own in trainers.values()),
+        groups=sum(count_groups(own.rows, own.min_count) for own in trainers.values()),
+    )
+
+
+class TableAgreement(Agreement):
+    def __init__(self, settings: TableSettings, settlement: Settlement) -> None:
+        self.schema = schema = settlement.outline
+        self.design = design = Design(schema)
+        if design.layout.size > MAX_PARAMETERS:
+            raise InputError(
+                f"{design.width:,} features and {schema.outputs:,} outputs make a model of over "
+                f"{MAX_PARAMETERS:,} parameters. Use fewer features or labels."
+            )
+        worst = settings.objective == "worst-site"
+        resolved = {"l2": schema.l2, "on_missing": settings.missing_rule}
+        self._settings = settings = settings.model_copy(
+            update=resolved | ({"weight_penalty": settings.site_penalty} if worst else {})
+        )
+        self._settlement, self._family = settlement, family_of(settings.kind, schema)
+        rows = {s: count for s, count in settlement.rows.items() if s not in settings.holdout_sites}
+        curvature = Curvature(settlement.groups, self._family.quadratic, self._family.peaks_at_zero)
+        problem = Problem(
+            design.layout,
+            _shares(settings, rows),
+            rows,
+            has_loss=schema.form == "loss",
+            tolerance=1e-8,
+            min_batch=settlement.min_batch,
+            weight_penalty=settings.site_penalty if worst and schema.form == "loss" else None,
+            curvature=curvature if schema.form == "loss" else None,
+            finish_after=None if why_no_inference(design, settings.objective) else _SOLVERS_ROUNDS,
+        )
+        terms = {"schema": schema.dump(), "selection": settlement.selection.dump()}
+        assert isinstance(settings, TaskSpec)
+        super().__init__(settings, problem, Document(terms))
+        described = settlement.description
+        self.rows = settlement.rows
+        self.notes = list(dict.fromkeys(filter(None, [described.rows, *described.notes])))
+        self.first_point = design.layout.project(design.layout.zeros())
+
+    def saved(self) -> Document:
+        return Document(self._settlement.dump())
+
+    def describe(self) -> tuple[list[Table], list[str]]:
+        return self._settlement.description.tables, self._settlement.description.notes
+
+    def export(self, point: Vector) -> Document:
+        own_ways = any(
+            sites for key, sites in self._settings.named_sites().items() if key != "holdout_sites"
+        )
+        tensors = self.design.layout.split(point)
+        return Model(self._settings, self.design, tensors, [*self.rows] * own_ways).to_document()
+
+    def adopt(self, model: Document) -> Vector:
+        return carry(Model.from_document(model), self._settings.kind, self.design)
+
+    def evaluate(self, point: Vector) -> Dialogue[Findings]:
+        return measure(self._family, point)
+
+    def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
+        objective, rows = self._settings.objective, self.problem.rows
+        found = yield from conclude(self.design, self._family, objective, rows, point, spare_rounds)
+        findings = yield from self.evaluate(found.finish.point if found.finish else point)
+        notes = findings.notes + found.notes
+        return replace(findings, notes=notes, extras=found.extras, finish=found.finish)
+
+
+def _shares(settings: TableSettings, rows: dict[str, int]) -> dict[str, float]:
+    return shares_by_rows(dict.fromkeys(rows, 1) if settings.objective == "worst-site" else rows)

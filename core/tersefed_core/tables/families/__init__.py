@@ -1,0 +1,13 @@
+"""The kinds of model. A new one is a file here, with a line in FAMILIES and one in TASKS."""
+
+from tersefed_core.tables.families.binomial import Binomial
+from tersefed_core.tables.families.family import Family
+from tersefed_core.tables.families.gaussian import Gaussian
+from tersefed_core.tables.families.multinomial import Multinomial
+from tersefed_core.tables.schema.schema import Schema
+
+FAMILIES: dict[str, type[Family]] = {"linear": Gaussian, "logistic": Binomial}
+
+
+def family_of(kind: str, schema: Schema) -> Family:
+    return (Multinomial if schema.outputs > 1 else FAMILIES[kind])(schema)

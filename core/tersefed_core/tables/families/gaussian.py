@@ -1,0 +1,44 @@
+"""Least squares: the loss ½(s − y)²."""
+
+from collections.abc import Mapping
+from math import sqrt
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.tables.families.family import Family
+from tersefed_core.tasks.agreement import Metrics
+
+
+class Gaussian(Family):
+    bound = 1.0
+    quadratic = True
+    tallies = ("sum", "squares")
+
+    def loss(self, scores: Array, targets: Array) -> tuple[float, Array]:
+        scores -= targets
+        return float(np.square(scores).sum()) / 2, scores
+
+    def variances(self, scores: Array) -> Array:
+        return np.ones((1, *scores.shape))
+
+    def root(self, scores: Array, signs: Array) -> Array:
+        return signs
+
+    def predictions(self, scores: Array) -> dict[str, Array]:
+        return {"prediction": scores[0] * self.schema.target.scale + self.schema.target.origin}
+
+    def tally(self, scores: Array, targets: Array, min_count: int) -> Mapping[str, float]:
+        target = self.schema.target
+        gaps = targets - (target.mean - target.origin) / target.scale
+        return {"sum": float(gaps.sum()), "squares": float(gaps @ gaps)}
+
+    def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
+        spread = sums["squares"] - sums["sum"] ** 2 / sums["rows"]
+        varies = spread > 1e-12 * sums["squares"] > 0
+        model, baseline = (
+            {"rmse": self.schema.target.scale * sqrt(max(errors, 0) / sums["rows"])}
+            | ({"r2": 1 - errors / spread} if varies else {})
+            for errors in (2 * sums["loss"], sums["squares"])
+        )
+        return model, baseline

@@ -1,0 +1,54 @@
+"""Standard errors from the Hessian at the optimum, and the terms that have no optimum."""
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.tables.design.design import Design
+from tersefed_core.tables.inference.estimability import Fault
+from tersefed_core.tables.inference.likelihood import count_contrasts
+from tersefed_core.tables.inference.newton import Fit
+
+_HELD_BY_THE_RIDGE = 1e-3
+"""A direction with more of its curvature from the ridge has next to none from the data."""
+
+
+def standard_errors(
+    design: Design, fit: Fit, faults: Array, dispersion: float
+) -> tuple[Array, Array]:
+    """The errors in the data's own units, and the faults with separation among them.
+
+    Both have a row for each feature and intercept, and a column for each contrast.
+    """
+    contrasts = count_contrasts(design.schema.outputs)
+    loadings = np.stack([design.to_units(own) for own in np.split(fit.directions, contrasts)], 1)
+    endless = fit.ridge_shares > _HELD_BY_THE_RIDGE
+    variances = loadings[..., ~endless] ** 2 @ (1 / (1 - fit.ridge_shares[~endless]))
+    separated = np.square(loadings[..., endless]).sum(axis=-1) > variances
+    found = np.where(separated, Fault.SEPARATION, Fault.NONE)
+    if not fit.settled:
+        found[:] = Fault.NOT_RESOLVED
+    faults = np.where(faults[:, None], faults[:, None], found).astype(np.uint8)
+    return np.where(faults, np.nan, np.sqrt(dispersion * variances)), faults
+
+
+def wald_table(
+    values: Array, errors: Array, freedom: int | None, ratio: str | None
+) -> dict[str, Array]:
+    """Tests and 95% intervals: by Student's t where the variance is estimated, or the normal."""
+    from scipy.special import ndtr, ndtri, stdtr, stdtrit
+
+    with np.errstate(all="ignore"):
+        tail = -np.abs(values / errors)
+        reach = errors * (ndtri(0.975) if freedom is None else stdtrit(freedom, 0.975))
+        columns = {
+            "coefficient": values,
+            "standard_error": errors,
+            "ci_low": values - reach,
+            "ci_high": values + reach,
+            "p_value": 2 * (ndtr(tail) if freedom is None else stdtr(freedom, tail)),
+        }
+        if ratio:
+            columns[ratio] = np.exp(values + 0 * errors)
+            columns[f"{ratio}_low"] = np.exp(columns["ci_low"])
+            columns[f"{ratio}_high"] = np.exp(columns["ci_high"])
+    return columns

@@ -1,0 +1,73 @@
+"""A site's side of a job on tables: it reads its file, answers the set-up, and builds its task."""
+
+import hashlib
+from functools import partial
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.documents import Document
+from tersefed_core.errors import InputError
+from tersefed_core.tables.design.design import Design
+from tersefed_core.tables.design.rows import Rows
+from tersefed_core.tables.families import FAMILIES
+from tersefed_core.tables.objectives.objectives import make_task
+from tersefed_core.tables.read.levels import Levels, Values
+from tersefed_core.tables.read.table import RawTable, read_table
+from tersefed_core.tables.schema.negotiation import answer
+from tersefed_core.tables.schema.profile import Profile
+from tersefed_core.tables.schema.sample import LocalTable, Selection
+from tersefed_core.tables.schema.schema import Schema
+from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tasks.agreement import LocalData, Summary
+from tersefed_core.tasks.task import Site, Task
+
+
+def open_table(settings: TableSettings, site: Site) -> LocalData:
+    table = settled(read(settings, site), settings, site)
+    summary = summarise(table.profile(table.select(Selection())), site)
+    build = partial(_build, table, settings, site)
+    return LocalData(summary, build, answer=partial(answer, table, site.floor.min_count))
+
+
+def read(settings: TableSettings, site: Site) -> RawTable:
+    if site.data is None:
+        raise InputError(f"A {settings.kind} job needs a table. Start the worker with --data FILE.")
+    labels = FAMILIES[settings.kind].labelled and settings.positive_above is None
+    return read_table(site.data, settings, site, labels)
+
+
+def settled(table: RawTable, settings: TableSettings, site: Site) -> LocalTable:
+    return LocalTable(table, settings, site, FAMILIES[settings.kind].labelled)
+
+
+def summarise(profile: Profile, site: Site) -> Summary:
+    assert site.data
+    with site.data.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return Summary(profile.rows, digest, Document(profile.dump()))
+
+
+def _build(table: LocalTable, settings: TableSettings, site: Site, terms: Document) -> Task:
+    design = Design(Schema.model_validate(terms.fields["schema"]))
+    sample = table.select(Selection.model_validate(terms.fields["selection"]))
+    if isinstance(table.outcomes, Levels):
+        targets = table.classes(design.schema)
+    else:
+        targets = (table.outcomes - design.schema.target.origin) / design.schema.target.scale
+    parts = {"train": sample.train, "test": sample.test}
+    rows = {part: _rows(table, design, targets, numbers) for part, numbers in parts.items()}
+    return make_task(design, settings, site, rows)
+
+
+def _rows(table: LocalTable, design: Design, targets: Array, numbers: Array) -> Rows:
+    if not len(numbers):
+        return Rows(np.zeros((0, design.width)), targets[:0])
+    chosen = table.as_index(numbers)
+    if table.sparse is not None:
+        return Rows(design.indexed_matrix(table.sparse[chosen]), targets[chosen])
+
+    def values_of(name: str) -> Values | None:
+        return None if (values := table.values(name)) is None else values[chosen]
+
+    return Rows(design.matrix(values_of, len(numbers)), targets[chosen])

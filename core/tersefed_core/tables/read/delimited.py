@@ -1,0 +1,116 @@
+"""Text with a separator between its cells."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, islice, repeat
+from typing import TYPE_CHECKING, TextIO
+
+from tersefed_core.errors import InputError
+from tersefed_core.tables.read.grid import SAMPLE_ROWS, Chunk, Columns, Grid, has_text
+from tersefed_core.tables.read.header import MAX_TITLE_ROWS, Hints, Row, usual_width
+from tersefed_core.tables.read.numerals import parse_number
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+_CHUNK_ROWS, _CHUNK_CELLS = 256, 1 << 14
+_SAMPLE_CHARACTERS = 1 << 18
+"""Fewer rows of a wide table show its layout, as each is read several times."""
+_LONGEST_CELL = 1 << 24
+_FEW_SEPARATORS = 8
+"""So few can be a note's own commas."""
+_END = "\0"
+"""Follows the last line. A quote that is never closed swallows it, and so shows."""
+
+
+def read_delimited(file: TextIO, hints: Hints) -> Grid:
+    csv.field_size_limit(_LONGEST_CELL)
+    lines = list(islice(file, MAX_TITLE_ROWS + 10))
+    if sum(map(len, lines)) < _SAMPLE_CHARACTERS:
+        lines += islice(file, SAMPLE_ROWS - len(lines))
+    text = "".join(lines)
+    separator = max(
+        (each for each in _SEPARATORS if each in text or each == ","),
+        key=lambda each: _fit(lines, each, hints),
+    )
+    form = f"text with {_SEPARATORS[separator]}"
+    grid = Grid(form, _rows(lines, file, separator), hints, point=separator != ";")
+    grid.rest = _chunks(file, separator, grid)
+    return grid
+
+
+def _fit(lines: list[str], separator: str, hints: Hints) -> tuple[bool, int, bool, float]:
+    """The best separator shows the known names, or else gives every row the same many cells."""
+    rows: list[Row] = []
+    with suppress(csv.Error):
+        rows += filter(has_text, _split(lines, separator))
+    width, share = usual_width(rows or [[]])
+    named = hints.found_in([row for row in rows if abs(len(row) - width) <= 1])
+    suits = hints.header is not None and width - len(hints.header) in (0, 1)
+    return named > 0 or suits, named, width > 1, round(share, 1) - (separator == " ")
+
+
+def _split(lines: Iterable[str], separator: str) -> "Reader":
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _rows(lines: list[str], file: TextIO, separator: str) -> list[Row]:
+    """The rows that start in `lines`. A quoted cell in the last may run on in `file`."""
+    taken: list[str] = []
+
+    def take() -> Iterator[str]:
+        for line in chain(lines, file, [_END]):
+            taken.append(line)
+            yield line
+
+    reader, rows = _split(take(), separator), []
+    with suppress(csv.Error):
+        while (start := len(taken)) < len(lines):
+            row = next(reader)
+            if row and row[-1].endswith(_END):
+                break
+            rows += [row] if len(taken) == start + 1 else _untangle(row, taken[start:], separator)
+        else:
+            return rows
+    raise InputError('A quotation mark (") in the file is never closed. Close or remove it.')
+
+
+def _untangle(row: Row, lines: list[str], separator: str) -> list[Row]:
+    """The rows in lines that quotes join: one with a cell of several lines, or one for each line.
+
+    Two stray quotes, such as an inch mark, look just like a quoted cell. But then each line is a
+    whole row by itself.
+    """
+    apart = [line.rstrip("\r\n").split(separator) for line in lines if line.strip()]
+    if separator == " " or len(row) < 2 or min(map(len, apart)) < len(row):
+        return [row]
+    if max(map(len, apart)) == len(row):
+        for column in zip(*apart, strict=True):
+            if all(parse_number(cell) is not None for cell in column):
+                return apart
+    if len(apart) * (len(row) - 1) < _FEW_SEPARATORS:
+        return [row]
+    raise InputError(
+        f'Quotation marks (") join {len(apart):,} lines into one row, though each line looks like '
+        "a row of its own. Remove the stray marks.",
+        f"The first line starts {lines[0]!r:.60}.",
+    )
+
+
+def _chunks(file: TextIO, separator: str, grid: Grid) -> Iterator[Chunk]:
+    while lines := list(islice(file, max(_CHUNK_ROWS, _CHUNK_CELLS // grid.width))):
+        columns = _unquoted(lines, separator, grid.width)
+        if columns and grid.is_all_data(columns):
+            yield columns
+        else:
+            yield grid.to_chunk(_rows(lines, file, separator))
+
+
+def _unquoted(lines: list[str], separator: str, width: int) -> Columns | None:
+    """With no quotes and `width` cells in each line, one split does the csv reader's work."""
+    if separator == " " or set(map(str.count, lines, repeat(separator))) != {width - 1}:
+        return None
+    text = separator.join(map(str.rstrip, lines, repeat("\r\n")))
+    return None if '"' in text else Columns(text.split(separator), width)

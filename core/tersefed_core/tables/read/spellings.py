@@ -1,0 +1,130 @@
+"""When two spellings are one level.
+
+| They differ in | One level? |
+|---|---|
+| Spaces, or a final full stop | Always |
+| The case of an ordinary word: Yes, yes | Always |
+| Capitals or a final .0, and one file writes all of its levels so | Between files |
+| Anything else: AA and Aa, 250.1 and 250.10, 01 and 1 | Never |
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+from tersefed_core.tables.read.numerals import parse_number, spell
+from tersefed_core.tables.spelling import fold, tidy
+
+YES_OR_NO = frozenset(("1", "yes", "y", "true", "t", "0", "no", "n", "false", "f"))
+_SHORT_WORDS = frozenset(("no", "y", "n", "m", "f", "ok", "on", "ja", "si", "sí", "да"))
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_JOINTS = re.compile(r"(?<=[^\W\d])[-_. ]+(?=[^\W\d])")
+_ALLELES = re.compile(r"(([a-z])\2+[ /|]?)+|([a-z])[/|]\3")
+"""Such as AA, Aa or AaBb, where the case is all the meaning."""
+
+
+@lru_cache(maxsize=1 << 15)
+def likeness(text: str) -> str:
+    """Equal for the spellings that anyone might take for one value, rightly or not."""
+    if (number := parse_number(text)) is not None:
+        return spell(number)
+    letters = _ACCENTS.sub("", unicodedata.normalize("NFKD", tidy(text)))
+    # Through the capitals, which have lost Turkish's two kinds of i.
+    return _JOINTS.sub("", letters.upper().casefold()).rstrip(".") or "."
+
+
+def is_same(one: str, other: str) -> bool:
+    """Whether two alike spellings are surely one level, even within one file."""
+    one, other = _bare(one), _bare(other)
+    if one == other or {one, other} in ({"0", "0.0"}, {"1", "1.0"}):
+        return True
+    shapes = _shape(one), _shape(other)
+    if None in shapes or shapes[0] == shapes[1] or not (_is_word(one) and _is_word(other)):
+        return False
+    return fold(one) == fold(other) or _is_in_capitals(one, other) or _is_in_capitals(other, one)
+
+
+class Vocabulary:
+    """The levels of one file's column, or of a model's."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self.names = list(names)
+
+    @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The names by their likeness."""
+        groups = defaultdict(list)
+        for name in self.names:
+            groups[likeness(name)].append(name)
+        return dict(groups)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether it holds alike names apart, and so shows that their spelling means something."""
+        pairs = ((first, other) for first, *others in self.groups.values() for other in others)
+        return not all(is_same(*pair) for pair in pairs)
+
+    def counterpart(self, name: str, other: "Vocabulary") -> str | None:
+        """What `other` calls the level that is `name` here."""
+        alike = other.groups.get(likeness(name), [])
+        if name in alike:
+            return name
+        if len(same := [own for own in alike if is_same(name, own)]) == 1:
+            return same[0]
+        if len(alike) != 1 or self.is_exact or other.is_exact:
+            return None
+        habit = self._habit_explains(name, alike[0]) or other._habit_explains(alike[0], name)
+        return alike[0] if habit else None
+
+    def _habit_explains(self, name: str, other: str) -> bool:
+        """Whether `name` is `other` as this file writes all of its levels."""
+        if _is_in_capitals(_bare(name), _bare(other)) and not _ALLELES.fullmatch(fold(name)):
+            return self._all_capitals
+        return re.fullmatch(rf"{re.escape(other)}[.,]0+", name) is not None and self._all_floats
+
+    @cached_property
+    def _all_capitals(self) -> bool:
+        return all(name == name.upper() for name in self.names)
+
+    @cached_property
+    def _all_floats(self) -> bool:
+        return all(re.fullmatch(r"-?\d+[.,]0+", name) for name in self.names)
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Numbers by size, and then words by the alphabet."""
+
+    def place(name: str) -> tuple[bool, float, str, str]:
+        number = parse_number(name)
+        return number is None, number or 0.0, fold(name).rstrip("."), name
+
+    return sorted(names, key=place)
+
+
+def plainest(spellings: Sequence[str]) -> str:
+    """Of one level: the commonest that is not in capitals. Ties go to the shortest."""
+    return min(set(spellings), key=lambda s: (s.isupper(), -spellings.count(s), len(s), s))
+
+
+def _bare(text: str) -> str:
+    return text if parse_number(text) is not None else text.rstrip(".") or text
+
+
+def _shape(text: str) -> int | None:
+    """Which of the ways in which people type a word this is."""
+    forms = text.lower(), text.upper(), text.capitalize(), text.title()
+    return forms.index(text) if text in forms else None
+
+
+def _is_word(text: str) -> bool:
+    if any(map(str.isdigit, text)) or _ALLELES.fullmatch(fold(text)):
+        return False
+    return sum(map(str.isalpha, text)) > 2 or fold(text) in _SHORT_WORDS
+
+
+def _is_in_capitals(capitals: str, other: str) -> bool:
+    """Capitals may drop accents, but nothing else."""
+    one, two = (_ACCENTS.sub("", unicodedata.normalize("NFKD", t)) for t in (capitals, other))
+    return capitals.isupper() and not other.isupper() and one == two.upper()

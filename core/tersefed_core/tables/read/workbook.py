@@ -1,0 +1,133 @@
+"""Excel and OpenDocument workbooks, through calamine."""
+
+import io
+import re
+import zipfile
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.tables.read.grid import Grid
+from tersefed_core.tables.read.header import Hints, Row
+from tersefed_core.tables.read.numerals import spell
+from tersefed_core.tables.spelling import Names
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
+
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_MOST_EMPTY_CELLS = 1 << 22
+"""calamine holds 32 bytes for every cell up to a sheet's farthest, however empty they are."""
+_COLUMN = re.compile(rb' r="([A-Z]{1,3})\d')
+_ROW = re.compile(rb'row [^>]*?\br="(\d{1,9})"')
+_ADDRESS = re.compile(rb'((?<= r=")|(?<= ref=")|(?<=\d:))([A-Z]{0,3})(\d{1,9})(?=[":])')
+_MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
+
+
+def read_workbook(path: Path, hints: Hints, own_sheet: str | None) -> Grid:
+    """`own_sheet` is the one that the file's owner names, who alone may name a hidden one."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    suffix = path.suffix.lower()
+    try:
+        compact = _compacted(path) if suffix in (".xlsx", ".xlsm") else None
+        with CalamineWorkbook.from_object(compact or path) as book:
+            names = _sheets(book, hints.sheet, own_sheet)
+            sheets = {name: _rows(book, name, merges=suffix != ".ods") for name in names}
+        if suffix == ".ods" and _MERGED_DOWN.search(zipfile.Path(path, "content.xml").read_bytes()):
+            raise InputError(
+                "The workbook has cells that are merged over several rows, which are not read "
+                "from .ods files. Save it as .xlsx."
+            )
+    except (CalamineError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError("The workbook cannot be read. Save it again.", str(error)) from None
+    fits = {name: (hints.found_in(rows), bool(rows)) for name, (rows, _) in sheets.items()}
+    best = [name for name, fit in fits.items() if fit == max(fits.values())]
+    rows, merged = sheets[best[0]]
+    if len(best) > 1 and rows:
+        raise InputError(
+            f"{len(best)} sheets of the workbook could hold the table. Name one in task.sheet, or "
+            "with --sheet.",
+            f"The sheets are {listing(best)}.",
+        )
+    grid = Grid(f"Excel, sheet '{best[0]}'", rows, hints)
+    grid.merged = merged
+    return grid
+
+
+def _sheets(book: "CalamineWorkbook", jobs_sheet: str | None, own_sheet: str | None) -> list[str]:
+    from python_calamine import SheetVisibleEnum
+
+    shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+    names = book.sheet_names if own_sheet else shown
+    wish = own_sheet or jobs_sheet
+    if found := names if wish is None else [names[place] for place in Names(names).find(wish)]:
+        return found
+    if own_sheet:
+        raise InputError(
+            "The site's --sheet names no sheet. Correct it.", suggest(own_sheet, names)
+        )
+    raise InputError(
+        f"The workbook shows no sheet '{wish or ''}'. Correct task.sheet. A hidden sheet is read "
+        "only if the site's owner names it with --sheet.",
+        suggest(wish or "", names),
+    )
+
+
+def _rows(book: "CalamineWorkbook", name: str, merges: bool) -> tuple[list[Row], int]:
+    """With a merged cell's value in each of its rows, and how many cells that filled."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    # A workbook holds every number as a float.
+    rows = [[spell(c) if type(c) is float else str(c) for c in row] for row in sheet.to_python()]
+    (top, left), filled = sheet.start or (0, 0), 0
+    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
+        block, place = rows[max(first - top, 0) : max(last - top + 1, 0)], column - left
+        if first >= top and 0 <= place < sheet.width:
+            for row in block[1:]:
+                if any(row):
+                    row[place], filled = block[0][place], filled + 1
+    return rows, filled
+
+
+def _compacted(path: Path) -> io.BytesIO | None:
+    """The workbook without its unused rows and columns, if a stray cell lies far out."""
+    with zipfile.ZipFile(path) as book:
+        sheets = [name for name in book.namelist() if re.search(r"worksheets/[^/]+\.xml$", name)]
+        if not (sparse := {name for name in sheets if _is_mostly_empty(book.read(name))}):
+            return None
+        with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+            for name in book.namelist():
+                copy.writestr(
+                    name, _closed_up(book.read(name)) if name in sparse else book.read(name)
+                )
+    content.seek(0)
+    return content
+
+
+def _is_mostly_empty(sheet: bytes) -> bool:
+    columns = _COLUMN.findall(sheet)
+    width = max(map(_column_number, set(columns)), default=0)
+    height = max(map(int, _ROW.findall(sheet)), default=0)
+    return width * height > 8 * len(columns) + _MOST_EMPTY_CELLS
+
+
+def _closed_up(sheet: bytes) -> bytes:
+    """Every row and column gets its rank among those that are in use."""
+    addresses = _ADDRESS.findall(sheet)
+    used = sorted({letters for _, letters, _ in addresses if letters}, key=_column_number)
+    columns = {letters: _column_letters(rank) for rank, letters in enumerate(used, 1)} | {b"": b""}
+    used = sorted({digits for _, _, digits in addresses}, key=int)
+    rows = {digits: b"%d" % rank for rank, digits in enumerate(used, 1)}
+    closed = _ADDRESS.sub(lambda address: columns[address[2]] + rows[address[3]], sheet)
+    if _is_mostly_empty(closed):
+        raise InputError("A sheet's cells are scattered, and form no table. Remove that sheet.")
+    return closed
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
+
+
+def _column_letters(number: int) -> bytes:
+    return _column_letters((number - 1) // 26) + bytes([65 + (number - 1) % 26]) if number else b""

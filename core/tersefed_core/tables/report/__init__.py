@@ -1,0 +1,1 @@
+"""A model once it is fitted: its metrics, its file, its coefficients and its predictions."""

@@ -1,0 +1,164 @@
+"""Applies a model to a file or a frame: one prediction for each row, in their order."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.tables.design.rows import Matrix, Rows
+from tersefed_core.tables.read.cells import Cells
+from tersefed_core.tables.read.formats import open_source
+from tersefed_core.tables.read.frames import Frame, read_frame
+from tersefed_core.tables.read.header import Hints, NamesError
+from tersefed_core.tables.read.levels import Levels, Values, as_levels, is_missing
+from tersefed_core.tables.read.libsvm import from_one, is_libsvm, read_libsvm
+from tersefed_core.tables.read.quantities import as_numbers, unit_of
+from tersefed_core.tables.read.recode import holds
+from tersefed_core.tables.read.source import Source
+from tersefed_core.tables.read.table import (
+    RawColumn,
+    hints_of,
+    locate,
+    read_columns,
+    study_names,
+)
+from tersefed_core.tables.report.first_version import values_as_first_read
+from tersefed_core.tables.report.model import Model
+from tersefed_core.tables.schema.schema import Column
+from tersefed_core.tables.spelling import Names, fold
+from tersefed_core.tasks.task import Site
+
+
+def predict(
+    model: Model, table: Path | Frame, reader: Site, keep: Sequence[str]
+) -> tuple[dict[str, Array], list[str]]:
+    """The columns in `keep` as text and then the predictions, and notes on rows that were guessed.
+
+    `reader` has the file's encoding and sheet, and the name of the site that it is from, if any.
+    """
+    schema, site = model.schema, reader.name or None
+    sites = [*schema.sites] if schema.site_intercepts else model.sites
+    if site is not None and site not in {*sites, *model.sites}:
+        hint = suggest(site, sites) if sites else "Leave the site out."
+        raise InputError(f"The model has no intercept or codes of a site '{site}'. {hint}")
+    if (isinstance(table, Path) and is_libsvm(table, reader.encoding)) != bool(schema.indices):
+        form = "LIBSVM" if schema.indices else "a table with named columns"
+        raise InputError(f"The model's data was {form}, and this is not. Give one that is.")
+    if isinstance(table, Path) and schema.indices:
+        if keep:
+            raise InputError("A LIBSVM file has no named columns to keep. Leave out --keep.")
+        return _apply(model, _indexed(model, table, reader), site), []
+    hints = hints_of(model.settings, *(column.name for column in schema.columns))
+    try:
+        values = _read(model, table, reader, hints)
+    except NamesError as error:
+        others = [name for name in hints.header or () if fold(name) != fold(schema.target.name)]
+        if error.width != len(others):
+            raise InputError("The file has no header, or not the model's. Add one.") from None
+        hints = replace(hints, header=others)
+        values = _read(model, table, reader, hints)
+    count = len(is_missing(next(iter(values.values()))))
+    predictions = _apply(model, model.design.matrix(values.get, count), site)
+    kept = _kept(table, reader, hints, keep) if keep else {}
+    if twice := kept.keys() & predictions:
+        raise InputError(f"The output has a column '{min(twice)}' of its own. Rename the file's.")
+    notes = (_guessed(column, values[column.name]) for column in schema.columns)
+    return kept | predictions, [note for own in notes for note in own]
+
+
+def _apply(model: Model, features: Matrix, site: str | None) -> dict[str, Array]:
+    scores = Rows(features, np.empty(0)).scores(model.tensors["weights"])
+    if model.schema.form == "auc":
+        return {"score": scores[0]}
+    scores += (model.design.intercept_mix(site) @ model.tensors["intercepts"])[:, None]
+    return model.family.predictions(scores)
+
+
+def _opened(table: Path | Frame, reader: Site, hints: Hints) -> AbstractContextManager[Source]:
+    if isinstance(table, Path):
+        return open_source(table, reader, hints)
+    return nullcontext(read_frame(table))
+
+
+def _kept(table: Path | Frame, reader: Site, hints: Hints, keep: Sequence[str]) -> dict[str, Array]:
+    with _opened(table, reader, hints) as source:
+        places = locate(Names(source.header.names), keep)
+        return {cells.name: cells.as_written() for cells in source.read(places, places).values()}
+
+
+def _read(model: Model, table: Path | Frame, reader: Site, hints: Hints) -> dict[str, Values]:
+    columns, settings = model.schema.columns, model.settings
+    with _opened(table, reader, hints) as source:
+        names = study_names(source.header, settings, reader.name or None)
+        places = locate(names, [column.name for column in columns])
+        if len(places) < len(columns):
+            raise InputError("The model has columns that differ only in case. Give each of them.")
+        categories = [n for n, c in zip(places, columns, strict=True) if c.levels is not None]
+        raw = read_columns(source, names, places, settings, reader.name or None, categories)
+    values = {}
+    for column, place in zip(columns, places, strict=True):
+        if not reader.name:
+            _require_site(model, raw[place].cells, names)
+        values[column.name] = _values(model, column, raw.pop(place))
+    return values
+
+
+def _values(model: Model, column: Column, raw: RawColumn) -> Values:
+    if model.schema.version == 1:
+        return values_as_first_read(column, raw)
+    if column.levels is None:
+        # A new row may well lie beyond the range that the study's rows had.
+        entry = raw.entry.model_copy(update={"range": raw.entry.range and (-np.inf, np.inf)})
+        numbers = as_numbers(raw.cells, entry, raw.notation, "empty the cell")
+        if unit_of(raw.cells, entry) == "%" and abs(column.mean) > 1 + column.scale:
+            raise InputError(
+                f"Column '{column.name}' has percentages, which count as hundredths, but the model "
+                f"was fitted to numbers near {column.mean:.3g}. Remove the % signs."
+            )
+        return numbers
+    return as_levels(raw.cells, raw.entry.levels, strict=False)
+
+
+def _require_site(model: Model, cells: Cells, names: Names) -> None:
+    """Some sites have codes of their own. A file that could be in those must say whose it is."""
+    for entry in model.settings.entries(cells.name, names):
+        only_recoded = set(entry.recode.values()) - entry.recode.keys() - {""}
+        if entry.sites and holds(cells, entry.recode) and not holds(cells, only_recoded):
+            raise InputError(
+                f"Column '{cells.name}' has values that the job recodes at {listing(entry.sites)} "
+                f"only. Say whose codes these are with --site: {listing(model.sites)}."
+            )
+
+
+def _guessed(column: Column, values: Values) -> list[str]:
+    notes, name = [], column.name
+    if isinstance(values, Levels):
+        places = values.translate(column.places(), unknown=-1, missing=0)
+        if count := np.count_nonzero(places < 0):
+            notes.append(
+                f"Rows whose '{name}' is a category that the model does not know: {count}."
+            )
+    if not column.flag and (count := np.count_nonzero(is_missing(values))):
+        filling = "the mean" if column.levels is None else "no level"
+        notes.append(f"Rows that lack '{name}', and are predicted with {filling}: {count}.")
+    return notes
+
+
+def _indexed(model: Model, path: Path, reader: Site) -> Matrix:
+    assert model.schema.indices
+    (first, stop), matrix = model.schema.indices, read_libsvm(path, reader.encoding)[1]
+    has_zero, shifts = bool((matrix.indices == 0).any()), model.settings.zero_based
+    if shifts and (has_zero or model.settings.counts_from_zero(reader.name)):
+        matrix = from_one(matrix)
+    elif model.schema.version > 1 and (
+        has_zero if first else matrix.shape[1] == stop + 1 and not has_zero
+    ):
+        raise InputError(
+            f"The model's LIBSVM indices start at {first}, and this file's seem to start at "
+            f"{1 - first}. Number the features as the sites did."
+        )
+    return model.design.indexed_matrix(matrix)

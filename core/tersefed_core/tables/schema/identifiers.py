@@ -1,0 +1,95 @@
+"""The evidence that a column names its rows or dates them, and so measures nothing.
+
+A name is only ever a hint. It says how much evidence the content has to give.
+"""
+
+import re
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+
+FEW = 10
+"""So few different values can be a category's, whatever their column is called."""
+
+_SOMEONE = (
+    "pat(ient)?|subj(ect)?|participant|person|respondent|record|case|customer|user|member"
+    "|student|employee|account|chart|encounter|nhs"
+)
+_PERSON = re.compile(
+    rf"p? ?id|u?subjid|seqn|[ug]uid|mrn|ssn|({_SOMEONE}) ?(id|no|nr|num|number|code|key|name)"
+    r"|patient|subject|participant|respondent|(first|last|full|given|family|sur) ?name"
+)
+_PERSON_OR_THING = re.compile(r"(.* )?(name|e ?mail|phone|case|record|person)")
+_CODE = re.compile(r"(?!.* of code)(.* )?(code|icd ?\d*)")
+_KEY = re.compile(r".* id|id .*")
+_NUMBERING = re.compile(r"(.* )?(no|nr|num|number|key|[ug]uid|mrn|ssn)|index|idx|row ?(id|number)?")
+_POSTCODE = re.compile(r"(?!.* (by|per|in|of|for) (zip|post))(.* )?(zip|(zip|post|postal) ?code)")
+_DATE = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date of .*")
+_DATE_HINT = re.compile(r".*date.*|.* (at|on|dt)|admitted|admission|discharged?")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+DATE_TEXT = re.compile(
+    r"(\d{1,4}([-/.]) ?\d\d?\2 ?\d{1,4}|(19|20)\d\d[-/][01]\d|[01]?\d/(19|20)\d\d|\d\d?:\d\d"
+    rf"|(\w+, )?(\d\d?(st|nd|rd|th|\.)?[- ]?)?{_MONTH}[- ]?(\d\d?(st|nd|rd|th)?,? )?\d{{2,4}})"
+    r"([t ,:].*)?"
+)
+SERIAL_DATES = range(36_526, 51_136)
+"""The days of 2000 to 2039, as a spreadsheet numbers them."""
+_CLOCKS = ((3_000, 60_000), (1e8, 3e9), (1e11, 3e12))
+"""Dates as days since 1900 or 1960, and as seconds or milliseconds since 1970."""
+_SAMPLE = 2000
+
+
+class Hint:
+    """What a column's name suggests."""
+
+    def __init__(self, name: str) -> None:
+        words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=I[Dd]\b)", " ", name)).lower().strip()
+        self.person = bool(_PERSON.fullmatch(words))
+        """It would tell people apart, so its values must not leave in doubt."""
+        self.maybe_person = self.person or bool(_PERSON_OR_THING.fullmatch(words))
+        self.postcode = bool(_POSTCODE.fullmatch(words))
+        self.code = bool(_CODE.fullmatch(words))
+        self.key = self.person or self.code or bool(_KEY.fullmatch(words))
+        """Whole numbers under it would be codes. Under a `code` any number would."""
+        self.numbering = self.key or self.maybe_person or bool(_NUMBERING.fullmatch(words))
+        self.date, self.maybe_date = bool(_DATE.fullmatch(words)), bool(_DATE_HINT.fullmatch(words))
+
+
+def is_whole(numbers: Array) -> bool:
+    return all((part == np.round(part)).all() for part in (numbers[:_SAMPLE], numbers))
+
+
+def is_nearly_unique(numbers: Array) -> bool:
+    return all(len(np.unique(part)) >= 0.9 * len(part) for part in (numbers[:_SAMPLE], numbers))
+
+
+def identifies(hint: Hint, numbers: Array) -> bool:
+    """Whether whole numbers bear a name out: one for each row, or for each one's run of rows."""
+    if hint.postcode or not hint.numbering or (distinct := len(np.unique(numbers))) < FEW:
+        return False
+    in_runs = int(np.count_nonzero(np.diff(numbers))) < distinct
+    return is_nearly_unique(numbers) or (hint.person and (in_runs or numbers.min() >= 1000))
+
+
+def serial_evidence(numbers: Array) -> float:
+    """About minus the log of the chance that measured whole numbers would repeat so seldom.
+
+    n values that lie a gap g apart are drawn from about n·g, so n/2g pairs of them would be equal.
+    """
+    if not is_nearly_unique(numbers) or len(distinct := np.unique(numbers)) < 2:
+        return 0.0
+    expected = len(distinct) / (2 * float(np.median(np.diff(distinct))))
+    if distinct[0] >= 1e7 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}"):
+        expected = len(distinct) / 2  # too long to be counts, and as even as only keys are
+    return expected if len(numbers) - len(distinct) <= expected / 10 else 0.0
+
+
+def holds_dates(hint: Hint, numbers: Array) -> bool:
+    """A serial number alone is no proof, as it could be a salary or a count."""
+    low, high = numbers.min(), numbers.max()
+    if low > 19_000_000 and high < 21_000_000:
+        months, days = numbers // 100 % 100, numbers % 100
+        return bool(((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all())
+    spans = _CLOCKS if hint.date else [(SERIAL_DATES.start, SERIAL_DATES.stop)] * hint.maybe_date
+    return any(first <= low and high < last for first, last in spans)

@@ -1,0 +1,226 @@
+"""Decides what a column holds: numbers, categories, or something that is no feature."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.errors import InputError
+from tersefed_core.tables.read.cells import MAX_TEXTS, Cells
+from tersefed_core.tables.read.levels import Levels, Values, as_levels
+from tersefed_core.tables.read.numerals import PADDED
+from tersefed_core.tables.read.quantities import (
+    NO_VALUE,
+    as_numbers,
+    code_or_quantity,
+    entry_for,
+    fault,
+    is_gap,
+    read_numbers,
+    unit_of,
+)
+from tersefed_core.tables.read.spellings import Vocabulary
+from tersefed_core.tables.read.table import RawColumn
+from tersefed_core.tables.schema.identifiers import (
+    DATE_TEXT,
+    FEW,
+    Hint,
+    holds_dates,
+    identifies,
+    is_nearly_unique,
+    is_whole,
+    serial_evidence,
+)
+from tersefed_core.tables.schema.schema import NO, YES
+from tersefed_core.tables.spelling import fold, tidy
+
+Kind = Literal["number", "category", "empty", "text", "date", "identifier", "excluded"]
+
+MAX_CATEGORIES = 200
+"""Unless the job says that the column is a category."""
+MAX_LABELS = 1000
+_SHORT_LIST = 20
+_COMMON = 5
+"""So many rows with one spelling are no slip."""
+_NUMBERED = re.compile(r"\d{3}|@")
+
+
+@dataclass(frozen=True)
+class Typed:
+    name: str
+    kind: Kind
+    values: Values | None = None
+    unit: str = ""
+    serial: float = 0.0
+    """The evidence that its numbers are serial ones, which only all sites together can weigh."""
+    could_be_na: bool = False
+    """Whether NA, which was read as missing, looks like one more of its codes."""
+    raw: Array | None = None
+    """The numbers that a target's classes were made from."""
+
+
+def settle(column: RawColumn, wanted: bool = False) -> Typed:
+    """`wanted` says that the job lists it in `features`."""
+    cells, name = column.cells, column.cells.name
+    if column.categorical or (_is_labelled(cells) and not column.entry.is_quantity):
+        return _category(column)
+    if column.entry.is_quantity:
+        return _quantity(column, "list the column in task.ignore")
+    words = {code: word for code, word in cells.words.items() if not is_gap(word)}
+    numbers = np.count_nonzero(~np.isnan(cells.plain)) + cells.counts[list(cells.numerals)].sum()
+    if not numbers and all(tidy(word) == NO_VALUE for word in cells.words.values()):
+        return Typed(name, "empty")
+    hint, wordy = Hint(name), cells.counts[list(words)].sum()
+    dated = sum(cells.counts[code] for code in words if DATE_TEXT.fullmatch(fold(words[code])))
+    if 2 * dated > wordy + numbers:
+        return Typed(name, "date")
+    if hint.maybe_person and len(words) > FEW:
+        return Typed(name, "identifier")
+    if len(words) > MAX_TEXTS and wordy > numbers:
+        return Typed(name, "text")
+    if numbers and (numbers >= wordy or _distinct_numbers(cells) > len(words)):
+        return _of_numbers(column, hint, wanted)
+    return _of_words(column, hint)
+
+
+def settle_target(column: RawColumn, labelled: bool, positive_above: float | None) -> Typed:
+    cells, name = column.cells, column.cells.name
+    if not labelled:
+        return _quantity(column, 'use kind = "logistic" for labels')
+    if positive_above is not None:
+        typed = _quantity(column, "name the positive label in task.positive")
+        raw = np.asarray(typed.values)
+        classes = Levels(np.where(np.isnan(raw), -1, raw > positive_above), [NO, YES])
+        return replace(typed, kind="category", values=classes, raw=raw)
+    distinct = _distinct_numbers(cells) + len(cells.words)
+    numbers = read_numbers(cells, replace(column.notation, given="."))
+    if distinct > MAX_LABELS or (distinct > _SHORT_LIST and not is_whole(np.nan_to_num(numbers))):
+        raise InputError(
+            f"The target '{name}' has too many different values to be labels. "
+            'Use kind = "linear", or make it yes or no with task.positive_above.'
+        )
+    typed = _category(column)
+    assert isinstance(typed.values, Levels)
+    if not column.entry.levels and Vocabulary(typed.values.names).is_exact:
+        raise InputError(
+            f"The target '{name}' has labels that differ only in letter case, accents or zeros. "
+            f"If they differ in meaning, write {entry_for(name, 'levels = [...]')}. If not, "
+            "recode them there.",
+            f"The labels of '{name}' are {typed.values.names[:40]}.",
+        )
+    return typed
+
+
+def _category(column: RawColumn) -> Typed:
+    cells = column.cells
+    levels = as_levels(cells, column.entry.levels)
+    codes = all(re.fullmatch("[A-Z]{2}", name) for name in levels.names) and not column.entry.levels
+    common = (cells.texts[code] for code in np.flatnonzero(cells.counts >= _COMMON))
+    return Typed(cells.name, "category", levels, could_be_na=codes and "NA" in map(tidy, common))
+
+
+def _quantity(column: RawColumn, remedy: str) -> Typed:
+    cells, entry = column.cells, column.entry
+    numbers = as_numbers(cells, entry, column.notation, remedy)
+    if cells.labels and not entry.is_quantity:
+        _require_no_labelled_code(cells, numbers)
+    return Typed(cells.name, "number", numbers, unit_of(cells, entry))
+
+
+def _of_numbers(column: RawColumn, hint: Hint, wanted: bool) -> Typed:
+    cells, name = column.cells, column.cells.name
+    if hint.postcode:
+        return _of_words(column, hint)
+    if hint.person and cells.words and _distinct_numbers(cells) > FEW:
+        return Typed(name, "identifier")
+    typed = _quantity(column, "list the column in task.categorical or task.ignore")
+    assert isinstance(typed.values, np.ndarray)
+    numbers = typed.values[~np.isnan(typed.values)]
+    whole = is_whole(numbers)
+    if not wanted and holds_dates(hint, numbers):
+        return Typed(name, "date")
+    if whole and identifies(hint, numbers):
+        return typed if wanted else Typed(name, "identifier")
+    padded = [code for code in cells.numerals if PADDED.fullmatch(cells.texts[code])]
+    if padded and whole and len(numbers) > _SHORT_LIST and is_nearly_unique(numbers):
+        return Typed(name, "identifier")
+    if padded or ((hint.key if whole else hint.code) and not np.isin(numbers, (0, 1)).all()):
+        return _of_codes(column, hint, padded)
+    if twins := _twin_spellings(cells):
+        what = "often spells one number with more and with fewer zeros, as codes do, such as"
+        raise fault(cells, cells.rows_of(twins)[:1], what, code_or_quantity(name))
+    return replace(typed, serial=serial_evidence(numbers) if whole and not wanted else 0.0)
+
+
+def _of_codes(column: RawColumn, hint: Hint, padded: list[int]) -> Typed:
+    """Numbers that their name or their zeros show to be codes. A short list is a category."""
+    cells, name = column.cells, column.cells.name
+    most = 0 if hint.person else MAX_CATEGORIES if hint.key else _SHORT_LIST
+    if _distinct_numbers(cells) <= most:
+        return _category(column)
+    if padded:
+        what = "has a zero in front of its digits, as codes do,"
+        raise fault(cells, cells.rows_of(padded), what, code_or_quantity(name))
+    raise InputError(
+        f"Column '{name}' is named like an identifier, but its numbers repeat. "
+        + code_or_quantity(name)
+    )
+
+
+def _of_words(column: RawColumn, hint: Hint) -> Typed:
+    name = column.cells.name
+    if _distinct_numbers(column.cells) > MAX_CATEGORIES:
+        return Typed(name, "text")
+    typed = _category(column)
+    assert isinstance(typed.values, Levels)
+    names, counts = typed.values.names, typed.values.counts()
+    lengths = np.array([level.count(" ") + 1 for level in names])
+    scattered = 5 * np.count_nonzero(counts == 1) > counts.sum()
+    numbered = all(map(_NUMBERED.search, names))
+    long_list = len(names) > _SHORT_LIST and (scattered or numbered)
+    if long_list or len(names) > MAX_CATEGORIES or lengths @ counts > 12 * counts.sum():
+        return replace(typed, kind="text")
+    personal = "name" in fold(name) or any(re.search(r"[\d ]", level) for level in names)
+    if hint.maybe_person and (numbered or (personal and len(names) > 2)):
+        raise InputError(
+            f"Column '{name}' could name people, so its values stay here. List it in task.ignore, "
+            "or in task.categorical if it is a category."
+        )
+    return typed
+
+
+def _distinct_numbers(cells: Cells) -> int:
+    spelled = [numeral.value(".") for numeral in cells.numerals.values()]
+    return len(np.unique(np.append(cells.plain[~np.isnan(cells.plain)], np.array(spelled, float))))
+
+
+def _twin_spellings(cells: Cells) -> list[int]:
+    """The texts that are one number with different decimals, and each common: 250.1 and 250.10."""
+    common = {
+        code: numeral.value(".")
+        for code, numeral in cells.numerals.items()
+        if cells.counts[code] >= _COMMON and re.fullmatch(r"\d+\.\d+", cells.texts[code])
+    }
+    spellings = Counter(common.values())
+    return [code for code, value in common.items() if spellings[value] > 1]
+
+
+def _is_labelled(cells: Cells) -> bool:
+    """Whether the file gives a label to every value."""
+    held = (cells.texts[code] for code in (*cells.numerals, *cells.words))
+    return bool(cells.labels) and all(text in cells.labels for text in held)
+
+
+def _require_no_labelled_code(cells: Cells, numbers: Array) -> None:
+    """A label at the end of a scale is a caption. One far from the rest, such as 99, is a code."""
+    labelled = np.isin(
+        cells.codes, [n for n, text in enumerate(cells.texts) if text in cells.labels]
+    )
+    if len(rest := numbers[~labelled & ~np.isnan(numbers)]):
+        far = (numbers < rest.min() - 1) | (numbers > rest.max() + 1)
+        if len(rows := np.flatnonzero(labelled & far)):
+            remedy = f"Declare it in task.missing. {code_or_quantity(cells.name)}"
+            raise fault(cells, rows, "has a labelled code beyond its other numbers", remedy)

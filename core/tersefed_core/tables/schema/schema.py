@@ -1,0 +1,79 @@
+"""What the sites agree on. A model file holds it too."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+VERSION = 2
+NO, YES = "no", "yes"
+
+
+class Fields(BaseModel):
+    """A document's fields, checked wherever they arrive."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def dump(self) -> dict[str, object]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Column(Fields):
+    name: str
+    position: int = 0
+    """In the first site's file. The model's order is by name, so no file's order changes it."""
+    mean: float = 0.0
+    centre: float | None = None
+    """What is subtracted, where that is not the mean."""
+    scale: float = 1.0
+    """0 for a constant, which then gets no weight."""
+    levels: list[str] | None = None
+    """The levels of a category that have a weight. None for a number."""
+    reference: str | None = None
+    """The level that the others are contrasted with. It has a weight only under a penalty."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """The level of each other spelling that a site reported."""
+    other: bool = False
+    """Whether the levels that no site reported have a weight."""
+    flag: bool = False
+    """Whether a missing value has a weight."""
+
+    @property
+    def origin(self) -> float:
+        return self.mean if self.centre is None else self.centre
+
+    @property
+    def known(self) -> list[str]:
+        """Every level: those with a weight, and then the reference if it has none."""
+        levels = self.levels or []
+        return levels if self.reference in (None, *levels) else [*levels, str(self.reference)]
+
+    def places(self) -> dict[str, int]:
+        """Each spelling's place in `known`."""
+        places = {level: place for place, level in enumerate(self.known)}
+        return places | {spelling: places[level] for spelling, level in self.aliases.items()}
+
+
+class Schema(Fields):
+    version: Annotated[int, Field(ge=1)] = 1
+    target: Column
+    """Its levels are the labels that the sites report."""
+    labels: list[str] = Field(default_factory=list)
+    """The model's classes, if it has any. Of two, the second is the positive one."""
+    positive: list[str] | None = None
+    """If set, these levels of the target are the positive class, and all others the negative."""
+    prior: list[float] = Field(default_factory=list)
+    """Each class's share of the training rows."""
+    columns: list[Column] = Field(default_factory=list)
+    indices: tuple[int, int] | None = None
+    """For LIBSVM, in place of columns: the first index, and one past the last."""
+    l2: float = 0.0
+    form: Literal["loss", "worst-site", "auc"] = "loss"
+    """A loss to minimise, or one of the two games."""
+    sites: dict[str, float] = Field(default_factory=dict)
+    """The training sites' shares, where each has an intercept or a weight of its own."""
+    site_intercepts: bool = False
+
+    @property
+    def outputs(self) -> int:
+        """How many scores a row gets."""
+        return len(self.labels) if len(self.labels) > 2 else 1

@@ -1,0 +1,120 @@
+"""The keys of [task] in a job on tables."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+
+from tersefed_core.sections import Section
+from tersefed_core.tables.codebook import Entry, NameList, Text, Texts, entry_at
+from tersefed_core.tables.spelling import Names
+
+EVERY_COLUMN = "*"
+
+
+class TableSettings(Section):
+    kind: str
+    target: Text | None = None
+    """LIBSVM files need none."""
+    objective: Literal["pooled", "worst-site", "auc"] = "pooled"
+    l2: NonNegativeFloat | None = None
+    weight_penalty: NonNegativeFloat | None = None
+    site_intercepts: bool = False
+
+    positive: Annotated[Texts, Field(min_length=1)] | None = None
+    positive_above: float | None = None
+
+    header: NameList | None = None
+    sheet: Text | None = None
+    decimal: Literal[".", ","] | None = None
+    zero_based: bool | NameList = False
+    """The sites whose LIBSVM indices start at 0, or true for all."""
+
+    features: Annotated[NameList, Field(min_length=1)] | None = None
+    ignore: NameList = Field(default_factory=list)
+    categorical: NameList = Field(default_factory=list)
+    reference: dict[str, Text] = Field(default_factory=dict)
+    columns: dict[str, list[Entry]] = Field(default_factory=dict)
+    missing: dict[str, Texts] = Field(default_factory=dict)
+    on_missing: Literal["mean", "indicator", "drop"] | None = None
+
+    holdout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    holdout_rows: Literal["random", "last"] = "random"
+    holdout_sites: NameList = Field(default_factory=list)
+    skip_small_sites: bool = False
+
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _codes_by_column(cls, codes: Any) -> Any:
+        if codes in ("mean", "indicator", "drop"):
+            raise ValueError(f'it lists missing-value codes. Write on_missing = "{codes}"')
+        return codes if isinstance(codes, Mapping) else {EVERY_COLUMN: codes}
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _entries_by_column(cls, columns: Any) -> Any:
+        """Parses each entry by itself, so that an error names its column."""
+        example = 'should be like ward = { levels = ["north", "south"] }'
+        if not isinstance(columns, Mapping):
+            raise ValueError(example)
+        parsed = {}
+        for name, given in columns.items():
+            entries = given if isinstance(given, list) else [given]
+            if not all(isinstance(entry, Mapping | Entry) for entry in entries):
+                raise ValueError(f"'{name}' {example}")
+            parsed[name] = [Entry.parse(entry, f"task.columns.{name}") for entry in entries]
+        return parsed
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        classes = self.positive is not None, self.positive_above is not None
+        if self.kind != "logistic" and (any(classes) or self.objective == "auc"):
+            raise ValueError('positive, positive_above and "auc" need kind = "logistic"')
+        if all(classes):
+            raise ValueError("positive and positive_above are both given. Keep one")
+        if self.weight_penalty is not None and self.objective != "worst-site":
+            raise ValueError('weight_penalty needs objective = "worst-site"')
+        if self.site_intercepts and self.objective == "auc":
+            raise ValueError('"auc" has no intercept. Remove site_intercepts')
+        if self.holdout_rows == "last" and not self.holdout:
+            raise ValueError("holdout_rows needs a share to hold out, such as holdout = 0.2")
+        for name, entries in self.columns.items():
+            if any(e.levels for e in entries) and any(e.is_quantity for e in entries):
+                raise ValueError(f"'{name}' has levels, and a range or a unit. Keep one")
+        return self
+
+    @property
+    def site_penalty(self) -> float:
+        return 0.1 if self.weight_penalty is None else self.weight_penalty
+
+    @property
+    def missing_rule(self) -> Literal["mean", "indicator", "drop"]:
+        """Filled-in values bias standard errors, so a fit that has those takes complete cases."""
+        return self.on_missing or ("drop" if self.l2 == 0 else "mean")
+
+    def counts_from_zero(self, site: str | None) -> bool:
+        return self.zero_based if isinstance(self.zero_based, bool) else site in self.zero_based
+
+    def entries(self, column: str, names: Names) -> list[Entry]:
+        """The codebook's entries for `column`, which is one of `names`."""
+        return [e for key, own in self.columns.items() if names.means(key, column) for e in own]
+
+    def entry(self, column: str, names: Names, site: str | None = None) -> Entry:
+        return entry_at(site, self.entries(column, names))
+
+    def missing_codes(self, column: str, names: Names) -> list[str]:
+        own = (key for key in self.missing if key == EVERY_COLUMN or names.means(key, column))
+        return [code for key in own for code in self.missing[key]]
+
+    def named_columns(self) -> dict[str, list[str]]:
+        """By key, the columns that a job names and that not every site must have."""
+        keys = ("ignore", "categorical", "missing", "reference", "columns")
+        return {key: [name for name in getattr(self, key) if name != EVERY_COLUMN] for key in keys}
+
+    def named_sites(self) -> dict[str, list[str]]:
+        named = {"holdout_sites": self.holdout_sites}
+        if isinstance(self.zero_based, list):
+            named["zero_based"] = self.zero_based
+        for name, entries in self.columns.items():
+            named[f"columns.{name}.sites"] = [site for e in entries for site in e.sites or ()]
+        return named

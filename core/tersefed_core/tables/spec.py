@@ -1,0 +1,46 @@
+"""The way in: a job on tables as a kind of task. Each end imports only its own side."""
+
+from collections.abc import Mapping
+
+from tersefed_core.aggregation.fields import Dialogue
+from tersefed_core.documents import Document
+from tersefed_core.errors import InputError, suggest
+from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
+from tersefed_core.tasks.task import Site
+
+
+class TableSpec(TableSettings, TaskSpec):
+    def check_sites(self, sites: list[str]) -> None:
+        for key, named in self.named_sites().items():
+            for site in named:
+                if site not in sites:
+                    raise InputError(f"task.{key} names no site '{site}'. {suggest(site, sites)}")
+
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
+        from tersefed_core.tables.local_data import open_table
+
+        return open_table(self, site)
+
+    def check_summary(self, summary: Summary) -> None:
+        from tersefed_core.tables.schema.negotiation import read_profile
+
+        read_profile(summary.document)
+
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
+        from tersefed_core.tables.agreement import TableAgreement, settle
+        from tersefed_core.tables.schema.negotiation import negotiate, read_profile
+
+        profiles = {site: read_profile(summary.document) for site, summary in summaries.items()}
+        negotiated = yield from negotiate(self, profiles)
+        return TableAgreement(self, settle(self, negotiated, method))
+
+    def restore(
+        self, summaries: Mapping[str, Summary], saved: Document | None, method: str
+    ) -> Agreement:
+        from tersefed_core.tables.agreement import Settlement, TableAgreement, settle
+        from tersefed_core.tables.first_checkpoint import renegotiate
+
+        if saved is None:
+            return TableAgreement(self, settle(self, renegotiate(self, summaries), method))
+        return TableAgreement(self, Settlement.model_validate(saved.fields))

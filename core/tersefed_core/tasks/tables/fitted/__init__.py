@@ -1,1 +1,0 @@
-"""A model once it is fitted: its file, its predictions and its coefficients."""
