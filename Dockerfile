@@ -16,7 +16,7 @@ RUN python3 -m venv /opt/tersefed \
     && pip install --no-compile --requirement /requirements.txt \
     && find /opt/tersefed -type d \( -name tests -o -name __pycache__ \) -prune -exec rm -r {} + \
     && find /opt/tersefed \( -name 'labextension*' -o -name widgetbundle.js \) -prune -exec rm -r {} + \
-    && python3 -c "import cryptography.x509, duckdb, fastapi, grpc, numpy.random, rich.live, rich.table, scipy.sparse, scipy.special, typer, uvicorn"
+    && python3 -c "import cryptography.x509, duckdb, fastapi, grpc, numpy.random, psutil, rich.live, rich.table, scipy.sparse, scipy.special, typer, uvicorn"
 
 FROM libraries AS product
 ARG PIP_INDEX_URL

@@ -27,7 +27,8 @@ x-invited: &invited
 
 x-worker: &worker
   <<: *invited
-  command: worker --data /inbox/digits.csv
+  # Docker restarts whatever exits, so a revoked worker stays up, idle and unhealthy.
+  command: worker --stay-up --data /inbox/digits.csv
   healthcheck:
     # A worker touches this file every 4 s while it is connected.
     test: find /tmp/connected -newermt '-15 seconds' | grep -q .

@@ -79,8 +79,7 @@ class Relay:
     """A TCP proxy on loopback."""
 
     def __init__(self, target):
-        host, port = target.rsplit(":", 1)
-        self._target, self._listener = (host, int(port)), socket.create_server(("127.0.0.1", 0))
+        self.target, self._listener = target, socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.connections, self.bytes_up = 0, 0
         self.swallowing = False
@@ -90,11 +89,15 @@ class Relay:
         self._sockets = []
         threading.Thread(target=self._accept, daemon=True).start()
 
+    def route(self, near):
+        return self.target
+
     def _accept(self):
         with suppress(OSError):
             while True:
                 near = self._listener.accept()[0]
-                far = socket.create_connection(self._target)
+                host, port = self.route(near).rsplit(":", 1)
+                far = socket.create_connection((host, int(port)))
                 self.connections += 1
                 self._sockets += near, far
                 for ends in ((near, far, True), (far, near, False)):

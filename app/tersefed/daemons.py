@@ -1,19 +1,35 @@
 """A worker as its owner sets it up."""
 
-from collections.abc import Sequence
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
-from tersefed.plugins import load_task
+from tersefed.children.child import IN_CHILD
+from tersefed.plugins import load_module, load_task, loadable_plugins
 from tersefed_client import worker
+from tersefed_client.jobs.process import ProcessRunner
+from tersefed_client.jobs.runner import Death, Runner
+from tersefed_client.jobs.thread import ThreadRunner
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
+from tersefed_core.memory import parse_size, safe_share
+from tersefed_core.site.participant import Participant
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 from tersefed_proto.identity import IDENTITY_FILE
 
+_LEAST_MEMORY = 1_000_000
+OnDeath = Callable[[Runner, Death], None]
+
 
 class Worker(worker.Worker):
     """One site's daemon. `run()` serves until `stop()`.
+
+    Jobs run in a process of their own. If `task` is a function, or a plug-in is registered that no
+    other process can import, they run in a thread of this one.
 
     Args:
         state: The folder for the site's identity.
@@ -28,11 +44,16 @@ class Worker(worker.Worker):
         exclude: Columns that no job may use.
         address: Where to reach the coordinator, if not where the token says.
         health_file: A file that exists while the worker is connected.
+        max_memory: The most that a job may hold, as "8GB" or in bytes. By default, three quarters
+            of what the machine or its container has.
+        plugins: Files or modules that register methods and codecs.
 
     Example:
         worker = tersefed.Worker("north", join=token, data="north.csv")
         threading.Thread(target=worker.run).start()
     """
+
+    _own_process = True
 
     def __init__(
         self,
@@ -49,7 +70,13 @@ class Worker(worker.Worker):
         exclude: Sequence[str] = (),
         address: str | None = None,
         health_file: Path | None = None,
+        max_memory: str | int | None = None,
+        plugins: Sequence[str] = (),
     ) -> None:
+        if os.environ.get(IN_CHILD) and self._own_process:
+            raise InputError(
+                'A job imports your script, so put Worker under if __name__ == "__main__":'
+            )
         if data is None and task is None:
             raise InputError("A worker needs something to work on. Give --data, --task or both.")
         if data is not None and not Path(data).exists():
@@ -59,6 +86,9 @@ class Worker(worker.Worker):
                 f"{state} has not joined a coordinator. Give --join, with the token that its "
                 "operator made for this site with `tersefed invite`."
             )
+        limit = safe_share() if max_memory is None else parse_size(max_memory, "--max-memory")
+        if limit < _LEAST_MEMORY:
+            raise InputError(f"--max-memory is only {limit} bytes. Give a unit, as in 512MB.")
         site = Site(
             "",
             None if data is None else Path(data),
@@ -67,5 +97,22 @@ class Worker(worker.Worker):
             encoding=encoding,
             exclude=tuple(exclude),
             sheet=sheet,
+            max_memory=limit,
         )
-        super().__init__(Path(state), site, load_task(task), join, address, health_file)
+        registered = loadable_plugins() if self._own_process else None
+        if registered is not None and (task is None or isinstance(task, str)):
+            launch = partial(_in_process, task, [*registered, *map(str, plugins)])
+        else:
+            for source in plugins:
+                load_module(str(source))
+            launch = partial(_in_thread, load_task(task))
+        super().__init__(Path(state), site, launch, join, address, health_file)
+
+
+def _in_process(task: str | None, plugins: list[str], site: Site, on_death: OnDeath) -> Runner:
+    orders = {"site": asdict(site), "task": task, "plugins": plugins, "path": sys.path}
+    return ProcessRunner("tersefed.children.job", orders, site.max_memory, on_death)
+
+
+def _in_thread(factory: TaskFactory | None, site: Site, on_death: OnDeath) -> Runner:
+    return ThreadRunner(Participant(site, factory), site.max_memory, on_death)

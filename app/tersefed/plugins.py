@@ -128,6 +128,16 @@ def task_reference(task: TaskFactory | str | None) -> str | None:
     return f"{source_of(task)}:{task.__name__}"
 
 
+def loadable_plugins() -> list[str] | None:
+    """The sources of all that this process registered, or None if it alone can have some."""
+    if any(cls.__module__ == "__main__" for cls in _registered.values()):
+        return None  # loading the script again would run it again
+    try:
+        return plugin_sources(list(_registered))
+    except InputError:
+        return None
+
+
 def plugin_sources(names: list[str]) -> list[str]:
     """Where the methods and codecs of these names come from, if this process registered them."""
     return sorted({source_of(_registered[name]) for name in names if name in _registered})

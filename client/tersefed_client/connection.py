@@ -18,6 +18,7 @@ _FINAL = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.ABORTED,
 )
+_HEALTH, _HANDSHAKE_SECONDS = "/grpc.health.v1.Health/Check", 20.0
 
 
 class UnreachableError(TersefedError):
@@ -29,16 +30,28 @@ class Connection:
 
     def __init__(self, identity: Identity, size_limit: int = service.MAX_ANSWER_BYTES) -> None:
         self.identity = identity
+        host = split_address(identity.address)[0]
         options = [*service.CLIENT_OPTIONS, ("grpc.max_receive_message_length", size_limit)]
-        if _is_near(split_address(identity.address)[0]):
+        if _is_near(host):
             options.append(("grpc.enable_http_proxy", 0))
         credentials = grpc.ssl_channel_credentials(identity.authority.encode())
-        self._channel = grpc.secure_channel(f"dns:///{identity.address}", credentials, options)
+        # gRPC verifies the name that it sends. A router needs the host's, but the certificate has
+        # that only if the coordinator advertises it. No handshake may name an IP address.
+        names = [service.SERVER_NAME] if _as_ip(host) else [host, service.SERVER_NAME]
+        self._channels = [
+            grpc.secure_channel(
+                f"dns:///{identity.address}",
+                credentials,
+                [*options, ("grpc.default_authority", name)],
+            )
+            for name in names
+        ]
+        self._chosen: grpc.Channel | None = None
 
     def call(self, name: str, request: Any, timeout: float | None = None, **metadata: str) -> Any:
         """Use it, and any stream that it returns, inside `explained`."""
         call = service.CALLS[name]
-        stub = getattr(self._channel, call.shape)(
+        stub = getattr(self._channel(timeout), call.shape)(
             call.path, service.serialiser(call.request), service.parser(call.response)
         )
         metadata |= {"authorization": f"Bearer {self.identity.secret}"}
@@ -51,10 +64,32 @@ class Connection:
             yield
         except grpc.RpcError as error:
             failure = cast(grpc.Call, error)
+            if failure.code() == grpc.StatusCode.UNAVAILABLE:
+                self._chosen = None  # it may come back with another certificate
             raise self._explain(failure.code(), failure.details() or "") from None
 
     def close(self) -> None:
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
+
+    def _channel(self, timeout: float | None) -> grpc.Channel:
+        """The first whose handshake works. A call cannot try that itself, as it may be a stream."""
+        if chosen := self._channels[0] if len(self._channels) == 1 else self._chosen:
+            return chosen
+        failures = []
+        for channel in self._channels:
+            try:
+                check: Any = channel.unary_unary(_HEALTH)
+                check(b"", timeout=timeout or _HANDSHAKE_SECONDS)
+            except grpc.RpcError as error:
+                if (code := cast(grpc.Call, error).code()) == grpc.StatusCode.DEADLINE_EXCEEDED:
+                    raise
+                if code == grpc.StatusCode.UNAVAILABLE:
+                    failures.append(error)
+                    continue
+            self._chosen = channel
+            return channel
+        raise failures[0]
 
     def _explain(self, code: grpc.StatusCode, details: str) -> TersefedError:
         address = self.identity.address
@@ -74,9 +109,15 @@ class Connection:
                 f"The certificate at {address} is not valid at this time. Check both clocks."
             )
         if "CERTIFICATE_VERIFY_FAILED" in details:
-            return TersefedError(
+            return UnreachableError(
                 f"The server at {address} has a certificate from another authority, so it is not "
-                "this identity's coordinator. Check the address, or ask for a new token."
+                "this identity's coordinator, and was told nothing. If that lasts, check the "
+                "address and any proxy, or ask for a new token."
+            )
+        if "is not in peer certificate" in details or "Hostname Verification" in details:
+            return UnreachableError(
+                f"The coordinator's certificate does not name {address}, which the router before "
+                "it needs. Give that name to `tersefed serve --advertise`."
             )
         cause = details.rpartition("last error: ")[2].rpartition("remote host: ")[2]
         cause = cause.removeprefix("UNKNOWN: ").rstrip(".")
@@ -93,7 +134,11 @@ def pauses(longest: float = 3.0) -> Iterator[float]:
 
 def _is_near(host: str) -> bool:
     """Loopback, or a bare name such as a compose service's. No web proxy can reach those."""
+    return ip.is_loopback if (ip := _as_ip(host)) else "." not in host
+
+
+def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host)
     except ValueError:
-        return "." not in host
+        return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -10,6 +11,7 @@ from pydantic import ByteSize, TypeAdapter
 
 from tersefed_core.errors import InputError
 
+_RESERVE = 200_000_000
 _CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """The file that holds the limit, by controller. Version 2 of cgroups names none."""
 
@@ -17,6 +19,13 @@ _CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 def machine_memory(root: Path = Path("/")) -> int:
     """The bytes that this machine has, or fewer if a container or a systemd unit limits us."""
     return min([psutil.virtual_memory().total, *_cgroup_limits(root)])
+
+
+@cache
+def safe_share() -> int:
+    """What a site's job may hold by default. The rest is for the daemon and the system."""
+    memory = machine_memory()
+    return min(memory * 3 // 4, max(memory - _RESERVE, memory // 2))
 
 
 def parse_size(size: str | int, option: str) -> int:

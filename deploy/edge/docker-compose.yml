@@ -11,7 +11,8 @@ services:
       context: ../..
       network: ${TERSEFED_BUILD_NETWORK:-default}
       args: [BASE_IMAGE, PIP_INDEX_URL]
-    command: worker
+    # Docker restarts whatever exits, so a revoked worker stays up, idle and unhealthy.
+    command: worker --stay-up
     environment:
       - TERSEFED_DATA=/data/${TERSEFED_FILE:?name the data file inside TERSEFED_FOLDER}
       - TERSEFED_JOIN
@@ -20,6 +21,7 @@ services:
       - TERSEFED_MIN_COUNT
       - TERSEFED_EXCLUDE
       - TERSEFED_ENCODING
+      - TERSEFED_MAX_MEMORY
       - https_proxy
     volumes:
       - state:/state

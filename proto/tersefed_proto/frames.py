@@ -118,6 +118,11 @@ class Assembler:
     def midway(self) -> bool:
         return bool(self._due)
 
+    @property
+    def head(self) -> Message:
+        """The message that is midway, without its payloads."""
+        return self._head
+
     def feed(self, data: bytes, limit: int) -> tuple[Message, int] | None:
         """The message that `data` completes, if any, and the size of all its frames."""
         if self._due:

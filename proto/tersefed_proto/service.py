@@ -16,7 +16,7 @@ DAEMON_KEY = "tersefed-daemon"
 CODECS_KEY = "tersefed-codecs"
 """A digest of seeded decodes. Two ends that differ here would drift apart unnoticed."""
 SERVER_NAME = "coordinator.tersefed.invalid"
-"""The authority signs for one coordinator only, so callers verify this name at any address."""
+"""The authority signs for one coordinator only, so callers may verify this name at any address."""
 MAX_ANSWER_BYTES = 256 << 20
 
 _SERVICE = DESCRIPTOR.services_by_name["Coordinator"]
@@ -45,7 +45,6 @@ SERVER_OPTIONS = [
 CLIENT_OPTIONS = [
     *_COMMON_OPTIONS,
     ("grpc.http2.lookahead_bytes", 16 << 20),
-    ("grpc.default_authority", SERVER_NAME),
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

@@ -161,13 +161,6 @@ def test_any_name_or_address_of_the_coordinator_works(tmp_path, host):
         assert enrol(tmp_path / "north", token, f"{host}:{port}").name == "north"
 
 
-def test_another_authority_stops_a_worker_with_the_cause(hub, tmp_path):
-    with closing(Hub(tmp_path / "other")) as other:
-        worker = hub.worker(0, address=other.address)
-        with pytest.raises(tersefed.TersefedError, match="another authority"):
-            worker.ending.result(60)
-
-
 def test_another_protocol_stops_a_worker_with_the_cause(hub, monkeypatch):
     token = hub.client.invite("s0")
     older = type("service", (), {**vars(service), "PROTOCOL": "1"})

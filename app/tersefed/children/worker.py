@@ -4,17 +4,18 @@ import sys
 
 from tersefed.children.child import take_orders
 from tersefed.daemons import Worker
-from tersefed.plugins import load_module
 from tersefed_core.errors import TersefedError
+
+
+class _Worker(Worker):
+    _own_process = False  # this one already is, and ends with the command
 
 
 def main() -> None:
     orders = take_orders()
     sys.path += [path for path in orders.pop("path") if path not in sys.path]
     try:
-        for source in orders.pop("plugins"):
-            load_module(source)
-        Worker(**orders).run()
+        _Worker(**orders).run()
     except TersefedError as error:
         sys.exit(f"error: {error}")
 

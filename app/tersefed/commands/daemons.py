@@ -3,7 +3,8 @@
 import logging
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from tersefed.commands import options as o
 from tersefed.descriptors import raise_descriptor_limit
 from tersefed.logs import start_logging
 from tersefed.threads import SHARING_CORES, thread_environment
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, TersefedError, printable
 from tersefed_core.floor import Floor
 
 log = logging.getLogger("tersefed")
@@ -77,15 +78,25 @@ def worker(
     encoding: o.Encoding = None,
     sheet: o.Sheet = None,
     exclude: o.Exclude = None,
+    max_memory: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE", help="The most that a job may hold, as in 8GB. Default: 3/4 of all."
+        ),
+    ] = None,
+    stay_up: Annotated[
+        bool, Option("--stay-up", help="Once revoked or replaced, idle and do not exit.")
+    ] = False,
+    log_json: o.LogJson = False,
 ) -> None:
     """Serve one site's data. It only dials out, and reconnects for ever.
 
     Example: tersefed worker --state site --join TOKEN --data patients.csv
     """
-    start_daemon(threads, plugins, own_task=bool(task))
+    start_daemon(threads, own_task=bool(task), log_json=log_json)
     from tersefed.daemons import Worker
 
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), _staying_up() if stay_up else nullcontext():
         Worker(
             state,
             join=read_token(join, join_file, state),
@@ -99,7 +110,21 @@ def worker(
             exclude=exclude or (),
             address=address,
             health_file=health_file,
+            max_memory=max_memory,
+            plugins=plugins or (),
         ).run()
+
+
+@contextmanager
+def _staying_up() -> Iterator[None]:
+    """For supervisors that start a worker again whatever its exit code, as Docker does."""
+    try:
+        yield
+    except InputError:
+        raise  # a new start may mend it, as when the data's disk is mounted late
+    except TersefedError as error:
+        log.error("%s It does nothing more until it is started again.", printable(str(error)))
+        sleep_until_stopped()
 
 
 def join(

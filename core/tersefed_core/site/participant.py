@@ -146,6 +146,7 @@ class Participant:
         if run.task is None or run.terms is None or not terms.equals(run.terms):
             run.task, kept = None, {}  # frees the old ones first
             run.terms, run.task = terms, run.data.build(terms)
+        self._site.require_room_for(run.task.layout)
         cls = METHODS.find(document.fields["method"]["name"])
         method = cls(cls.Settings.parse(document.fields["method"], "method"), run.task.layout)
         replica: Replica = {}

@@ -61,6 +61,7 @@ class CustomSpec(TaskSpec):
         if not isinstance(task, Task) or not getattr(task, "blocks", None):
             raise InputError("The --task function must return a tersefed.Task that has `blocks`.")
         task.respect_floor(site.floor)
+        site.require_room_for(task.layout)
         first_point = task.layout.project(task.layout.join(task.first_point()))
         if not np.isfinite(first_point).all():
             raise InputError("The task's first point is not finite. Check its first_point().")

@@ -16,6 +16,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.layout import Block, Layout
+from tersefed_core.memory import safe_share, show_size
 
 Batch = NDArray[np.intp]
 """Row numbers. A batch's operator is the mean over those rows, so a random one is unbiased."""
@@ -36,6 +37,7 @@ class Site:
         encoding: That of a text file, if it is not UTF-8.
         exclude: Columns that no job may use.
         sheet: The sheet to read, where the data is a workbook.
+        max_memory: The most bytes that the job may hold.
 
     Example:
         def make_task(site):
@@ -52,6 +54,20 @@ class Site:
     encoding: str | None = None
     exclude: tuple[str, ...] = ()
     sheet: str | None = None
+    max_memory: int = field(default_factory=safe_share)
+
+    def require_memory(self, size: float, what: str) -> None:
+        """Refuses the job if `what`, which takes at least `size` bytes, cannot fit."""
+        if size > self.max_memory:
+            raise InputError(
+                f"{what} needs at least {show_size(size)} of memory, and the site's --max-memory "
+                f"allows {show_size(self.max_memory)}. Make it smaller, or have that raised."
+            )
+
+    def require_room_for(self, layout: Layout) -> None:
+        """With any method, a site holds the point, its operator and the answer."""
+        size = 3 * layout.size * np.dtype(layout.dtype).itemsize
+        self.require_memory(size, f"A model of {layout.size:,} parameters")
 
 
 def numbered_names(count: int) -> list[str]:

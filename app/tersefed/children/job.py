@@ -1,0 +1,28 @@
+"""The process in which a worker daemon runs its jobs. Only this one loads the owner's code."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from tersefed.children.child import IN_CHILD
+from tersefed.plugins import load_module, load_task
+from tersefed_client.jobs.inside import serve_daemon
+from tersefed_core.floor import Floor
+from tersefed_core.site.participant import Participant
+from tersefed_core.tasks.task import Site
+
+
+def load(orders: dict[str, Any]) -> Participant:
+    os.environ[IN_CHILD] = "1"
+    sys.path += [path for path in orders["path"] if path not in sys.path]
+    for source in orders["plugins"]:
+        load_module(source)
+    own = orders["site"]
+    own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}
+    own |= {"exclude": tuple(own["exclude"])}
+    return Participant(Site(**own), load_task(orders["task"]))
+
+
+if __name__ == "__main__":
+    serve_daemon(load)

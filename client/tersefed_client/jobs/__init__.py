@@ -1,0 +1,8 @@
+"""Keeps a site's jobs apart from its daemon, which must outlive them and always hear a stop.
+
+    stream <-> Supervisor <-> Runner: a process or a thread, with the Participant and its Gate
+                                 ^
+                              keeper: ends a process that passes its memory or loses its daemon
+
+The supervisor passes frames on as they are, and reads only which run they are about.
+"""

@@ -1,0 +1,176 @@
+"""A job in a process of its own, as the daemon sees it. inside.py is the other end."""
+
+import json
+import logging
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import IO, Any, cast
+
+import psutil
+
+from tersefed_client.jobs import keeper, pipe
+from tersefed_client.jobs.pipe import Record
+from tersefed_client.jobs.runner import Death, Runner
+from tersefed_core.errors import InputError
+from tersefed_core.memory import show_size
+
+_FITS_ANY_PIPE = 4000
+_LEFTOVER = 64 << 20
+"""The most that a job may leave in a process that serves the next, as the libraries it loaded."""
+_EXIT_SECONDS = 2.0
+
+
+def _start(module: str, *arguments: object, stdout: int | None = None) -> subprocess.Popen[bytes]:
+    """In a group of its own, which keeps Ctrl-C for the daemon. A session would escape `nice`."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        process_group=0,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # that, on Windows
+    )
+
+
+class ProcessRunner(Runner):
+    """Runs `module`, which calls `inside.serve_daemon`."""
+
+    def __init__(
+        self,
+        module: str,
+        orders: Mapping[str, Any],
+        max_memory: int,
+        on_death: Callable[[Runner, Death], None],
+    ) -> None:
+        super().__init__(on_death)
+        self._max_memory = max_memory
+        self._process = _start(module, stdout=subprocess.PIPE)
+        self._keeper = _start(keeper.__name__, self._process.pid, max_memory)
+        self._down = cast(IO[bytes], self._process.stdin)
+        self._waiting: queue.SimpleQueue[tuple[Record, bytes] | None] = queue.SimpleQueue()
+        self._queued = self._written = self._held_when_ready = 0
+        self._death: Death | None = None
+        self._load_error = ""
+        self._ready, self._gone = threading.Event(), threading.Event()
+        first = {"level": logging.getLogger("tersefed").getEffectiveLevel(), "orders": orders}
+        self._enqueue(Record.ORDERS, json.dumps(first, default=str).encode())
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        for work in (self._write, self._mind):
+            threading.Thread(target=work, daemon=True).start()
+
+    def _put(self, frame: bytes, idle: bool) -> None:
+        if idle and self._queued == self._written and len(frame) <= _FITS_ANY_PIPE:
+            with suppress(OSError, ValueError):  # it has died, as `_mind` will tell
+                pipe.write(self._down, Record.FRAME, frame)
+        elif self._queued - self._written > self._max_memory:
+            self._death = Death(over_memory=True)
+            self._tell_keeper()
+        else:
+            self._enqueue(Record.FRAME, frame)
+
+    def wait_until_ready(self) -> None:
+        self._ready.wait()
+        if self._load_error:
+            raise InputError(self._load_error)
+        if self._death and self._death.over_memory:
+            raise InputError(
+                f"--max-memory is {show_size(self._max_memory)}, and a job's process needs more "
+                "than that before any job. Raise it."
+            )
+        if self._death:
+            raise InputError(
+                f"A job's process {self._death.how} as it loaded. Check --task and --plugin."
+            )
+
+    def is_clean(self) -> bool:
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            grown = keeper.held(process) - self._held_when_ready
+            return grown < _LEFTOVER and not process.children()
+        return False
+
+    def retire(self, wait: bool = False) -> None:
+        self._waiting.put(None)
+        timer = threading.Timer(_EXIT_SECONDS, self._tell_keeper)
+        timer.daemon = True
+        timer.start()
+        if wait:
+            self._gone.wait(_EXIT_SECONDS)
+
+    def kill(self) -> None:
+        self._tell_keeper()
+        self._gone.wait(_EXIT_SECONDS)
+
+    def _tell_keeper(self) -> None:
+        assert self._keeper.stdin
+        self._keeper.stdin.close()
+
+    def _enqueue(self, kind: Record, data: bytes) -> None:
+        self._queued += len(data) + 1
+        self._waiting.put((kind, data))
+
+    def _write(self) -> None:
+        with suppress(OSError), self._down:
+            for kind, data in iter(self._waiting.get, None):
+                pipe.write(self._down, kind, data)
+                self._written += len(data) + 1
+
+    def _read(self) -> None:
+        with suppress(EOFError), cast(IO[bytes], self._process.stdout) as up:
+            records = pipe.read(up)
+            for kind, data in records:
+                if kind == Record.LAST:
+                    self._answer([data] if data else ())
+                elif kind == Record.FRAME:
+                    self._answer(_whole_answer(data, records))
+                elif kind == Record.LOG:
+                    record = logging.makeLogRecord(json.loads(data))
+                    logging.getLogger(record.name).handle(record)
+                elif kind == Record.REFUSED:
+                    self._death = Death(f"refused a message, as {data.decode()}")
+                else:
+                    self._hear_ready(data.decode())
+        self._tell_keeper()
+
+    def _hear_ready(self, error: str) -> None:
+        self._load_error = error
+        with suppress(psutil.Error):
+            self._held_when_ready = keeper.held(psutil.Process(self._process.pid))
+        self._ready.set()
+
+    def _mind(self) -> None:
+        """The keeper ends when the job's process has, or just after it has ended it."""
+        verdict = self._keeper.wait()
+        self._process.kill()  # in case it was the keeper that somebody killed
+        code = self._process.wait()
+        self._gone.set()
+        self._tell_keeper()
+        self._waiting.put(None)
+        self._reader.join(0.5)  # for its last words
+        if verdict == keeper.OVER_MEMORY:
+            self._death = Death(over_memory=True)
+        elif self._load_error:
+            self._death = Death("could not load the site's code", detail=self._load_error)
+        self._death = self._death or Death(f"ended with {_ending(code)}")
+        self._ready.set()
+        self._on_death(self, self._death)
+
+
+def _whole_answer(first: bytes, records: Iterator[tuple[int, bytes]]) -> Iterator[bytes]:
+    yield first
+    for kind, data in records:
+        yield data
+        if kind == Record.LAST:
+            return
+    raise EOFError
+
+
+def _ending(code: int) -> str:
+    with suppress(ValueError):
+        return signal.Signals(-code).name
+    return f"exit code {code}"

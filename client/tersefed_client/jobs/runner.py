@@ -1,0 +1,86 @@
+"""What a job runs in: frames go in, and each whole message gets one answer, which may be empty."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from tersefed_core.site.participant import Participant
+from tersefed_proto.frames import Assembler, pack
+
+Send = Callable[[Iterable[bytes]], None]
+"""Takes the frames of one answer."""
+NEW_STREAM = b""
+"""In place of a frame: the rest of any message under way will never come."""
+
+
+@dataclass(frozen=True)
+class Death:
+    """Why a runner ended by itself."""
+
+    how: str = ""
+    """Like "ended with SIGSEGV". It may travel to the coordinator."""
+    over_memory: bool = False
+    detail: str = ""
+    """For the site's own log."""
+
+
+class Runner(ABC):
+    """Serves one job at a time, and tells `on_death`, from any thread, if it can serve no more."""
+
+    def __init__(self, on_death: Callable[["Runner", Death], None]) -> None:
+        self._on_death = on_death
+        self._owed: deque[Send] = deque()
+        """For each message that has not been answered in full, the stream that it came on."""
+        self._answered = threading.Condition()
+
+    def feed(self, frame: bytes, completes: Send | None = None) -> None:
+        """Never blocks. `completes` is where the answer goes, if this frame ends a message."""
+        idle = not self._owed
+        if completes:
+            self._owed.append(completes)
+        self._put(frame, idle)
+
+    def settles(self, seconds: float) -> bool:
+        """Whether it has answered everything within that time."""
+        with self._answered:
+            return self._answered.wait_for(lambda: not self._owed, seconds)
+
+    def _answer(self, frames: Iterable[bytes]) -> None:
+        self._owed[0](frames)
+        with self._answered:
+            self._owed.popleft()
+            self._answered.notify()
+
+    @abstractmethod
+    def _put(self, frame: bytes, idle: bool) -> None: ...
+
+    @abstractmethod
+    def wait_until_ready(self) -> None:
+        """Raises an InputError if it cannot load the owner's code."""
+
+    @abstractmethod
+    def is_clean(self) -> bool:
+        """Whether the job that it has closed left so little behind that the next may follow."""
+
+    @abstractmethod
+    def retire(self, wait: bool = False) -> None:
+        """Lets an idle runner end in good order."""
+
+    @abstractmethod
+    def kill(self) -> None:
+        """Ends it whatever it is doing."""
+
+
+def serve(participant: Participant, frames: Iterable[bytes], answer: Send) -> None:
+    """The inside of every runner. Raises a PacketError at a message over the run's limit."""
+    assembler = Assembler()
+    for frame in frames:
+        if frame == NEW_STREAM:
+            assembler = Assembler()
+        elif whole := assembler.feed(frame, participant.size_limit):
+            reply = participant.handle(whole[0])
+            del whole
+            answer(pack(reply).frames() if reply else ())
+            del reply

@@ -1,0 +1,53 @@
+"""A task that is given as a function runs in a thread, which is left behind if need be."""
+
+import threading
+from pathlib import Path
+
+import pytest
+
+import unruly
+from hub import eventually
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    unruly.HOARD.clear()
+
+
+def test_a_stop_frees_the_site_and_ends_the_step(hub, monkeypatch):
+    ended = threading.Event()
+
+    def spin():
+        try:
+            unruly.spin()
+        finally:
+            ended.set()
+
+    monkeypatch.setitem(unruly.DEEDS, "spin", spin)
+    hub.worker(0, unruly.Unruly)
+    run = hub.client.submit(unruly.job(step="spin"))
+    eventually(Path("begun").exists)
+    hub.client.stop(run)
+    assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
+    assert ended.wait(60)
+
+
+def test_a_step_that_cannot_be_interrupted_is_left_behind(hub, monkeypatch):
+    never = threading.Event()
+    monkeypatch.setitem(unruly.DEEDS, "block", never.wait)
+    hub.worker(0, unruly.Unruly)
+    run = hub.client.submit(unruly.job(step="block"))
+    eventually(Path("begun").exists)
+    hub.client.stop(run)
+    assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
+    never.set()
+
+
+@pytest.mark.parametrize("task", [unruly.Unruly, f"{unruly.__file__}:Unruly"])
+def test_max_memory_binds_a_worker_in_python(hub, task):
+    hub.worker(0, task, max_memory="200MB")
+    failed = hub.client.wait(hub.client.submit(unruly.job(step="hoard")))
+    assert failed.message.startswith("Site s0: The job passed the 200 MB")
+    assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
