@@ -1,5 +1,6 @@
 """A job: the task to solve, and anything the user cares to say about how."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from math import isfinite
@@ -26,9 +27,11 @@ from tersefed_core.methods.method import MethodSettings
 from tersefed_core.sections import Section, plain
 from tersefed_core.tasks import TASKS
 from tersefed_core.tasks.agreement import TaskSpec
+from tersefed_core.toml_text import MAX_DEPTH, parse_toml
 
 MAX_JOB_BYTES = 1 << 20
-MAX_JOB_DEPTH = 32
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+"""What could move a terminal's cursor, forge a line or turn text round. Scripts need the rest."""
 
 
 class MethodChoice(MethodSettings):
@@ -91,6 +94,13 @@ class Job(Section):
     stop: Stop = Stop()
     report: Report = Report()
 
+    @field_validator("name")
+    @classmethod
+    def _plain_name(cls, name: str) -> str:
+        if _CONTROL.search(name):
+            raise ValueError("should have no control character, such as a line break or a tab")
+        return name
+
     @model_validator(mode="before")
     @classmethod
     def _parse_sections(cls, values: Any) -> Any:
@@ -123,6 +133,12 @@ class Job(Section):
             _assign(values, assignment)
         return cls.parse(_as_json(values), "")
 
+    @classmethod
+    def stored(cls, values: Mapping[str, Any]) -> Self:
+        """A job that a coordinator has accepted. Earlier versions took any name."""
+        name = {"name": _CONTROL.sub(" ", values["name"])} if "name" in values else {}
+        return cls.load({**values, **name})
+
     def as_given(self) -> dict[str, Any]:
         """Only what the user wrote, which parses to the same job."""
         return self.model_dump(mode="json", exclude_unset=True)
@@ -149,8 +165,8 @@ def parse_task(values: Any) -> TaskSpec:
 
 def _as_json(value: Any, *keys: str) -> Any:
     """A copy that travels to the sites unchanged."""
-    if len(keys) > MAX_JOB_DEPTH:
-        raise InputError(f"The job is nested too deeply: over {MAX_JOB_DEPTH} levels.")
+    if len(keys) > MAX_DEPTH:
+        raise InputError(f"The job is nested too deeply: over {MAX_DEPTH} levels.")
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -168,22 +184,22 @@ def _as_json(value: Any, *keys: str) -> Any:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_JOB_BYTES:
+        with path.open("rb") as file:
+            content = file.read(MAX_JOB_BYTES + 1)  # a pipe has no size to ask for
+        if len(content) > MAX_JOB_BYTES:
             raise InputError(f"{path} is over 1 MiB, so it is no job. Give the job's TOML file.")
-        text = path.read_text(encoding="utf-8-sig")
-        values = tomllib.loads(text)
+        text = re.sub("\r\n?", "\n", content.decode("utf-8-sig"))
+        values = parse_toml(text, f"The job file {path}")
     except OSError as error:
         raise InputError(f"Cannot read the job file {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise InputError(f"The job file {path} is not UTF-8 text. Save it as UTF-8.") from None
-    except RecursionError:
-        raise InputError(f"The job file {path} is nested too deeply.") from None
     except tomllib.TOMLDecodeError as error:
         curly = any(quote in text for quote in "“”‘’")
         hint = 'Use straight quotes (")' if curly else 'Write key = "text", with the quotes'
         raise InputError(f"The job file {path} is not valid TOML: {error}. {hint}.") from None
     if "name" not in map(plain, values):
-        values["name"] = path.stem
+        values["name"] = _CONTROL.sub(" ", path.stem)
     return values
 
 
@@ -192,11 +208,9 @@ def _assign(values: dict[str, Any], assignment: str) -> None:
     if not equals or not path.strip():
         raise InputError(f"--set needs section.key=value, but got '{assignment}'.")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        value = parse_toml(f"value = {text}", f"--set {path:.60}: the value")["value"]
     except tomllib.TOMLDecodeError:
         value = text.strip()  # a bare word, since shells eat quotes
-    except RecursionError:
-        raise InputError(f"--set {path}: the value is nested too deeply.") from None
     *sections, key = (part.strip() for part in path.split("."))
     for section in sections:
         values = values.setdefault(_spelled(section, values), {})

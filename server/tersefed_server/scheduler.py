@@ -83,7 +83,7 @@ class Scheduler:
     def _start(self, entry: Entry) -> bool:
         try:
             init, checkpoint = self._store.init(entry.id), self._store.checkpoint(entry.id)
-            run = Run(entry.id, Job.load(entry.job), entry.sites, pack, init, checkpoint)
+            run = Run(entry.id, Job.stored(entry.job), entry.sites, pack, init, checkpoint)
         except Exception as error:  # one unreadable run must not keep the others from starting
             cause = error if isinstance(error, TersefedError) else repr(error)
             self._end_unstarted(entry, "failed", f"The run cannot be loaded: {cause}")
