@@ -16,7 +16,7 @@ import grpc
 from filelock import FileLock, Timeout
 from grpc_health.v1 import health, health_pb2_grpc
 
-from tersefed_core.codecs.parts.lanes import lanes
+from tersefed_core.codecs.parts.thread_pool import thread_pool
 from tersefed_core.errors import InputError
 from tersefed_core.files import private_folder
 from tersefed_proto.heartbeat import Heartbeat
@@ -40,7 +40,7 @@ from tersefed_server.spool import Spool
 from tersefed_server.store import Store
 
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
-MOST_LANES = 4
+MOST_CODEC_THREADS = 4
 """Threads that code a large vector's tiles. More would mostly wait for the interpreter."""
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -95,7 +95,7 @@ class Coordinator:
 
     def _serve(self) -> None:
         try:
-            with lanes(min(os.cpu_count() or 1, MOST_LANES)):
+            with thread_pool(min(os.cpu_count() or 1, MOST_CODEC_THREADS)):
                 asyncio.run(self._main())
         except BaseException as error:
             if self._started.done():

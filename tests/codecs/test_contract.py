@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from codec_cases import CASES, DTYPES, KINDS, LONG, UNBIASED, build, error, round_trip, sample
 from tersefed_core.codecs import Space, make_codec
-from tersefed_core.codecs.parts import lanes
+from tersefed_core.codecs.parts import thread_pool
 from tersefed_core.errors import NonFiniteError
 
 every_codec = pytest.mark.parametrize(("spec", "form"), CASES)
@@ -167,12 +167,12 @@ def test_no_temporary_is_as_long_as_the_vector(spec):
 
 @pytest.mark.parametrize("spec", ["rotate:4", "int8", "sparse:0.1"])
 def test_coding_tiles_on_several_threads_changes_no_bit(spec, monkeypatch):
-    monkeypatch.setattr(lanes, "_WORTH_THREADS", 2)
+    monkeypatch.setattr(thread_pool, "_WORTH_THREADS", 2)
     vector = np.random.default_rng(0).standard_normal(600_000, np.float32)
     codec = make_codec(spec, Space((vector.shape,), "float32"), "contractive")
     payload = codec.encode(vector, 7)
     decoded = codec.decode(payload, 7)
-    with lanes.lanes(3):
+    with thread_pool.thread_pool(3):
         assert codec.encode(vector, 7) == payload
         assert np.array_equal(codec.decode(payload, 7), decoded)
         vector[-1] = np.nan

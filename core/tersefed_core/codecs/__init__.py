@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from tersefed_core.codecs.codec import Codec, Form, Space
-from tersefed_core.codecs.shrunk import Shrunk
+from tersefed_core.codecs.scaled import ScaledCompressor
 from tersefed_core.errors import InputError
 from tersefed_core.registry import Registry
 
@@ -42,7 +42,7 @@ def make_codec(spec: str, space: Space, form: Form) -> Codec:
     try:
         if form in cls.forms:
             return cls(argument.strip(), space, form)
-        return Shrunk(cls(argument.strip(), space, "unbiased"))
+        return ScaledCompressor(cls(argument.strip(), space, "unbiased"))
     except InputError as error:
         raise InputError(f"Codec '{spec}' cannot be used. {error}") from None
 

@@ -16,7 +16,15 @@ Form = Literal["unbiased", "contractive"]
 
 @dataclass(frozen=True)
 class Space:
-    """The vectors that a codec is built for: these tensors, flattened and joined."""
+    """The vectors that a codec is built for: these tensors, flattened and joined.
+
+    Args:
+        shapes: Each tensor's shape, in the vector's order.
+        dtype: "float32" or "float64", which `decode` returns.
+
+    Example:
+        Space(((784, 10), (10,)), "float32").size == 7850
+    """
 
     shapes: tuple[tuple[int, ...], ...]
     dtype: str = "float64"
@@ -31,6 +39,22 @@ class Codec(ABC):
 
     Unbiased: E Q(z) = z and E‖Q(z)‖² ≤ q‖z‖². Contractive: E‖C(z) − z‖² ≤ (1 − 1/δ)‖z‖².
     A codec keeps no state between calls. Both ends get the same `seed`, so it is never sent.
+
+    Args:
+        argument: What follows the colon in the job's "name:argument", or empty.
+        space: The vectors that it will be given.
+        form: The one of its `forms` that the method needs.
+
+    Example:
+        @tersefed.register("half")
+        class Half(tersefed.Codec):
+            forms = ("contractive",)
+
+            def encode(self, vector, seed):
+                return vector.astype("<f2").tobytes()
+
+            def decode(self, payload, seed):
+                return np.frombuffer(payload, "<f2").astype(self.space.dtype)
     """
 
     forms: ClassVar[tuple[Form, ...]] = ()
@@ -41,7 +65,6 @@ class Codec(ABC):
     delta: float = 1.0
 
     def __init__(self, argument: str, space: Space, form: Form) -> None:
-        """`argument` is what follows the colon in the job's "name:argument", or empty."""
         self.space, self.form = space, form
 
     @abstractmethod

@@ -10,11 +10,11 @@ from tersefed_core.codecs.parts import arguments
 from tersefed_core.codecs.parts.bits import pack_codes, packed_size, unpack_codes
 from tersefed_core.codecs.parts.draws import TileSeed, random_signs
 from tersefed_core.codecs.parts.floats import normalised
+from tersefed_core.codecs.parts.interleaved_hadamard import GROUP, InterleavedHadamard
 from tersefed_core.codecs.parts.levels import Dithered, Even, Gaussian, Levels
 from tersefed_core.codecs.parts.rotations import Hadamard, Hartley, Rotation
 from tersefed_core.codecs.parts.scales import Scales
 from tersefed_core.codecs.parts.tiled import Tiled, add_scaled, in_blocks, require_size
-from tersefed_core.codecs.parts.woven import GROUP, Woven
 
 SHORT = 1 << 15
 """Up to this length a vector gets the fewest bytes, and above it the most speed."""
@@ -33,7 +33,7 @@ class Rotate(Tiled):
         if size <= SHORT:
             self.rotation = Hartley(_cheapest_block(size, bits))
         elif bits >= 4:
-            self.rotation, self.tile, self.group = Woven(), 64 * GROUP, GROUP
+            self.rotation, self.tile, self.group = InterleavedHadamard(), 64 * GROUP, GROUP
         else:
             self.rotation = Hadamard(128)
         self.levels: Levels
@@ -70,7 +70,7 @@ class Rotate(Tiled):
         scales, exponent = Scales.unpack(piece, blocks)
         codes = unpack_codes(piece[Scales.size(blocks) :], blocks * self._block, self._bits)
         signs, factor = random_signs(seed, self._block), weight * ldexp(1, exponent)
-        if isinstance(self.rotation, Woven) and isinstance(self.levels, Even):
+        if isinstance(self.rotation, InterleavedHadamard) and isinstance(self.levels, Even):
             steps = (codes - self.levels.count // 2).view(np.int8)
             offsets = self.levels.offsets(seed, self._block)
             scales = np.multiply(scales, factor, dtype=total.dtype)

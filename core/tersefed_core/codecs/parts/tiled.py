@@ -11,7 +11,7 @@ from tersefed_core.arrays import Array, Buffer, Vector
 from tersefed_core.codecs.codec import Adding, Form, Space
 from tersefed_core.codecs.parts.draws import TileSeed
 from tersefed_core.codecs.parts.floats import TILE
-from tersefed_core.codecs.parts.lanes import each
+from tersefed_core.codecs.parts.thread_pool import each
 from tersefed_core.errors import PacketError
 
 

@@ -11,13 +11,13 @@ R = TypeVar("R")
 
 _WORTH_THREADS = 16
 """Tiles. With fewer, passing the interpreter between threads costs more than it saves."""
-_pool: ContextVar[Executor | None] = ContextVar("lanes", default=None)
+_pool: ContextVar[Executor | None] = ContextVar("thread_pool", default=None)
 
 
 @contextmanager
-def lanes(count: int) -> Iterator[None]:
+def thread_pool(count: int) -> Iterator[None]:
     """Within this, `each` uses so many threads. The results are the same to the bit."""
-    with ThreadPoolExecutor(count, "lane") as pool:
+    with ThreadPoolExecutor(count, "codec") as pool:
         token = _pool.set(pool if count > 1 else None)
         try:
             yield

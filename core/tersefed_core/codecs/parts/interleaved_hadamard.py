@@ -15,7 +15,7 @@ WIDTH = 257
 GROUP = ROWS * WIDTH
 
 
-class Woven(Hadamard):
+class InterleavedHadamard(Hadamard):
     """Takes whole groups, or one narrower group."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from tersefed_core.arrays import Buffer, Vector
 from tersefed_core.codecs.codec import Adding, Codec
 
 
-class Shrunk(Adding):
+class ScaledCompressor(Adding):
     """Q/q, for E‖Q(z)/q − z‖² ≤ (1 − 1/q)‖z‖²."""
 
     forms = ("contractive",)
