@@ -1,6 +1,7 @@
 """Small tasks for the local-step methods, each with an answer in closed form."""
 
 import numpy as np
+from scipy.special import log_softmax
 
 import tersefed
 
@@ -81,3 +82,39 @@ class NoisyBowl(tersefed.Task):
 
     def monotonicity(self):
         return 1.0
+
+
+class Softmax(tersefed.Task):
+    """Ten classes that overlap, with most of a site's rows in a few of them."""
+
+    dtype, batch_size, rate, width = "float32", 16, 0.02, 500
+
+    def __init__(self, site):
+        self.blocks, self.rows = {"w": tersefed.Block((self.width, 10))}, 400
+        self.index, rng = site.index, np.random.default_rng([1, site.index])
+        self.x, self.y = self.draw(rng, rng.dirichlet(np.ones(10)))
+
+    def draw(self, rng, shares):
+        centres = np.random.default_rng(0).normal(0, 3 / self.width**0.5, (10, self.width))
+        labels = rng.choice(10, self.rows, p=shares)
+        return rng.normal(centres[labels], 0.5).astype(np.float32), labels
+
+    def train(self, z, period):
+        rng, losses = np.random.default_rng(period.seed), []
+        for batch in rng.integers(self.rows, size=(period.steps, self.batch_size)):
+            loss, gradient = cross_entropy(z["w"], self.x[batch], self.y[batch])
+            z["w"] -= self.rate * gradient
+            losses.append(loss)
+        return z, np.mean(losses)
+
+    def loss(self, z):
+        return cross_entropy(z["w"], self.x, self.y)[0]
+
+    def metrics(self, z):
+        unseen = self.draw(np.random.default_rng([2, self.index]), None)
+        return {"test_loss": cross_entropy(z["w"], *unseen)[0], "train_loss": self.loss(z)}
+
+
+def cross_entropy(w, x, y):
+    logs = log_softmax(x @ w, 1)
+    return float(-logs[range(len(y)), y].mean()), x.T @ (np.exp(logs) - np.eye(10)[y]) / len(y)

@@ -51,7 +51,7 @@ def test_the_default_rivals_suit_the_job():
     assert names(game, "method") == {(name,) for name in expected}
     assert ("mixed-extragradient", "none") in names(game, "method", "codec")
     training = compare(bowls.job(method={"name": "fedavg", "period": 2}, stop={"rounds": 3}))
-    assert names(training, "method", "status") == {("fedavg", "finished"), ("diloco", "finished")}
+    assert names(training, "method", "status") == {("fedavg", "finished"), ("adaptive", "finished")}
 
 
 def test_a_codec_that_does_not_suit_one_method_spares_the_others():

@@ -9,7 +9,7 @@ from bench import Bench
 from local_tasks import Valley, both, simulate, valley_error, valleys
 from tersefed_core.methods.local import feedback
 
-NAMES = ["fedavg", "fedprox", "fedadam", "scaffold", "diloco", "lupa", "ada-lupa"]
+NAMES = ["fedavg", "fedprox", "fedadam", "scaffold", "diloco", "adaptive", "lupa", "ada-lupa"]
 STEP, PERIOD, ROUNDS = 0.1, 4, 12
 PLAIN = {"step_size": STEP, "period": PERIOD, "rounds": ROUNDS, **both("none:64")}
 

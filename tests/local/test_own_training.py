@@ -66,7 +66,7 @@ def test_the_optimisers_state_is_kept_only_where_it_stays_fresh(fraction, keep, 
         ([(256, 512)], 3, "rotate"),
     ],
 )
-def test_auto_fits_its_codec_to_the_model_and_the_budget(shapes, rounds, codec):
+def test_diloco_fits_its_codec_to_the_model_and_the_budget(shapes, rounds, codec):
     class Shaped(tersefed.Task):
         dtype = "float32"
 
@@ -77,9 +77,9 @@ def test_auto_fits_its_codec_to_the_model_and_the_budget(shapes, rounds, codec):
             rng = np.random.default_rng(period.seed)
             return {n: v + rng.standard_normal(v.shape, np.float32) for n, v in z.items()}, 1.0
 
-    result = simulate(Shaped, 1, rounds)
+    result = simulate(Shaped, 1, rounds, name="diloco")
     method = result.record["job"]["method"]
-    assert (method["name"], method["codec_up"].partition(":")[0]) == ("diloco", codec)
+    assert method["codec_up"].partition(":")[0] == codec
     if codec != "rotate":
         assert 50 < 8 * rounds * result.record["parameters"] / result.bytes < 1.2 * RATIO
 
@@ -112,7 +112,7 @@ class WithStatistics(tersefed.Task):
         return z, 1.0
 
 
-@pytest.mark.parametrize("name", ["diloco", "fedadam"])
+@pytest.mark.parametrize("name", ["adaptive", "diloco", "fedadam"])
 def test_statistics_are_averaged_exactly_and_keep_their_shapes_and_types(name):
     result = simulate(WithStatistics, 7, 20, name=name, period=3, **both("rotate:1"))
     model = result.tensors

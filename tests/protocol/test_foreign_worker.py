@@ -56,10 +56,12 @@ def foreign_worker(token):
             elif frame.kind == Frame.ROUND and frame.run:
                 for payload in frame.payloads:
                     point = point + np.frombuffer(payload[1:], "<f4")
-                if not frame.silent:
+                if not frame.silent and frame.action == 0:
                     reply.payloads.append(b"\0" + np.full(6, frame.scalars[1], "<f4").tobytes())
+                    reply.scalars.extend([0.0, 0.0])
+                elif not frame.silent:
                     reply.scalars.append(0.0)
-            if reply.payloads or not frame.run:
+            if reply.payloads or reply.scalars or not frame.run:
                 outbox.put(reply)
 
 

@@ -39,7 +39,7 @@ def without_dropout(site, device):
     return tersefed.TorchTask(model, cross_entropy, loader, optimizer, clip=1.0)
 
 
-@pytest.mark.parametrize("name", ["fedavg", "fedprox", "scaffold", "diloco"])
+@pytest.mark.parametrize("name", ["fedavg", "fedprox", "scaffold", "adaptive"])
 def test_training_agrees_with_the_cpu(name):
     keys = {"name": name, **both("none")} | ({"proximal": 1.0} if name == "fedprox" else {})
     assert_close(*on_both(without_dropout, rounds=5, period=4, **keys), 1e-4)
@@ -56,7 +56,7 @@ def test_the_optimisers_state_goes_on_from_round_to_round(fused):
     assert_close(cut, whole, 1e-5)
 
 
-@pytest.mark.parametrize("name", ["diloco", "fedprox", "scaffold"])
+@pytest.mark.parametrize("name", ["adaptive", "fedprox", "scaffold"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16, torch.float16])
 def test_each_type_trains_and_loads_on_either_device(dtype, name):
     def task(site):

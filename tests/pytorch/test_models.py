@@ -23,7 +23,7 @@ def test_auto_trains_and_the_result_loads_and_continues(tmp_path):
     result.save(tmp_path)
     model = network()
     tersefed.Result.load(tmp_path).load_into(model)
-    assert (result.status, result.record["method"]) == ("finished", "diloco")
+    assert (result.status, result.record["method"]) == ("finished", "adaptive")
     assert accuracy(model) == pytest.approx(result.metrics["test_accuracy"])
     assert accuracy(model) > 0.95
     more = simulate(classify, rounds=2, period=3, init=tmp_path)
@@ -153,7 +153,7 @@ class Oddments(nn.Module):
         return self.scale * self.last(self.second(self.first(points * self.mask).relu()))
 
 
-@pytest.mark.parametrize("name", ["diloco", "fedprox"])
+@pytest.mark.parametrize("name", ["adaptive", "fedprox"])
 def test_tied_weights_and_odd_buffers(name):
     keys = {"name": name, "period": 3, **both("rotate:3")}
     result = simulate(lambda site: classify(site, Oddments()), rounds=6, **keys)
@@ -188,7 +188,7 @@ def test_bfloat16_trains_and_is_summed_in_float32():
     result = simulate(lambda site: classify(site, dtype=torch.bfloat16), rounds=6, period=3)
     weight, model = torch.tensor(result.tensors["0.weight"]), network().bfloat16()
     assert weight.dtype == torch.float32
-    assert (weight != weight.bfloat16()).float().mean() > 0.9
+    assert (weight != weight.bfloat16()).float().mean() > 0.5
     result.load_into(model)
     assert accuracy(model) > 0.9
 

@@ -61,7 +61,7 @@ import json, sys, tersefed
 from tersefed_core.job import Job
 from tersefed_core.coordinator.plan import make_plan
 from tersefed_core.tasks.custom import CustomSpec
-import tersefed_core.methods.local.diloco, tersefed_server.coordinator
+import tersefed_core.methods.local.adaptive, tersefed_server.coordinator
 before = "torch" in sys.modules
 def task(site):
     import torch_tasks
@@ -74,4 +74,4 @@ print(json.dumps([before, first.summary == second.summary, plan.method.settings.
 """
     tests = Path(torch_tasks.__file__).parent
     done = subprocess.run([sys.executable, "-c", script], cwd=tests, capture_output=True, text=True)
-    assert json.loads(done.stdout or "null") == [False, True, "diloco"], done.stderr
+    assert json.loads(done.stdout or "null") == [False, True, "adaptive"], done.stderr

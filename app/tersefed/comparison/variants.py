@@ -17,7 +17,7 @@ from tersefed_core.sections import plain
 _UNTUNED = "step_size=auto codec"
 _FOR_LOSSES = [f"auto {_UNTUNED}=auto", f"auto {_UNTUNED}=none", f"masha1 {_UNTUNED}=auto"]
 _FOR_GAMES = [*_FOR_LOSSES, f"masha2 {_UNTUNED}=auto", f"extragradient {_UNTUNED}=none"]
-_FOR_TRAINING = ["diloco codec=auto", "diloco codec=none", "fedavg codec=none"]
+_FOR_TRAINING = ["adaptive codec=auto", "adaptive codec=none", "fedavg codec=none"]
 _HAVE_COLUMNS = ("method.codec", "method.codec_up", "method.codec_down", "method.step_size")
 
 
@@ -34,7 +34,7 @@ def rivals(job: Job, automatic: str) -> list[str]:
     """What to compare when the user names nothing. `automatic` is what "auto" picks for the job."""
     own = automatic if job.method.name == "auto" else job.method.name
     if not METHODS.find(own).exact:
-        # DiLoCo's outer momentum is for losses, so "auto" picks FedAvg for a game.
+        # Outer momentum is for losses, so "auto" picks FedAvg for a game.
         others = ["fedavg codec=none"] if automatic == "fedavg" else _FOR_TRAINING
     else:
         others = _FOR_LOSSES if automatic == "lbfgs" else _FOR_GAMES

@@ -31,6 +31,7 @@ METHODS = Registry[Method[Any]](
         "fedprox": f"{__name__}.local.fedavg:FedProx",
         "fedadam": f"{__name__}.local.fedavg:FedAdam",
         "scaffold": f"{__name__}.local.scaffold:Scaffold",
+        "adaptive": f"{__name__}.local.adaptive:Adaptive",
         "diloco": f"{__name__}.local.diloco:DiLoCo",
     },
     entry_points="tersefed.methods",

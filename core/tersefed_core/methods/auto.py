@@ -7,7 +7,7 @@ def choose(problem: Problem) -> tuple[str, str]:
     if problem.own_batch and problem.layout.is_game:
         return "fedavg", "the sites train a game with their own optimiser"
     if problem.own_batch:
-        return "diloco", "the sites train with their own optimiser"
+        return "adaptive", "the sites train with their own optimiser"
     if problem.has_loss and not problem.layout.constrained:
         return "lbfgs", "the task minimises a loss with no constraints"
     if problem.has_loss:

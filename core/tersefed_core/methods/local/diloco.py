@@ -2,7 +2,7 @@
 
     v ← βv + Δ,        x ← x + η(Δ + βv)
 
-It is what `auto` picks for a task that trains by itself, so by default it also compresses.
+Unless the job names its codecs, it also compresses, at a fixed ratio.
 """
 
 from bisect import bisect_left
@@ -11,16 +11,18 @@ from math import ceil
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Space
 from tersefed_core.methods.local.loop import LocalSteps, trained_space
-from tersefed_core.methods.local.settings import LocalSettings, filled
+from tersefed_core.methods.local.settings import SMALL_MODEL, LocalSettings, filled
 from tersefed_core.tasks.agreement import Problem
 
 RATIO = 56
 """How many times smaller than float32 an automatic packet is: 50, with room for all else."""
-_SMALL_MODEL = 4096
 _LEAST_RANK, _MOST_RANK = 4, 256
+"""A lower rank loses more than sparse signs do, and `lowrank` has no higher one."""
 
 
 class DiLoCo(LocalSteps[LocalSettings]):
+    """The shared loop, with defaults of its own."""
+
     @classmethod
     def plan(cls, settings: LocalSettings, problem: Problem, sample: int) -> LocalSettings:
         assert settings.total_steps and settings.period
@@ -35,7 +37,7 @@ class DiLoCo(LocalSteps[LocalSettings]):
 
 def _codec(space: Space, ratio: int) -> str:
     """Low rank where the matrices are large enough for it, and otherwise sparse signs."""
-    if ratio <= 8 or space.size < _SMALL_MODEL:
+    if ratio <= 8 or space.size < SMALL_MODEL:
         return "rotate:8" if ratio <= 4 else "rotate:4"
 
     def last_small_enough(specs: list[str]) -> list[str]:

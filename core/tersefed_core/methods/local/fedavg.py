@@ -1,5 +1,7 @@
 """FedAvg, and two methods that each change one part of it."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -15,6 +17,8 @@ class FedAvg(LocalSteps[LocalSettings]):
 
 
 class FedProxSettings(LocalSettings):
+    """The keys of `fedprox`."""
+
     proximal: NonNegativeFloat = 0.01
     """μ."""
 
@@ -29,10 +33,20 @@ class FedProx(LocalSteps[FedProxSettings]):
 
 
 class FedAdamSettings(LocalSettings):
+    """The keys of `fedadam`: η, β₁, β₂ and τ."""
+
     outer_step: PositiveFloat = 0.01
     momentum: Momentum = 0.9
     second_momentum: Momentum = 0.99
     adaptivity: PositiveFloat = 1e-3
+
+
+@dataclass
+class Moments:
+    """FedAdam's m and v."""
+
+    mean: Vector | None = None
+    square: Vector | None = None
 
 
 class FedAdam(LocalSteps[FedAdamSettings]):
@@ -44,9 +58,14 @@ class FedAdam(LocalSteps[FedAdamSettings]):
     Settings = FedAdamSettings
 
     def direction(self, change: Vector, state: State) -> Vector:
-        settings, moments = self.settings, state.vectors
+        settings, moments = self.settings, state.typed(Moments)
         beta1, beta2, tau = settings.momentum, settings.second_momentum, settings.adaptivity
-        m = moments["mean"] = beta1 * moments.get("mean", 0.0) + (1 - beta1) * change
-        v = moments["square"] = beta2 * moments.get("square", tau**2) + (1 - beta2) * change**2
-        step: Vector = m / (np.sqrt(v) + tau)
+        m = 0.0 if moments.mean is None else moments.mean
+        v = tau**2 if moments.square is None else moments.square
+        moments.mean = beta1 * m + (1 - beta1) * change
+        moments.square = beta2 * v + (1 - beta2) * change**2
+        step: Vector = moments.mean / (np.sqrt(moments.square) + tau)
         return step
+
+    def overshoots(self, state: State) -> bool:
+        return True

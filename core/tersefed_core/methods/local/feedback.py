@@ -5,6 +5,8 @@ minimum, and ask for the same move again in every round until it is sent. The er
 overshoots, and can grow without bound. Each end has its own cure.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from tersefed_core.arrays import Tensors, Vector
@@ -31,39 +33,54 @@ def send_up(sender: Sender, codec: Codec, owed: Vector, memory: Tensors) -> Pack
     """Codes how far a site stands from the shared point. It uses `owed` up."""
     if isinstance(codec, Plain):
         return Packet(codec, codec.take(owed), seed=0)
-    packet = sender.encode(codec, owed)
+    return keep_unsent(sender.encode(codec, owed), owed, memory)
+
+
+def keep_unsent(packet: Packet, owed: Vector, memory: Tensors) -> Packet:
+    """Leaves what `packet` lacks of `owed` for `resume`. It uses `owed` up."""
     packet.add_to(owed, -1.0)
     memory["error"] = owed
     return packet
 
 
-def send_down(sender: Sender, codec: Codec, step: Vector, memory: Tensors) -> tuple[Packet, Vector]:
-    """The packet, and a new array with what it holds. It uses `step` up."""
-    if isinstance(codec, Plain):
-        packet = Packet(codec, codec.take(step), seed=0)
-        return packet, packet.decode()
-    if "error" in memory:
-        step += memory.pop("error")
-    packet = sender.encode(codec, step)
-    sent = packet.decode()
-    step -= sent
-    memory["error"], memory["sent"] = step, _sample(sent)
-    return packet, sent
+@dataclass
+class Downlink:
+    """The coordinator's error feedback."""
 
+    error: Vector | None = None
+    """What its broadcasts have left out."""
+    sent: Vector | None = None
+    """A sample of the last one."""
 
-def unwind(memory: Tensors, change: Vector) -> None:
-    """At the coordinator: drops the error as far as the sites now undo the last broadcast.
+    def send(self, sender: Sender, codec: Codec, step: Vector) -> tuple[Packet, Vector]:
+        """The packet, and a new array with what it holds. It uses `step` up."""
+        if isinstance(codec, Plain):
+            packet = Packet(codec, codec.take(step), seed=0)
+            return packet, packet.decode()
+        if self.error is not None:
+            step += self.error
+            self.error = None  # frees it before the codec runs
+        packet = sender.encode(codec, step)
+        sent = packet.decode()
+        step -= sent
+        self.error, self.sent = step, _sample(sent)
+        return packet, sent
 
-    If they take back half of it or more, it went at least twice too far, and none is kept. From a
-    quarter on, momentum is cut as well, since the codec's delay can make that swing too.
-    """
-    if (sent := memory.pop("sent", None)) is None:
-        return
-    if (against := -float(np.vdot(_sample(change), sent))) > 0:
+    def unwind(self, change: Vector) -> float:
+        """Drops the error as far as the sites now undo the last broadcast.
+
+        If they take back half of it or more, it went at least twice too far, and none is kept.
+        Returns the share of any momentum to keep. That is cut from a quarter on, since the codec's
+        delay can make it swing too.
+        """
+        sent, self.sent = self.sent, None
+        if sent is None or self.error is None:
+            return 1.0
+        if (against := -float(np.vdot(_sample(change), sent))) <= 0:
+            return 1.0
         kept = max(1 - 2 * against / (float(np.vdot(sent, sent)) or against), 0.0)
-        memory["error"] = kept * memory["error"]
-        if kept < 0.5 and "velocity" in memory:
-            memory["velocity"] = 2 * kept * memory["velocity"]
+        self.error = kept * self.error
+        return min(2 * kept, 1.0)
 
 
 def _sample(vector: Vector) -> Vector:

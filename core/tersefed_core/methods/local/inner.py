@@ -1,21 +1,31 @@
-"""The inner optimiser for a task that has none of its own: projected SGD on its operator."""
+"""A site's work on its task: projected SGD where it has no optimiser, and measuring its loss."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import repeat
 from math import cbrt
 
 import numpy as np
 
 from tersefed_core.arrays import Vector, norm
+from tersefed_core.codecs.parts.floats import require_finite
 from tersefed_core.errors import InputError
 from tersefed_core.methods.local.settings import LocalSettings, step_rule
-from tersefed_core.tasks.task import Period, Task
+from tersefed_core.tasks.task import Batch, Period, Task
 
 _POWER_STEPS = 20
+"""Enough for L to within a few percent, which the factor of 2 up to instability covers."""
 _BATCHES_TRIED = 256
+"""The search for a steep batch stops here, so that it costs no more than a few periods."""
+_STEPS_FOR_A_BATCH = 5
+"""The shared model's loss is taken on one batch for this many steps, at a few percent's cost."""
+_FEWEST_BATCHES, _MOST_BATCHES = 2, 32
 
 
 @dataclass(frozen=True)
 class Curvature:
+    """L and μ."""
+
     lipschitz: float
     monotonicity: float
     """0 if none is known."""
@@ -35,11 +45,16 @@ def measure(settings: LocalSettings, task: Task, point: Vector) -> Curvature:
         lipschitz = _largest_curvature(task, point)
     elif not settings.lipschitz and (size := _batch_size(settings, task)):
         # One wild row makes its batch far steeper than the whole, and steps above 2/L blow up.
-        rows = np.random.default_rng(0).permutation(task.rows)
-        starts = range(0, task.rows, size)[:_BATCHES_TRIED]
-        batches = (rows.take(range(at, at + size), mode="wrap") for at in starts)
+        batches = _fixed_batches(task, size, _BATCHES_TRIED)
         lipschitz = max(lipschitz, *((task.lipschitz(batch) or 0.0) / 2 for batch in batches))
     return Curvature(lipschitz, mu or 0.0)
+
+
+def _fixed_batches(task: Task, size: int, most: int) -> list[Batch]:
+    """The same in every call, and with no row twice until all are taken."""
+    count = min(task.rows, size * most)
+    rows = np.random.default_rng(0).choice(task.rows, count, replace=False)
+    return [rows.take(range(at, at + size), mode="wrap") for at in range(0, count, size)]
 
 
 def _largest_curvature(task: Task, point: Vector) -> float:
@@ -63,27 +78,31 @@ def require_step(settings: LocalSettings, curvature: Curvature) -> None:
         )
 
 
-def step_sizes(settings: LocalSettings, period: Period, curvature: Curvature | None) -> Vector:
-    """η_t for each step of the period."""
+def step_sizes(
+    settings: LocalSettings, period: Period, curvature: Curvature | None
+) -> Iterable[float]:
+    """η_t for each step of the period, one by one, as a period may have any length."""
     if curvature is None:
-        return np.full(period.steps, period.step_size, float)
+        assert period.step_size
+        return repeat(period.step_size, period.steps)
     assert settings.period and settings.total_steps
-    t = np.arange(period.start, period.start + period.steps, dtype=float)
+    steps, total = range(period.start, period.start + period.steps), settings.total_steps
     lipschitz, mu = curvature.lipschitz, curvature.monotonicity
     require_step(settings, curvature)
     if step_rule(settings) == "auto":
-        return np.asarray((1 - t / settings.total_steps) / lipschitz)
+        return ((1 - t / total) / lipschitz for t in steps)
     # The theorem has a = ατ + 4. Its bound also needs a ≥ 4L/μ, or the first steps blow up.
-    return 4 / (mu * (t + max(settings.period + 4, 4 * lipschitz / mu)))
+    a = max(settings.period + 4, 4 * lipschitz / mu)
+    return (4 / (mu * (t + a)) for t in steps)
 
 
 def descend(
-    settings: LocalSettings, task: Task, point: Vector, period: Period, sizes: Vector
-) -> float:
-    """As `Task.train_in_place`. The loss is 0 if there is none."""
+    settings: LocalSettings, task: Task, point: Vector, period: Period, sizes: Iterable[float]
+) -> float | None:
+    """As `Task.train_in_place`, but the task's steps may give no loss."""
     rng, size = np.random.default_rng(period.seed), _batch_size(settings, task)
-    layout, moved, losses = task.layout, point, []
-    for step in sizes.tolist():
+    layout, moved, losses, count = task.layout, point, 0.0, 0
+    for step in map(float, sizes):
         batch = rng.choice(task.rows, size, replace=False) if size else None
         loss, gradient = task.loss_and_operator(moved, batch)
         if period.correction:
@@ -93,11 +112,35 @@ def descend(
                     part[...] = period.correct(name, z[name], part)
         moved = layout.project(moved - step * gradient)
         if loss is not None:
-            losses.append(loss)
-    if not losses and task.has_loss:
-        losses.append(task.loss(layout.split(point.copy())) or 0.0)
+            losses, count = losses + loss, count + 1
     point[:] = moved
-    return sum(losses) / max(len(losses), 1)
+    return losses / count if count else None
+
+
+def estimate_loss(
+    settings: LocalSettings, task: Task, point: Vector, closely: bool = False
+) -> float | None:
+    """On the same rows in every round, so that a change in it is the model's."""
+    assert settings.period
+    if not task.has_loss:
+        return None
+    count = max(settings.period // _STEPS_FOR_A_BATCH, _FEWEST_BATCHES)
+    count = _MOST_BATCHES if closely else min(count, _MOST_BATCHES)
+    if settings.batch and (size := _batch_size(settings, task)):
+        rows = np.concatenate(_fixed_batches(task, size, count))
+        if (loss := task.loss_and_operator(point, rows)[0]) is not None:
+            return loss
+    return task.estimate_loss(point, count)
+
+
+def inspect(task: Task, point: Vector) -> float:
+    """The loss on all rows. Raises NonFiniteError if their operator is not finite."""
+    try:
+        loss, operator = task.loss_and_operator(point)
+    except InputError:  # a task that trains by itself need not have an operator
+        return task.loss(task.layout.split(point.copy())) or 0.0
+    require_finite(operator)
+    return loss or 0.0
 
 
 def _batch_size(settings: LocalSettings, task: Task) -> int | None:

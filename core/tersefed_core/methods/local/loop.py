@@ -6,21 +6,23 @@ The coordinator gives their mean to an outer optimiser, and broadcasts its step:
     Δ = Σ p_m C(Δ_m + e_m) / Σ p_m,        x ← x + C(outer(Δ) + e).
 
 Each e is what that end's earlier packets left out. Statistics skip both C and the outer optimiser.
-A method is a choice of periods, of a correction to the gradients and of the outer optimiser.
+Before it trains, a site measures the loss at x, so the run is judged by the shared model.
 """
 
 from collections.abc import Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from math import ceil
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from tersefed_core.aggregation.fields import Coded, PerSiteNumber, Sum
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec, Space
 from tersefed_core.errors import DivergedError, InputError
 from tersefed_core.layout import Layout
-from tersefed_core.methods.ends import Lead, State, Turn
+from tersefed_core.methods.ends import DIVERGENCE, Lead, State, Turn
 from tersefed_core.methods.exchange import (
     Answer,
     Ask,
@@ -30,7 +32,8 @@ from tersefed_core.methods.exchange import (
     Script,
     Total,
 )
-from tersefed_core.methods.local import feedback, inner
+from tersefed_core.methods.local import ending, feedback, inner
+from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.settings import (
     ROUNDS,
     LocalSettings,
@@ -43,22 +46,56 @@ from tersefed_core.methods.local.settings import (
     step_rule,
 )
 from tersefed_core.methods.local.statistics import ChangedTensors
-from tersefed_core.methods.local.watch import LossWatch
+from tersefed_core.methods.local.watch import Watch
 from tersefed_core.methods.method import Method
 from tersefed_core.tasks.agreement import Problem
 from tersefed_core.tasks.task import Correction, Period
 
-TRAIN, MEASURE = range(2)
 _RETAKES = 10
 """Room in the default budget for rounds that faults cut short, and that are taken again."""
+_TRAINING_LOSSES = 4
+"""A task with no `loss` tells only its training's, whose batches change. This many are smoothed."""
+
+
+@dataclass
+class Clock:
+    """How far training has come."""
+
+    steps: int = 0
+    budget: int = 0
+    """T, as it was when `steps` were counted."""
+    periods: int = 0
+
+    def rescale(self, budget: int) -> None:
+        """Other members may mean another T. The run keeps its place as a share of the whole."""
+        self.steps, self.budget = round(self.steps * budget / (self.budget or budget)), budget
+
+
+@dataclass
+class Nesterov:
+    """The outer optimiser's momentum: v ← βv + Δ, and the direction is Δ + βv."""
+
+    velocity: Vector | None = None
+
+    def direction(self, change: Vector, momentum: float) -> Vector:
+        """It writes to `change`."""
+        before = 0.0 if self.velocity is None else self.velocity
+        self.velocity = momentum * before + change
+        change += momentum * self.velocity
+        return change
 
 
 class LocalSteps(Method[S]):
+    """FedAvg, with a hook wherever another method differs from it."""
+
     Settings = LocalSettings
     exact = False
     keeps_sums = False
+    keeps_memory = True
     samples = True
     averages = True
+    keeps_best: ClassVar[bool] = False
+    """A run that ends worse than it once was exports the earlier model, and not the last."""
 
     @classmethod
     def plan_within(
@@ -84,17 +121,24 @@ class LocalSteps(Method[S]):
         super().__init__(settings, layout)
         self.trained = trained_space(layout)
         self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
-        self.spaces = [self.trained]
-        """Of the vectors in an answer."""
+        self.told: dict[str, Coded | Sum] = {"loss": Sum(), "training_loss": Sum()}
+        """What a site tells of a period. A method adds its own with `tell`."""
         self._exactly: Codec | None = None
         if layout.size > self.trained.size:
             self._exactly = ChangedTensors(layout)
             self.codecs.append(self._exactly)
-            self.spaces.append(self._exactly.space)
+            self.tell(statistics=Coded(self._exactly.space))
+        self.tell(change=Coded(self.trained))
         self._own_curvature: inner.Curvature | None = None
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
         """The coordinator's next broadcast and the point that it leads to, decoded only once."""
+        self._advice_on_data = ""
+
+    def tell(self, **fields: Coded | Sum) -> None:
+        self.told |= fields
+        # The steepest site sets the step, and no sum gives a maximum.
+        self.fields = {**self.told, "lipschitz": PerSiteNumber(), "monotonicity": PerSiteNumber()}
 
     # What a method may change.
 
@@ -105,74 +149,126 @@ class LocalSteps(Method[S]):
     def correction(self, turn: Turn) -> Correction | None:
         return None
 
+    def shared_loss(self, turn: Turn) -> float | None:
+        return inner.estimate_loss(self.settings, turn.task, turn.replica["point"])
+
+    def send_up(self, turn: Turn, owed: Vector) -> Packet:
+        return feedback.send_up(turn, self.up(turn.name), owed, turn.memory)
+
+    def receive(self, lead: Lead, change: Vector) -> None:
+        """Sees the sites' mean change, before the outer optimiser does."""
+        kept = lead.state.typed(feedback.Downlink).unwind(change)
+        if kept < 1 and (outer := lead.state.typed(Nesterov)).velocity is not None:
+            outer.velocity = kept * outer.velocity
+
     def direction(self, change: Vector, state: State) -> Vector:
         """The outer optimiser: from the mean change, which it may write to, to its own step."""
         momentum = self.settings.momentum
-        if momentum:  # Nesterov's
-            velocity = state.vectors["velocity"] = (
-                momentum * state.vectors.get("velocity", 0.0) + change
-            )
-            change += momentum * velocity
-        return change
+        return state.typed(Nesterov).direction(change, momentum) if momentum else change
+
+    def send_down(self, lead: Lead, step: Vector) -> tuple[Packet, Vector]:
+        return lead.state.typed(feedback.Downlink).send(lead, self.down, step)
+
+    def fall_back(self, lead: Lead, error: DivergedError) -> bool:
+        """After a divergence: whether to try again from the best model, in a safer way."""
+        return False
+
+    def overshoots(self, state: State) -> bool:
+        """Whether the coordinator's step can go further than the sites' mean."""
+        return bool(self.settings.momentum) or self.settings.outer_step > 1
 
     # The coordinator's half.
 
     def lead(self, lead: Lead) -> Script[str]:
-        state, numbers, budget = lead.state, lead.state.numbers, self.settings.total_steps
-        assert budget
-        # Other members may mean another T. The run keeps its place as a share of the whole.
-        numbers["steps"] = round(numbers.get("steps", 0) * budget / numbers.get("budget", budget))
-        numbers["budget"] = budget
+        clock = lead.state.typed(Clock)
+        assert self.settings.total_steps
+        clock.rescale(self.settings.total_steps)
         if rounds_to_measure(self.settings, lead.rounds) and not self._shared_curvature:
-            told = (yield Ask(Broadcast(MEASURE), scalars=2, calls=0)).scalars
-            self._shared_curvature = [told[:, 0].max(), told[:, 1].min()]
-            inner.require_step(self.settings, inner.Curvature(*self._shared_curvature))
-        has_loss = lead.problem.has_loss or bool(lead.problem.own_batch)
-        calls, packets = calls_per_step(self.settings, lead.problem), list[Packet]()
-        watch = LossWatch(lead)
-        try:
-            while (start := int(numbers["steps"])) < budget:
-                steps = min(self.next_period(state), budget - start)
-                broadcast = Broadcast(TRAIN, packets, [start, steps, *self._shared_curvature])
-                total = yield Ask(broadcast, self.spaces, 1, sampled=True, calls=steps * calls)
-                loss = total.sum(0) / total.shares.sum()
-                watch.see(loss)
-                packets = self.update(lead, total)
-                total.vectors.clear()  # frees them during the next round
-                numbers.update(steps=start + steps, periods=numbers.get("periods", 0) + 1)
-                assert self._foreseen
-                lead.observe(self._foreseen[1], loss=loss if has_loss else None)
-            watch.approve_end()
-        except DivergedError:
-            watch.step_back()
-            raise
-        yield Ask(Broadcast(TRAIN, packets))
-        return f"The sites took all {budget:,} local steps."
+            yield from self._measure()
+        while True:
+            try:
+                yield from self._periods(lead)
+                yield from ending.judge(lead, self.lossless, self.keeps_best, self.advice(lead))
+                break
+            except DivergedError as error:
+                self._advice_on_data = yield from ending.step_back(lead, self.lossless, error)
+                if self._advice_on_data or _is_over(lead) or not self.fall_back(lead, error):
+                    raise
+        if clock.steps < clock.budget:
+            return (
+                f"The budget of {lead.rounds} rounds is used. Raise stop.rounds, or go on from "
+                "this result with --init."
+            )
+        return f"The sites took all {clock.budget:,} local steps."
+
+    def _measure(self) -> Script[None]:
+        told = yield Ask(Broadcast(Action.MEASURE), fields=["lipschitz", "monotonicity"], calls=0)
+        shared = [max(told["lipschitz"].values()), min(told["monotonicity"].values())]
+        inner.require_step(self.settings, inner.Curvature(*shared))
+        self._shared_curvature = shared
+
+    def _periods(self, lead: Lead) -> Script[None]:
+        packets: list[Packet] = []
+        while not _is_over(lead):
+            packets = yield from self._period(lead, packets)
+        yield Ask(Broadcast(Action.TRAIN, packets))
+
+    def _period(self, lead: Lead, packets: list[Packet]) -> Script[list[Packet]]:
+        """Broadcasts `packets`, lets the sites train, and returns the next ones."""
+        problem, clock, watch = lead.problem, lead.state.typed(Clock), lead.state.typed(Watch)
+        steps = min(self.next_period(lead.state), clock.budget - clock.steps)
+        total = yield Ask(
+            Broadcast(Action.TRAIN, packets, [clock.steps, steps, *self._shared_curvature]),
+            fields=list(self.told),
+            sampled=True,
+            calls=steps * calls_per_step(self.settings, problem),
+        )
+        loss, trained = (
+            float(total[key] / total.shares.sum()) for key in ("loss", "training_loss")
+        )
+        weight = lead.sample / len(problem.shares) / (1 if problem.has_loss else _TRAINING_LOSSES)
+        watch.see(lead.state.point, clock.periods, loss, trained, weight)
+        watch.require_below(DIVERGENCE)
+        packets = self.update(lead, total)
+        total.fields.clear()  # frees the vectors during the next round
+        clock.steps, clock.periods = clock.steps + steps, clock.periods + 1
+        assert self._foreseen
+        # A game's loss says nothing of which point is better.
+        best = watch.best_point if watch.has_worsened() and not problem.layout.is_game else None
+        shown = problem.has_loss or problem.own_batch
+        lead.observe(self._foreseen[1], loss=loss if shown else None, best=best)
+        return packets
 
     def update(self, lead: Lead, total: Total) -> list[Packet]:
         """The packets that move every replica on."""
         settings, state, share = self.settings, lead.state, float(total.shares.sum())
-        change = total.vectors[0]
+        change, clock = total["change"], state.typed(Clock)
         if share != 1:
             change /= share
-        feedback.unwind(state.vectors, change)
+        self.receive(lead, change)
         step, size = self.direction(change, state), settings.outer_step
         if settings.anneal:
-            size *= min((1 - state.numbers["steps"] / state.numbers["budget"]) / settings.anneal, 1)
+            size *= min((1 - clock.steps / clock.budget) / settings.anneal, 1)
         if size != 1:
             step *= size
-        packet, sent = feedback.send_down(lead, self.down, step, state.vectors)
+        packet, sent = self.send_down(lead, step)
         packets = [packet]
         if self._exactly:
-            packets.append(lead.encode(self._exactly, total.vectors[1] / share))
+            packets.append(lead.encode(self._exactly, total["statistics"] / share))
         self._foreseen = packet, self._moved(state.point, sent, packets)
         return packets
+
+    def advice(self, lead: Lead) -> str:
+        watch, outer = lead.state.typed(Watch), self.overshoots(lead.state)
+        return self._advice_on_data or ending.advice(self.settings, watch, outer)
 
     # Both halves.
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         packets = broadcast.packets
-        if self._foreseen and packets and packets[0] is self._foreseen[0]:
+        if broadcast.action == Action.RESTORE:
+            replica["point"] = packets[0].decode()
+        elif self._foreseen and packets and packets[0] is self._foreseen[0]:
             replica["point"], self._foreseen = self._foreseen[1], None
         elif packets:
             replica["point"] = self._moved(replica["point"], packets[0].decode(), packets)
@@ -189,23 +285,42 @@ class LocalSteps(Method[S]):
     # A site's half.
 
     def answer(self, turn: Turn) -> Answer:
-        if turn.action == MEASURE:
+        if turn.action == Action.MEASURE:
             own = self._curvature(turn)
-            return Answer(scalars=[own.lipschitz, own.monotonicity])
+            return Answer(lipschitz=own.lipschitz, monotonicity=own.monotonicity)
+        if turn.action == Action.INSPECT:
+            return Answer(loss=inner.inspect(turn.task, turn.replica["point"]))
+        if turn.action == Action.COMPARE:
+            point = turn.replica["point"]
+            return Answer(loss=inner.estimate_loss(self.settings, turn.task, point, True) or 0.0)
+        if turn.action == Action.EVALUATE:
+            return Answer(loss=self.shared_loss(turn) or 0.0)
         return self.train(turn, self.correction(turn))
 
     def train(self, turn: Turn, correction: Correction | None) -> Answer:
-        settings, task = self.settings, turn.task
+        shared = self.shared_loss(turn)
         moved = feedback.resume(self.layout, turn.replica["point"], turn.memory)
+        trained = self._take_steps(turn, moved, correction)
+        losses = [loss for loss in (shared, trained) if loss is not None] or [0.0]
+        change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
+        vectors = {"change": self.send_up(turn, change[:size])}
+        if self._exactly:
+            vectors["statistics"] = turn.encode(self._exactly, change[size:])
+        return Answer((), (), loss=losses[0], training_loss=losses[-1], **vectors)
+
+    def _take_steps(self, turn: Turn, point: Vector, correction: Correction | None) -> float | None:
+        """Moves `point` in place. Returns the mean loss on the way."""
+        settings, task = self.settings, turn.task
         start, steps, *shared = turn.scalars
         given = None if isinstance(settings.step_size, str) else settings.step_size
         period = Period(int(steps), int(start), turn.seed("train"), given, correction=correction)
         period.total = settings.total_steps
+        loss: float | None
         if step_rule(settings) == "own":
             memory: dict[str, Any] = turn.memory
             if kept := memory.get("optimizer"):
                 period.memory = deepcopy(kept)
-            loss = task.train_in_place(moved, period)
+            loss = task.train_in_place(point, period)
             if settings.keep_optimizer:
                 memory["optimizer"] = period.memory
         else:
@@ -213,22 +328,23 @@ class LocalSteps(Method[S]):
             if curvature and shared:  # a site that missed the measuring may be steeper
                 curvature = curvature.covering(inner.Curvature(*shared))
             sizes = inner.step_sizes(settings, period, curvature)
-            loss = inner.descend(settings, task, moved, period, sizes)
+            loss = inner.descend(settings, task, point, period, sizes)
         if correction and not period.corrected:
             raise InputError(
                 f"{settings.name} changes every gradient, so the task's train method must pass "
                 "each through period.correct(name, value, gradient)."
             )
-        change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
-        packets = [feedback.send_up(turn, self.up(turn.name), change[:size], turn.memory)]
-        if self._exactly:
-            packets.append(turn.encode(self._exactly, change[size:]))
-        return Answer(packets, [loss])
+        return loss
 
     def _curvature(self, turn: Turn) -> inner.Curvature:
         if self._own_curvature is None:
             self._own_curvature = inner.measure(self.settings, turn.task, turn.replica["point"])
         return self._own_curvature
+
+
+def _is_over(lead: Lead) -> bool:
+    clock = lead.state.typed(Clock)
+    return clock.steps >= clock.budget or lead.rounds_left < 1
 
 
 def trained_space(layout: Layout) -> Space:

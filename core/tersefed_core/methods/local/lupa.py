@@ -4,15 +4,16 @@ p sites take τ steps on batches of B and then average, T steps in all. With
 τ = T^(2/3) / (pB)^(1/3) the error still falls as 1/(pBT), in only (pBT)^(1/3) rounds.
 """
 
+from dataclasses import dataclass
 from math import cbrt, ceil
 from typing import Literal
 
 from pydantic import NonNegativeFloat
 
 from tersefed_core.errors import InputError
-from tersefed_core.methods.ends import State, Turn
-from tersefed_core.methods.exchange import Answer
-from tersefed_core.methods.local.loop import LocalSteps
+from tersefed_core.methods.ends import Lead, State, Turn
+from tersefed_core.methods.exchange import Packet, Total
+from tersefed_core.methods.local.loop import Clock, LocalSteps
 from tersefed_core.methods.local.settings import (
     LocalSettings,
     S,
@@ -21,10 +22,13 @@ from tersefed_core.methods.local.settings import (
     rounds_to_measure,
     step_rule,
 )
+from tersefed_core.methods.local.watch import Watch
 from tersefed_core.tasks.agreement import Problem
-from tersefed_core.tasks.task import Correction
 
 TOTAL_STEPS = 10_000
+"""T, where the job gives no budget."""
+_LARGEST_FALL = 1e30
+"""Keeps F₀/F_i finite where the loss all but vanishes."""
 
 
 def _papers_schedule(settings: S, problem: Problem, sample: int, rounds: int | None) -> S:
@@ -37,6 +41,8 @@ def _papers_schedule(settings: S, problem: Problem, sample: int, rounds: int | N
 
 
 class Lupa(LocalSteps[LocalSettings]):
+    """FedAvg with the paper's period."""
+
     @classmethod
     def schedule(
         cls, settings: LocalSettings, problem: Problem, sample: int, rounds: int | None
@@ -45,9 +51,19 @@ class Lupa(LocalSteps[LocalSettings]):
 
 
 class AdaLupaSettings(LocalSettings):
+    """The keys of `ada-lupa`."""
+
     rule: Literal["linear", "loss"] = "linear"
     growth: NonNegativeFloat | None = None
     """α of the linear rule. The default takes a quarter of LUPA's rounds."""
+
+
+@dataclass
+class Losses:
+    """F₀ and F_i of the loss rule."""
+
+    start: float = 0.0
+    latest: float = 0.0
 
 
 class AdaLupa(LocalSteps[AdaLupaSettings]):
@@ -76,19 +92,24 @@ class AdaLupa(LocalSteps[AdaLupaSettings]):
         return filled(settings, growth=max(2 * (fixed - n) / (n * (n - 1)), 0.0))
 
     def next_period(self, state: State) -> int:
-        first, numbers = super().next_period(state), state.numbers
+        first, losses = super().next_period(state), state.typed(Losses)
         if self.settings.growth is not None:
-            return ceil((1 + numbers.get("periods", 0) * self.settings.growth) * first)
-        if min(numbers.get("first_loss", 0), numbers.get("loss", 0)) <= 0:
+            return ceil((1 + state.typed(Clock).periods * self.settings.growth) * first)
+        if min(losses.start, losses.latest) <= 0:
             return first
-        ratio = min(numbers["first_loss"] / numbers["loss"], 1e30)
-        return ceil(cbrt(ratio)) * first
+        return ceil(cbrt(min(losses.start / losses.latest, _LARGEST_FALL))) * first
 
-    def train(self, turn: Turn, correction: Correction | None) -> Answer:
-        answer = super().train(turn, correction)
+    def update(self, lead: Lead, total: Total) -> list[Packet]:
+        # A task that trains by itself is not asked for a pass over all of its rows.
+        own, losses = step_rule(self.settings) == "own", lead.state.typed(Losses)
+        losses.latest = float(total["training_loss" if own else "loss"] / total.shares.sum())
+        if not losses.start:
+            resumed = lead.state.typed(Clock).periods and lead.state.typed(Watch).first_loss
+            losses.start = resumed or losses.latest
+        return super().update(lead, total)
+
+    def shared_loss(self, turn: Turn) -> float | None:
         if self.settings.rule == "linear" or step_rule(self.settings) == "own":
-            return answer
-        # The rule's F_i is the loss at the averaged point, and not the mean along the period.
-        return Answer(
-            answer.packets, [turn.task.loss_and_operator(turn.replica["point"])[0] or 0.0]
-        )
+            return super().shared_loss(turn)
+        # The rule's F_i is the loss on all rows.
+        return turn.task.loss_and_operator(turn.replica["point"])[0]

@@ -11,15 +11,22 @@ from tersefed_core.methods.constants import TheorySettings
 from tersefed_core.tasks.agreement import Problem
 
 ROUNDS = 100
+"""Of training, where the job gives no budget."""
 BATCH = 128
+"""Rows in a step of SGD, as in LUPA's experiments."""
 PASSES = 10
 """An automatic period takes the run through the data about this often, within `PERIODS`."""
 PERIODS = (20, 500)
+"""Fewer steps would hardly pay for a round's trip, and more let the sites drift apart."""
+SMALL_MODEL = 4096
+"""Below this many parameters, a message's header takes much of what a strong codec would save."""
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 
 
 class LocalSettings(TheorySettings):
+    """The [method] section of a local-step method."""
+
     period: PositiveInt | None = None
     """τ: local steps in each round."""
     total_steps: PositiveInt | None = None
