@@ -59,6 +59,7 @@ def exact_least_squares(y, *columns):
     return work[:, size].astype(float), np.sqrt(variances.astype(float))
 
 
+@pytest.mark.filterwarnings("ignore:The design matrix is rank-deficient")
 @pytest.mark.parametrize(
     "name", ["Norris", "Pontius", "Longley", "Filip", *(f"Wampler{n}" for n in range(1, 6))]
 )
@@ -80,12 +81,10 @@ def test_nist_has_statsmodels_digits_less_one(public_data, name):
         return -np.log10(max(abs(values - truth) / np.where(truth, abs(truth), 1)) + 1e-15)
 
     assert (result.status, result.rounds <= 200) == ("converged", True)
-    assert digits(ours["coefficient"], certified[:, 0]) > max(
-        digits(theirs.params, certified[:, 0]) - 1, 5
-    )
-    assert digits(ours["standard_error"], certified[:, 1]) > max(
-        digits(theirs.bse, certified[:, 1]) - 1, 5
-    )
+    pairs = [(ours["coefficient"], theirs.params), (ours["standard_error"], theirs.bse)]
+    found = [[digits(own, certified[:, n]) for own in pair] for n, pair in enumerate(pairs)]
+    print(f"\n| {name} | {result.rounds} |", *(f"{own:.1f} |" for own in np.ravel(found)))
+    assert all(own > max(others - 1, 5) for own, others in found)
 
 
 YEAR = RANDOM.integers(1995, 2025, COUNT) * 1.0

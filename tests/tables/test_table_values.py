@@ -53,6 +53,7 @@ MERGED = {
     "case within a file": (["no", "No", "NO", "yes"], ["no", "yes"], ["no"] * 3 + ["yes"]),
     "sexes": (["f", "F", "m", "M"], ["f", "m"], ["f", "f", "m", "m"]),
     "spaces": (["a b", "a  b", "c", "c "], ["a b", "c"], ["a b", "a b", "c", "c"]),
+    "full width": (["ab", "ｃｄ"], ["ab", "cd"], ["ab", "cd"]),
     "a site in capitals": (["T1A", "T2B"], ["T1a", "T2b"], ["T1a", "T2b"]),
     "Turkish capitals": (["AYDIN", "İZMİR"], ["Aydın", "İzmir"], ["Aydın", "İzmir"]),
     "capitals with no accents": (["GENEVE", "GIESSEN"], ["Genève", "Gießen"], ["Genève", "Gießen"]),
@@ -66,6 +67,12 @@ def test_a_safe_merge_is_made_and_shown(tmp_path, written, levels, meant):
     assert_levels(result, [meant, levels], levels)
     [note] = [note for note in result.notes if note.startswith("Read as one level of 'x'")]
     assert written[1].strip() in note or "stray spaces" in note
+
+
+def test_a_space_after_each_separator_is_no_second_spelling(tmp_path):
+    lines = [f"{y}, {'ab'[n % 2]}" for n, y in enumerate(np.resize(Y, 2000))]
+    (tmp_path / "a.csv").write_text("\n".join(["y, x", *lines]))
+    assert analyse([tmp_path / "a.csv"]).record["agreement"]["notes"] == []
 
 
 TWO_WAYS = {

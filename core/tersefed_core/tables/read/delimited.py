@@ -1,6 +1,7 @@
 """Text with a separator between its cells."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice, repeat
@@ -113,4 +114,8 @@ def _unquoted(lines: list[str], separator: str, width: int) -> Columns | None:
     if separator == " " or set(map(str.count, lines, repeat(separator))) != {width - 1}:
         return None
     text = separator.join(map(str.rstrip, lines, repeat("\r\n")))
-    return None if '"' in text else Columns(text.split(separator), width)
+    if '"' in text:
+        return None
+    if " " in text:  # the reader skips those before a cell, and a value must have one spelling
+        text = re.sub(f"{re.escape(separator)} +", separator, text)
+    return Columns(text.lstrip(" ").split(separator), width)

@@ -2,7 +2,7 @@
 
 | They differ in | One level? |
 |---|---|
-| Spaces, or a final full stop | Always |
+| Spaces, width, or a final full stop | Always |
 | The case of an ordinary word: Yes, yes | Always |
 | Capitals or a final .0, and one file writes all of its levels so | Between files |
 | Anything else: AA and Aa, 250.1 and 250.10, 01 and 1 | Never |
@@ -19,6 +19,8 @@ from tersefed_core.tables.spelling import fold, tidy
 
 YES_OR_NO = frozenset(("1", "yes", "y", "true", "t", "0", "no", "n", "false", "f"))
 _SHORT_WORDS = frozenset(("no", "y", "n", "m", "f", "ok", "on", "ja", "si", "sí", "да"))
+_NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
+"""From the full-width letters of East Asian keyboards."""
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _JOINTS = re.compile(r"(?<=[^\W\d])[-_. ]+(?=[^\W\d])")
 _ALLELES = re.compile(r"(([a-z])\2+[ /|]?)+|([a-z])[/|]\3")
@@ -109,6 +111,7 @@ def plainest(spellings: Sequence[str]) -> str:
 
 
 def _bare(text: str) -> str:
+    text = text.translate(_NARROW)
     return text if parse_number(text) is not None else text.rstrip(".") or text
 
 
