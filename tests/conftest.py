@@ -1,6 +1,8 @@
 """Settings and fixtures that every test shares."""
 
 import os
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -8,6 +10,9 @@ import pytest
 from hypothesis import settings
 
 from hub import Hub
+
+RELEASE = "fe95e16"
+PACKAGES = ["app", "client", "core", "proto", "server"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +26,23 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent; set TERSEFED_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Runs a script under the release's code, in a working folder that the test shares."""
+    command = ["git", "archive", RELEASE, *PACKAGES]
+    archive = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True)
+    if archive.returncode:
+        pytest.skip("It needs git, and the repository's history.")
+    code = tmp_path / "release"
+    code.mkdir()
+    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
+    monkeypatch.chdir(tmp_path)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(code / p) for p in PACKAGES)}
+    return lambda *arguments: subprocess.run(
+        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=120
+    )
 
 
 @pytest.fixture

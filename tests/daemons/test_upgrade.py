@@ -1,42 +1,17 @@
 """The present code goes on from all that the release stored, with no new token."""
 
 import json
-import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
-import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import bowls
 import released_folder as released
 import tersefed
-
-RELEASE = "fe95e16"
-ROOT = Path(__file__).parents[2]
-PACKAGES = ["app", "client", "core", "proto", "server"]
-
-
-@pytest.fixture
-def release(tmp_path, monkeypatch):
-    """Runs released_folder.py in the working folder, under the release's code."""
-    archive = subprocess.run(["git", "archive", RELEASE, *PACKAGES], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("It needs git, and the repository's history.")
-    code = tmp_path / "release"
-    code.mkdir()
-    subprocess.run(["tar", "-x", "-C", code], input=archive.stdout, check=True)
-    monkeypatch.chdir(tmp_path)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(code / p) for p in PACKAGES)}
-    command = [sys.executable, released.__file__]
-    return lambda *arguments: subprocess.run(
-        [*command, *arguments], env=environment, capture_output=True, text=True, timeout=120
-    )
 
 
 def write_tables(names, seed):
@@ -54,7 +29,7 @@ def write_tables(names, seed):
 
 def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
     of_clinics, of_wards = write_tables(released.CLINICS, 0), write_tables(released.WARDS, 1)
-    left = release()
+    left = release(released.__file__)
     assert left.returncode == 0, left.stderr
 
     with ExitStack() as stack:
@@ -64,7 +39,7 @@ def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
         assert [record["status"] for record in records] == [*["waiting"] * 3, "queued"]
         assert min(record["rounds"] for record in records[:3]) >= 3
 
-        refused = release(coordinator.address)
+        refused = release(released.__file__, coordinator.address)
         assert "older protocol 1. Upgrade tersefed on this machine" in refused.stderr
 
         pool = stack.enter_context(ThreadPoolExecutor(len(released.SITES)))
