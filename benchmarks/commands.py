@@ -50,13 +50,14 @@ def write_history(state, size):
     ]
     with rewriting_history(state) as (store, callers):
         for name in names:
-            callers.invite(name, "site", 3600)
+            callers.invite(name, "site", 3600, "ada")
         entries = [
-            store.accept(ENDLESS, names, None) for _ in range(size.past_runs + size.queued_runs)
+            store.accept(ENDLESS, names, None, "ada")
+            for _ in range(size.past_runs + size.queued_runs)
         ]
-        store.append(entries[0], rows)
+        store.history.append(entries[0].id, names, rows)
         for entry in entries[: size.past_runs]:
-            store.finish(entry.id, Outcome(record, model if entry.id == 1 else None))
+            store.finish(entry, Outcome(record, model if entry.id == 1 else None))
 
 
 def measure(size):

@@ -47,9 +47,9 @@ def write_long_run(state):
         return Row(at, clock[at - 1], residual, 1 + residual, *traffic, at, answers, late)
 
     with rewriting_history(state) as (store, _):
-        entry = store.accept(ENDLESS, names, None)
-        store.append(entry, [row(at) for at in range(1, ROUNDS + 1)])
-        store.finish(entry.id, Outcome(record | {"rounds": ROUNDS}, None))
+        entry = store.accept(ENDLESS, names, None, "ada")
+        store.history.append(entry.id, names, [row(at) for at in range(1, ROUNDS + 1)])
+        store.finish(entry, Outcome(record | {"rounds": ROUNDS}, None))
     return spikes
 
 

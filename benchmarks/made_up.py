@@ -3,7 +3,6 @@
 from contextlib import closing, contextmanager
 
 import tersefed
-from tersefed_core.files import private_folder
 from tersefed_server.callers import Callers
 from tersefed_server.database import open_database
 from tersefed_server.store import Store
@@ -33,8 +32,8 @@ def first_round(sites):
 
 @contextmanager
 def rewriting_history(state):
-    """The Store and the Callers of a coordinator that has not started yet."""
-    private_folder(state)
+    """The Store and the Callers of a coordinator that is not running."""
+    tersefed.Coordinator(state, "127.0.0.1:0").start().close()
     with closing(open_database(state)) as database:
         database.execute("PRAGMA synchronous = OFF")
         yield Store(database, state), Callers(database)

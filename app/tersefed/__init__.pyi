@@ -34,4 +34,6 @@ from tersefed_core.tasks.pytorch.task import TorchTask as TorchTask
 from tersefed_core.tasks.task import Period as Period
 from tersefed_core.tasks.task import Site as Site
 from tersefed_core.tasks.task import Task as Task
+from tersefed_server.backup import backup as backup
 from tersefed_server.coordinator import Coordinator as Coordinator
+from tersefed_server.restore import restore as restore

@@ -36,6 +36,12 @@ COMMANDS = {
         "revoke": "operator",
         "dashboard": "dashboard",
     },
+    "Looking after it": {
+        "audit": "upkeep",
+        "delete": "upkeep",
+        "backup": "upkeep",
+        "restore": "upkeep",
+    },
 }
 """Under each heading of the help, the commands and their modules in `commands/`."""
 

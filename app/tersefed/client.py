@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from math import inf
+from math import inf, ulp
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -11,7 +11,7 @@ from tersefed.result import Result, Start, starting_model, with_warnings
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
 from tersefed_core.coordinator.record import Record
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, TersefedError
 from tersefed_core.job import Job, JobSource
 from tersefed_proto.curves import curve_points
 from tersefed_proto.identity import IDENTITY_FILE
@@ -57,9 +57,12 @@ class Client:
         """
         return self._ask(self._remote.invite, name, role, expires)
 
-    def revoke(self, name: str) -> None:
-        """Ends the identity of this name at once. A run that needs that site fails."""
-        self._ask(self._remote.revoke, name)
+    def revoke(self, name: str) -> list[str]:
+        """Ends the identity of this name at once. A run that needs that site fails.
+
+        An operator's unused invitations end too. Returns the names that they were for.
+        """
+        return self._ask(self._remote.revoke, name)
 
     def submit(self, job: JobSource, init: Start | None = None) -> int:
         """Queues a job, and returns the run's id. Once this returns, no crash loses the job.
@@ -83,8 +86,30 @@ class Client:
         """Ends a queued or running run, which keeps its best model so far."""
         self._ask(self._remote.stop, _checked(run))
 
+    def delete(
+        self, *runs: int, older_than: float | None = None, dry_run: bool = False
+    ) -> list[int]:
+        """Deletes ended runs with all that is stored of them, and returns their ids.
+
+        Args:
+            runs: Their ids.
+            older_than: In place of ids: all that ended more than so many seconds ago.
+            dry_run: Only say which would go.
+        """
+        if bool(runs) == (older_than is not None) or not (older_than or 0) >= 0:
+            raise InputError("Say which runs to delete: either their ids, or --older-than AGE.")
+        seconds = 0.0 if older_than is None else max(older_than, ulp(0))  # 0 means "not given"
+        return self._ask(self._remote.delete, list(map(_checked, runs)), seconds, dry_run)
+
+    def audit(self, since: float = 0.0) -> list[Record]:
+        """Who did what from the Unix time `since` on, oldest first.
+
+        Each entry has an `id`, a `time`, `who`, an `action`, its `subject` and a `detail`.
+        """
+        return self._ask(self._remote.audit, since)
+
     def status(self, ended_runs: int = 0) -> Record:
-        """`runs`, `sites` and `users`. `ended_runs` keeps only so many of the ended ones."""
+        """`runs`, `sites`, `users` and `disk`. `ended_runs` keeps only so many ended runs."""
         return self._ask(self._remote.status, ended_runs)
 
     def describe(self, run: int) -> Record:
@@ -97,9 +122,15 @@ class Client:
         `watch` gets its `record` and its new `events` a few times a second.
         """
         remote, seconds, last_event = self._remote, 0.0, 0
+        uid = None
         while True:
             ask = partial(remote.describe, _checked(run), seconds, last_event, _BEYOND)
             news = remote.persist(ask, inf)
+            if (uid := uid or news["uid"]) != news["uid"]:
+                raise TersefedError(
+                    f"Run {run} is another job now, as the coordinator was restored from a backup. "
+                    "Submit the job again."
+                )
             if watch:
                 watch(news)
             if news["ended"]:
@@ -114,8 +145,7 @@ class Client:
         if not description["ended"]:
             raise InputError(f"Run {run} is {record['status']}. Add --wait, or stop it first.")
         curve = list(curve_points(self._remote.curve(run), description["measurements"]))
-        model = self._remote.model(run) if record["parameters"] else None
-        return with_warnings(Result(record, model, curve))
+        return with_warnings(Result(record, self._remote.model(run), curve))
 
     def _ask(self, call: Callable[..., T], *arguments: object) -> T:
         try:

@@ -177,6 +177,7 @@ def show_status(console: Console, status: Record) -> None:
         [
             run["id"],
             run["name"],
+            run["submitter"] or "",
             run["status"],
             run["method"],
             f"{run['rounds']:,}",
@@ -192,11 +193,11 @@ def show_status(console: Console, status: Record) -> None:
     if people:
         console.print("", table(["person", "role", "state"], people, most=len(people)))
     if runs:
-        columns = ["run", "name", "status", "method", "rounds", "residual", "bytes"]
+        columns = ["run", "name", "by", "status", "method", "rounds", "residual", "bytes"]
         console.print("", table(columns, runs, most=len(runs)), "")
     else:
         say(console, "No runs yet. `tersefed submit JOB` starts one.")
-    if runs and (hidden := status["runs"][-1]["id"] - len(runs)):
+    if runs and (hidden := status["run_count"] - len(runs)):
         earlier, behind = hidden - len(far_back), len(far_back)
         say(console, f"Not shown: {earlier:,} ended runs and {behind:,} queued. --json lists all.")
     for run in shown:

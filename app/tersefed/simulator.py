@@ -5,11 +5,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from tersefed.result import Result
 from tersefed.threads import cores, threads_per_site
+from tersefed_core.coordinator.footprint import check_fits, default_limit
 from tersefed_core.coordinator.instructions import Event, Measured, Row, Send
 from tersefed_core.coordinator.record import Record, finite
 from tersefed_core.coordinator.run import Run
@@ -36,7 +38,8 @@ def drive(
     watch: Callable[[Record], None] | None = None,
 ) -> Result:
     """With `watch`, as a command has, Ctrl-C stops the run and keeps its best model."""
-    run = Run(1, job, [site.name for site in sites], pack, init, durable=False)
+    claim = partial(check_fits, limit=default_limit())
+    run = Run(1, job, [site.name for site in sites], pack, init, durable=False, claim=claim)
     errors = TaskErrors()
     participants = {site.name: Participant(site, factory, errors) for site in sites}
     simulation = _Simulation(run, participants, watch)

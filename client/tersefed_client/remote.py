@@ -4,7 +4,8 @@ import json
 import logging
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from math import inf
 from pathlib import Path
@@ -13,6 +14,8 @@ from typing import Any, TypeVar
 from tersefed_client.connection import Connection, UnreachableError, pauses
 from tersefed_core.coordinator.record import Record
 from tersefed_core.documents import Document
+from tersefed_core.errors import DamagedError
+from tersefed_core.files import writing_to
 from tersefed_core.job import Job
 from tersefed_core.results import MODEL, load_model, save_model
 from tersefed_proto import tersefed_pb2 as pb
@@ -64,18 +67,32 @@ class Remote:
         request = pb.InviteRequest(name=name, role=role, valid_seconds=valid_seconds)
         return str(self._unary("Invite", request).token)
 
-    def revoke(self, name: str) -> None:
-        self._unary("Revoke", pb.Name(name=name))
+    def revoke(self, name: str) -> list[str]:
+        return list(self._unary("Revoke", pb.Name(name=name)).names)
 
     def submit(self, job: Job, init: Document | None) -> int:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, MODEL)
+        with _scratch_model() as path:
             if init:
                 save_model(init, path)
             return int(self._unary("Submit", _submission(job, path if init else None), None).run)
 
     def stop(self, run: int) -> None:
         self._unary("Stop", pb.RunNumber(run=run))
+
+    def delete(self, runs: Sequence[int], older_than: float, dry_run: bool) -> list[int]:
+        request = pb.DeleteRequest(runs=runs, older_than_seconds=older_than, dry_run=dry_run)
+        return list(self._unary("Delete", request, None).runs)
+
+    def audit(self, since: float) -> list[Record]:
+        entries: list[Record] = []
+        request = pb.AuditRequest(since=since)
+        while page := json.loads(self._unary("Audit", request).text):
+            entries += page
+            request.after_id = page[-1]["id"]
+        return entries
+
+    def site(self, name: str) -> Record:
+        return dict(json.loads(self._unary("Site", pb.Name(name=name)).text))
 
     def status(self, ended_runs: int = 0) -> Record:
         return dict(json.loads(self._unary("Status", pb.StatusRequest(ended_runs=ended_runs)).text))
@@ -103,12 +120,17 @@ class Remote:
             for part in self._connection.call("Model", pb.RunNumber(run=run)):
                 yield part.data
 
-    def model(self, run: int) -> Document:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, MODEL)
+    def model(self, run: int) -> Document | None:
+        """None if the run ended before it had one."""
+        with _scratch_model() as path:
             with path.open("wb") as file:
                 file.writelines(self.model_bytes(run))
-            return load_model(path)
+            try:
+                return load_model(path) if path.stat().st_size else None
+            except DamagedError:
+                raise DamagedError(
+                    f"Run {run}'s model is damaged at the coordinator. Get it from a backup."
+                ) from None
 
     def _identity(self) -> Identity:
         identity = Identity.load(self._identity_file)
@@ -119,9 +141,16 @@ class Remote:
             return self._connection.call(name, request, timeout)
 
 
+@contextmanager
+def _scratch_model() -> Iterator[Path]:
+    with writing_to("the temporary folder (TMPDIR)"), tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch, MODEL)
+
+
 def _submission(job: Job, init: Path | None) -> Iterator[pb.SubmitPart]:
     yield pb.SubmitPart(job_json=json.dumps(job.as_given()))
     if init:
         with init.open("rb") as file:
             while data := file.read(CHUNK_BYTES):
                 yield pb.SubmitPart(init_model=data)
+    yield pb.SubmitPart(last=True)

@@ -3,17 +3,22 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import safetensors.numpy
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from tersefed_core.arrays import Tensors
+from tersefed_core.errors import DamagedError, InputError
 
 _METADATA_KEY = "tersefed"
+_CHECKSUM = "checksum"
+"""It lies among the fields, as safetensors writes several keys of metadata in a random order."""
+_UNCHECKED_FORMAT = 1
+"""Models and checkpoints of this format may have no checksum."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +39,45 @@ class Document:
             and all(np.array_equal(array, other.arrays[n]) for n, array in self.arrays.items())
         )
 
+    def checksum(self) -> str:
+        """The SHA-256 of the fields, and of each array's name, type, shape and values."""
+        digest = sha256(json.dumps(self.fields).encode())
+        for name in sorted(self.arrays):
+            array = self.arrays[name]
+            digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+            digest.update(_bytes_of(array))
+        return digest.hexdigest()
+
     def save(self, path: Path) -> None:
-        metadata = {_METADATA_KEY: json.dumps(self.fields)}
-        safetensors.numpy.save_file(self.contiguous(), path, metadata)
+        """Raises an OSError if it cannot. The file has the permissions of any other new one."""
+        metadata = {_METADATA_KEY: json.dumps(self.fields | {_CHECKSUM: self.checksum()})}
+        path.touch()
+        mode = path.stat().st_mode
+        try:
+            safetensors.numpy.save_file(self.contiguous(), path, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error).rpartition(": ")[2]) from None
+        if path.stat().st_mode != mode:  # safetensors puts a private file in its place
+            path.chmod(mode)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        with safe_open(path, "numpy") as file:
-            names = file.keys()
-            fields = json.loads((file.metadata() or {})[_METADATA_KEY])
-            return cls(fields, {name: file.get_tensor(name) for name in names})
+    def load(cls, path: Path, newest: int | None = None) -> Self:
+        """Raises a DamagedError unless it is as saved. `newest` is the last format known."""
+        try:
+            with safe_open(path, "numpy") as file:
+                names = file.keys()
+                fields = dict(json.loads((file.metadata() or {})[_METADATA_KEY]))
+                document = cls(fields, {name: file.get_tensor(name) for name in names})
+            written = fields.get("format", 0)
+            is_newer = newest is not None and written > newest
+        except (SafetensorError, KeyError, TypeError, ValueError):
+            raise DamagedError(f"{path} is damaged: it does not parse.") from None
+        if is_newer:
+            raise InputError(f"A newer tersefed wrote {path} (format {written}). Upgrade this one.")
+        stated = fields.pop(_CHECKSUM, None)
+        if (stated, written) != (None, _UNCHECKED_FORMAT) and stated != document.checksum():
+            raise DamagedError(f"{path} is damaged: its checksum does not match.")
+        return document
 
     @classmethod
     def nest(cls, parts: Mapping[str, "Document"]) -> Self:
@@ -69,5 +103,9 @@ def fingerprint(*arrays: np.ndarray[Any, Any]) -> str:
     """A short digest that is equal for equal arrays."""
     digest = blake2b(digest_size=12)
     for array in arrays:
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        digest.update(_bytes_of(array))
     return digest.hexdigest()
+
+
+def _bytes_of(array: np.ndarray[Any, Any]) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data

@@ -20,6 +20,10 @@ class InputError(TersefedError):
         self.detail = detail
 
 
+class DamagedError(InputError):
+    """Something stored is not as it was written."""
+
+
 class PacketError(TersefedError):
     """Bytes from the other end that are malformed, oversized or inconsistent."""
 

@@ -1,27 +1,28 @@
-"""The result folder: result.json, model.safetensors, metrics.csv and coefficients.csv."""
+"""The result folder: result.json, model.safetensors, metrics.csv, and their checksums."""
 
 import csv
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from safetensors import SafetensorError
-
 from tersefed_core.coordinator.instructions import Row
 from tersefed_core.coordinator.record import RESULT_FORMAT, Outcome
 from tersefed_core.csv_text import as_text, write_columns
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.files import file_checksum, sync_file, sync_folder, writing_to
 
 RECORD, MODEL, CURVE = "result.json", "model.safetensors", "metrics.csv"
-COEFFICIENTS = "coefficients.csv"
-FILES = (MODEL, COEFFICIENTS, CURVE, RECORD)
+COEFFICIENTS, CHECKSUMS = "coefficients.csv", "SHA256SUMS"
+FILES = (MODEL, COEFFICIENTS, CURVE, CHECKSUMS, RECORD)
 """The files in the order of writing, so that a folder with a result.json is whole."""
 MODEL_FORMAT = 1
+_STAGING = ".writing-"
 MAX_LISTED = 250_000
 """A table's model with more parameters gets no coefficients.csv."""
 
@@ -48,10 +49,12 @@ def save_model(model: Document, path: Path) -> None:
 
 def load_model(path: Path) -> Document:
     try:
-        model = Document.load(path)
-    except (OSError, KeyError, ValueError, SafetensorError):
+        model = Document.load(path, MODEL_FORMAT)
+    except OSError:
         raise InputError(f"{path} is missing or is no tersefed model. Export it again.") from None
-    _check_format(model.fields.pop("format", 1), MODEL_FORMAT, path)
+    except DamagedError:
+        raise DamagedError(f"{path} is damaged or is no tersefed model. Export it again.") from None
+    model.fields.pop("format", None)
     return model
 
 
@@ -68,15 +71,21 @@ def check_vacant(folder: Path, overwrite: bool, files: Sequence[str] = FILES) ->
 def staged(folder: Path, overwrite: bool, files: Sequence[str] = FILES) -> Iterator[Path]:
     """A scratch folder whose files replace the result in `folder` once all are written."""
     check_vacant(folder, overwrite, files)
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as name:
-        scratch = Path(name)
-        yield scratch
-        for file in reversed(files):
-            (folder / file).unlink(missing_ok=True)
-        for file in files:
-            if (scratch / file).exists():
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for left_by_a_kill in folder.glob(f"{_STAGING}*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=_STAGING) as name:
+            scratch = Path(name)
+            yield scratch
+            written = [file for file in files if (scratch / file).exists()]
+            for file in written:
+                sync_file(scratch / file)
+            for file in reversed(files):
+                (folder / file).unlink(missing_ok=True)
+            for file in written:
                 (scratch / file).replace(folder / file)
+        sync_folder(folder)
 
 
 def write_result(folder: Path, outcome: Outcome, curve: list[CurvePoint], overwrite: bool) -> None:
@@ -88,6 +97,8 @@ def write_result(folder: Path, outcome: Outcome, curve: list[CurvePoint], overwr
         with (scratch / CURVE).open("w", encoding="utf-8", newline="") as file:
             write_curve(file, curve, (name for point in curve for name in point))
         (scratch / RECORD).write_text(json.dumps(outcome.record, indent=2) + "\n", "utf-8")
+        lines = [f"{file_checksum(path)}  {path.name}\n" for path in sorted(scratch.iterdir())]
+        (scratch / CHECKSUMS).write_bytes("".join(lines).encode())
 
 
 def _write_coefficients(model: Document, path: Path) -> None:
@@ -101,12 +112,26 @@ def read_result(folder: Path) -> tuple[Outcome, list[CurvePoint]]:
     try:
         record = json.loads((folder / RECORD).read_text("utf-8"))
         _check_format(record["format"], RESULT_FORMAT, folder)
+        _check_sums(folder)
         curve = _read_curve(folder / CURVE) if (folder / CURVE).exists() else []
     except (OSError, ValueError, KeyError, TypeError):
         raise InputError(
             f"{folder} holds no readable result. Give the folder that --out wrote."
         ) from None
     return Outcome(record, load_model(folder / MODEL) if record["parameters"] else None), curve
+
+
+def _check_sums(folder: Path) -> None:
+    """Of the files that are read. A folder may lack the list, as one of an earlier version does."""
+    if not (folder / CHECKSUMS).exists():
+        return
+    lines = (folder / CHECKSUMS).read_text("utf-8", "replace").splitlines()
+    for path in (folder / name for name in (RECORD, MODEL, CURVE)):
+        if path.exists() and f"{file_checksum(path)}  {path.name}" not in lines:
+            raise DamagedError(
+                f"{path} is damaged: it does not match {CHECKSUMS}. Export the run again, or "
+                f"delete {CHECKSUMS} if the file was changed on purpose."
+            )
 
 
 def _read_curve(path: Path) -> list[CurvePoint]:

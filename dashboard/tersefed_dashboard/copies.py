@@ -28,9 +28,9 @@ class Window(NamedTuple):
     last: int = LAST_ROUND
 
 
-def life(run: Record) -> tuple[float, int]:
+def life(run: Record) -> tuple[str, int]:
     """Changes when the coordinator has restarted, which may rewind the run, or is another one."""
-    return run["submitted"], run["starts"]
+    return run["uid"], run["starts"]
 
 
 class RunCopy:
@@ -38,7 +38,7 @@ class RunCopy:
 
     def __init__(self, number: int) -> None:
         self._number = number
-        self._life: tuple[float, int] | None = None
+        self._life: tuple[str, int] | None = None
         self._clear()
 
     def update(self, remote: Remote) -> Record:

@@ -20,6 +20,7 @@ ENDED_SECONDS = 5.0
 """How long a document about an ended run is trusted."""
 PATIENCE_SECONDS = 5.0
 MAX_TOPICS = 256
+_FACTS = ("id", "uid", "submitter", "submitted", "started", "ended", "waiting_since")
 
 T = TypeVar("T")
 
@@ -28,10 +29,11 @@ class Topic(NamedTuple):
     """Names one document of the API."""
 
     part: str
-    """status, or about a run: description, record, events, metrics, curve or sites."""
+    """status, site, or about a run: description, record, events, metrics, curve or sites."""
     run: int = 0
     window: Window = Window()
     ended_runs: int = 0
+    site: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,10 @@ class Mirror:
 
         async def status() -> Document:
             whole = await self._ask(lambda remote: encodable(remote.status(topic.ended_runs)))
-            return Document({key: whole[key] for key in ("address", "runs", "sites")})
+            return Document({key: value for key, value in whole.items() if key != "users"})
+
+        async def site() -> Document:
+            return Document(await self._ask(lambda remote: encodable(remote.site(topic.site))))
 
         async def description() -> Document:
             run = await self._ask(run_copy.update)
@@ -120,8 +125,7 @@ class Mirror:
             run = (await self.read(described)).content
             if topic.part != "record":
                 return Document(run[topic.part], bool(run["ended"]))
-            times = {key: run[key] for key in ("id", "submitted", "started", "ended")}
-            return Document(times | run["record"], bool(run["ended"]))
+            return Document({key: run[key] for key in _FACTS} | run["record"], bool(run["ended"]))
 
         async def rounds() -> Document:
             nonlocal rounds_copy
@@ -132,7 +136,7 @@ class Mirror:
             return Document(await self._ask(lambda remote: update(remote, run)), bool(run["ended"]))
 
         own = {"status": status, "description": description, "curve": rounds, "sites": rounds}
-        return own.get(topic.part, excerpt)
+        return (own | {"site": site}).get(topic.part, excerpt)
 
     async def _ask(self, call: Callable[[Remote], T]) -> T:
         def ask() -> T:

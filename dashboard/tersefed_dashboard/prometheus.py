@@ -1,5 +1,6 @@
 """The coordinator's status as Prometheus metrics. All are gauges: a crash can rewind a run."""
 
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -21,6 +22,10 @@ _TRAFFIC = {
     "bytes": ("bytes", "Bytes sent."),
     "float32_bytes": ("bytes_float32", "The same messages with their vectors in float32."),
 }
+_DISK = {
+    "free_bytes": "Free space on the disk of the coordinator's state.",
+    "total_bytes": "The size of that disk.",
+}
 _Sample = tuple[dict[str, str], float | None]
 
 
@@ -40,9 +45,16 @@ class _Collector:
         yield _gauge("coordinator_up", "Whether the coordinator answers.", [({}, bool(status))])
         if status is None:
             return
-        sites = [site for site in status["sites"] if site["state"] != "revoked"]
+        sites = [site for site in status["sites"] if site["state"] not in ("revoked", "expired")]
         online = [({"site": site["name"]}, site["online"]) for site in sites]
         yield _gauge("site_online", "Whether the site's worker is connected.", online)
+        heard = [({"site": site["name"]}, site["last_seen"]) for site in sites]
+        yield _gauge("site_last_contact_timestamp_seconds", "When it was last heard.", heard)
+        for name, meaning in _DISK.items():
+            yield _gauge(f"disk_{name}", meaning, [({}, status["disk"][name])])
+        began = [run["waiting_since"] for run in status["runs"] if run["waiting_since"]]
+        wait = max(time.time() - min(began), 0) if began else 0
+        yield _gauge("oldest_wait_seconds", "The longest that a run has now waited.", [({}, wait)])
 
         runs = [({"run": str(run["id"]), "name": run["name"]}, run) for run in status["runs"]]
         states = [(key | {"status": r["status"], "method": r["method"]}, 1) for key, r in runs]

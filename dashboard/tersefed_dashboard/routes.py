@@ -3,6 +3,7 @@
 import asyncio
 from itertools import chain
 from typing import Annotated, Literal
+from urllib.parse import quote
 
 from fastapi import Depends, FastAPI, HTTPException, Path, Query, Request
 from fastapi.responses import FileResponse, JSONResponse, Response, StreamingResponse
@@ -18,6 +19,8 @@ from tersefed_dashboard.mirror import Document, Mirror, Topic
 from tersefed_dashboard.stream import follow
 
 MAX_FOLLOWED = 10
+_UNESCAPED = "!'()*"
+"""With these, `quote` does as JavaScript's encodeURIComponent."""
 
 Part = Literal["record", "events", "metrics", "curve", "sites"]
 RunId = Annotated[int, Path(ge=1, le=LAST_ROUND)]
@@ -74,6 +77,10 @@ def make_app(mirror: Mirror) -> FastAPI:
     async def sites() -> Response:
         return _json(Document((await mirror.status(1)).content["sites"]))
 
+    @app.get("/api/sites/{name:path}")
+    async def one_site(name: str) -> Response:
+        return _json(await mirror.read(Topic("site", site=name)))
+
     @app.get("/api/runs/{run}")
     async def record(run: RunId) -> Response:
         return _json(await mirror.read(Topic("record", run)))
@@ -84,6 +91,8 @@ def make_app(mirror: Mirror) -> FastAPI:
             raise HTTPException(404, f"A run has these files: {', '.join(MEDIA_TYPES)}.")
         chunks = download(mirror.source, run, name)
         first = await asyncio.to_thread(next, chunks, b"")  # so that a failure has its status code
+        if not first:
+            raise HTTPException(404, f"Run {run} has no model, as it ended too soon.")
         headers = {"Content-Disposition": f'attachment; filename="run-{run}-{name}"'}
         return StreamingResponse(chain([first], chunks), 200, headers, MEDIA_TYPES[name])
 
@@ -97,8 +106,11 @@ def make_app(mirror: Mirror) -> FastAPI:
         ended: EndedRuns = 1,
         run: Followed = (),
         part: Annotated[tuple[Part, ...], Query(max_length=5)] = ("record",),
+        site: str = "",
     ) -> Response:
         topics = {f"{each}/{name}": Topic(name, each, window) for name in part for each in run}
+        if site:
+            topics[f"site/{quote(site, _UNESCAPED)}"] = Topic("site", site=site)
         headers = {"X-Accel-Buffering": "no"}  # or nginx holds the events back
         return StreamingResponse(follow(mirror, ended, topics), 200, headers, "text/event-stream")
 

@@ -72,6 +72,18 @@ class RunNumber(_message.Message):
     run: int
     def __init__(self, run: _Optional[int] = ...) -> None: ...
 
+class Names(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RunNumbers(_message.Message):
+    __slots__ = ("runs",)
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, runs: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Json(_message.Message):
     __slots__ = ("text",)
     TEXT_FIELD_NUMBER: _ClassVar[int]
@@ -101,12 +113,32 @@ class Invitation(_message.Message):
     def __init__(self, token: _Optional[str] = ...) -> None: ...
 
 class SubmitPart(_message.Message):
-    __slots__ = ("job_json", "init_model")
+    __slots__ = ("job_json", "init_model", "last")
     JOB_JSON_FIELD_NUMBER: _ClassVar[int]
     INIT_MODEL_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
     job_json: str
     init_model: bytes
-    def __init__(self, job_json: _Optional[str] = ..., init_model: _Optional[bytes] = ...) -> None: ...
+    last: bool
+    def __init__(self, job_json: _Optional[str] = ..., init_model: _Optional[bytes] = ..., last: bool = ...) -> None: ...
+
+class DeleteRequest(_message.Message):
+    __slots__ = ("runs", "older_than_seconds", "dry_run")
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    OLDER_THAN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedScalarFieldContainer[int]
+    older_than_seconds: float
+    dry_run: bool
+    def __init__(self, runs: _Optional[_Iterable[int]] = ..., older_than_seconds: _Optional[float] = ..., dry_run: bool = ...) -> None: ...
+
+class AuditRequest(_message.Message):
+    __slots__ = ("after_id", "since")
+    AFTER_ID_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    after_id: int
+    since: float
+    def __init__(self, after_id: _Optional[int] = ..., since: _Optional[float] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ("ended_runs",)

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import grpc
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import DamagedError
 from tersefed_core.files import replacing
 from tersefed_proto.service import SERVER_NAME
 
+AUTHORITY_FILE = "authority.pem"
 AUTHORITY_LIFE = timedelta(days=36500)
 CERTIFICATE_LIFE = timedelta(days=90)
 _CLOCK_SLACK = timedelta(days=2)
@@ -30,7 +32,7 @@ class Authority:
 
     def __init__(self, folder: Path, clock: Callable[[], datetime] = _now) -> None:
         self._clock = clock
-        path = folder / "authority.pem"
+        path = folder / AUTHORITY_FILE
         if not path.exists():
             key = ec.generate_private_key(ec.SECP256R1())
             name = _name(f"tersefed {x509.random_serial_number() % 16**8:08x}")
@@ -43,8 +45,11 @@ class Authority:
         try:
             loaded = serialization.load_pem_private_key(path.read_bytes(), None)
             self._certificate = x509.load_pem_x509_certificate(path.read_bytes())
-        except ValueError:
-            raise InputError(f"{path} is damaged. Restore it from a backup.") from None
+            self._certificate.verify_directly_issued_by(self._certificate)
+            if loaded.public_key() != self._certificate.public_key():
+                raise ValueError
+        except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
+            raise DamagedError(f"{path} is damaged. Restore it from a backup.") from None
         assert isinstance(loaded, ec.EllipticCurvePrivateKey)
         self._key = loaded
         self.pem = self._certificate.public_bytes(_PEM).decode()

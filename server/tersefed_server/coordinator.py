@@ -7,18 +7,19 @@ import socket
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import grpc
-from filelock import FileLock, Timeout
 from grpc_health.v1 import health, health_pb2_grpc
 
 from tersefed_core.codecs.parts.thread_pool import thread_pool
-from tersefed_core.errors import InputError
-from tersefed_core.files import private_folder
+from tersefed_core.coordinator.footprint import default_limit
+from tersefed_core.errors import InputError, TersefedError
+from tersefed_core.memory import parse_size
 from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.identity import (
     DEFAULT_PORT,
@@ -31,13 +32,19 @@ from tersefed_proto.identity import (
     split_address,
 )
 from tersefed_proto.service import SERVER_OPTIONS
+from tersefed_server.audit import Audit
 from tersefed_server.authority import Authority
 from tersefed_server.callers import OWN_OPERATOR, OWN_VIEWER, Callers
-from tersefed_server.database import open_database
+from tersefed_server.connections import Connections
+from tersefed_server.crashes import Crashes
+from tersefed_server.disk import WRITE_ERRORS, Disk
+from tersefed_server.folder import check_authority, lock_folder, open_whole
+from tersefed_server.memory import Memory
 from tersefed_server.scheduler import Scheduler
 from tersefed_server.service import Service
 from tersefed_server.spool import Spool
 from tersefed_server.store import Store
+from tersefed_server.views import Views
 
 DEFAULT_LISTEN = f"127.0.0.1:{DEFAULT_PORT}"
 MOST_CODEC_THREADS = 4
@@ -52,6 +59,8 @@ class Coordinator:
         state: The folder for its database, runs and keys. It is made if it is not there.
         listen: The HOST:PORT to listen on. Port 0 takes a free one.
         advertise: The address that join tokens hold, if sites reach it under another.
+        max_memory: What all runs together may take, in bytes or as in "8GB". The default is
+            three quarters of what the machine, or its container, has to spare.
 
     Example:
         with tersefed.Coordinator("hub"), tersefed.Client("hub") as client:
@@ -66,8 +75,12 @@ class Coordinator:
         state: str | Path,
         listen: str = DEFAULT_LISTEN,
         advertise: str | None = None,
+        max_memory: int | str | None = None,
     ) -> None:
         self.state = Path(state)
+        self.max_memory = (
+            default_limit() if max_memory is None else parse_size(max_memory, "--max-memory")
+        )
         self._listen, self._advertise = split_address(listen), advertise
         self._started: Future[None] = Future()
         self._thread = threading.Thread(target=self._serve, name="coordinator", daemon=True)
@@ -91,7 +104,7 @@ class Coordinator:
 
     def give_up_on(self, site: str, reason: str) -> None:
         """The site's worker is gone for good. Later jobs still count it among their sites."""
-        self._loop.call_soon_threadsafe(self._scheduler.give_up_on, site, reason)
+        self._loop.call_soon_threadsafe(self._service.scheduler.give_up_on, site, reason)
 
     def _serve(self) -> None:
         try:
@@ -100,6 +113,8 @@ class Coordinator:
         except BaseException as error:
             if self._started.done():
                 raise
+            if isinstance(error, WRITE_ERRORS):
+                error = TersefedError(f"Cannot use {self.state}: {error}. Free space on its disk.")
             self._started.set_exception(error)
 
     async def _main(self) -> None:
@@ -111,47 +126,57 @@ class Coordinator:
                     await asyncio.wait_for(self._closing.wait(), Heartbeat.TICK_SECONDS)
                     return
                 except TimeoutError:
-                    for stream in self._scheduler.streams.values():
-                        stream.tick()
+                    self._tick()
+
+    def _tick(self) -> None:
+        """Keeps the heartbeat, and does what time or a disk with space again has made due."""
+        service = self._service
+        service.sites.tick()
+        with suppress(*WRITE_ERRORS):
+            service.callers.save_revocations()
+            service.trail.flush()
+            service.store.purge()
+            service.disk.refill()
+        service.scheduler.arrange_soon()
 
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._lock())
-            authority, server = Authority(self.state), grpc.aio.server(options=SERVER_OPTIONS)
-            local = self._bind(server, authority)
-            database = stack.enter_context(closing(open_database(self.state)))
-            callers, store = Callers(database), Store(database, self.state)
-            scratch = self.state / "scratch"
+            state, disk, scratch = self.state, Disk(self.state), self.state / "scratch"
+            stack.enter_context(lock_folder(state))
             shutil.rmtree(scratch, ignore_errors=True)
-            private_folder(scratch)
-            self._scheduler = Scheduler(store, callers)
+            database = stack.enter_context(closing(disk.urgently(partial(open_whole, state))))
+            callers, store = Callers(database), Store(database, state)
+            callers.verify()
+            authority, server = Authority(state), grpc.aio.server(options=SERVER_OPTIONS)
+            check_authority(state, authority.pem)
+            local = self._bind(server, authority)
+            store.sweep()
+            disk.urgently(partial(scratch.mkdir, 0o700, exist_ok=True))
+            disk.refill()
+
+            sites, crashes = Connections(callers), Crashes(database, state)
+            stack.callback(crashes.close)
+            scheduler = Scheduler(store, callers, sites, crashes, Memory(self.max_memory))
+            views = Views(store, callers, sites, scheduler, disk)
             template = Identity("", "site", self.address, authority.pem, "")
-            service = Service(scratch, callers, store, self._scheduler, Spool(scratch), template)
-            server.add_generic_rpc_handlers([service.handler()])
+            parts = (callers, store, sites, scheduler, views, Audit(database), disk)
+            self._service = Service(scratch, *parts, Spool(scratch), template)
+            server.add_generic_rpc_handlers([self._service.handler()])
             checks = health.aio.HealthServicer()
             health_pb2_grpc.add_HealthServicer_to_server(checks, server)
             await server.start()
+            stack.callback(self._tick)
             stack.push_async_callback(server.stop, 1.0)
-            stack.callback(self._scheduler.close)
+            stack.callback(sites.close)
+            stack.callback(scheduler.close)
             stack.push_async_callback(checks.enter_graceful_shutdown)
             own = replace(template, address=local)
-            self._admit_own(callers, own, VIEWER_FILE, OWN_VIEWER, "viewer")
-            self._admit_own(callers, own, IDENTITY_FILE, OWN_OPERATOR, "operator")
+            disk.urgently(partial(self._admit_own, callers, own, VIEWER_FILE, OWN_VIEWER, "viewer"))
+            disk.urgently(
+                partial(self._admit_own, callers, own, IDENTITY_FILE, OWN_OPERATOR, "operator")
+            )
             yield
-
-    def _lock(self) -> FileLock:
-        private_folder(self.state)
-        path = self.state / IDENTITY_FILE
-        if path.exists() and (name := Identity.load(path).name) != OWN_OPERATOR:
-            raise InputError(f"{self.state} is the state folder of {name}. Name another.")
-        lock = FileLock(self.state / "lock", mode=0o600)
-        try:
-            return lock.acquire(blocking=False)  # type: ignore[return-value]
-        except Timeout:
-            raise InputError(
-                f"Another coordinator is using {self.state}. Stop it, or name another folder."
-            ) from None
 
     def _bind(self, server: grpc.aio.Server, authority: Authority) -> str:
         """Returns the address to use on this machine."""

@@ -5,20 +5,28 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import cast
 
-from tersefed_core.coordinator.instructions import Event, Measured, Row, Save, Send
+from tersefed_core.coordinator.instructions import Event, Save, Send
 from tersefed_core.coordinator.record import Record
 from tersefed_core.coordinator.run import Run
 from tersefed_core.documents import Document
 from tersefed_proto.frames import Parcel
-from tersefed_server.store import WRITE_ERRORS, Entry, Store
+from tersefed_server.crashes import Crashes
+from tersefed_server.disk import WRITE_ERRORS
+from tersefed_server.history import News
+from tersefed_server.store import Entry, Store
 from tersefed_server.streams import Stream
 
 log = logging.getLogger("tersefed.coordinator")
 
 FLUSH_SECONDS = 0.25
 RETRY_SECONDS = 2.0
+MAX_UNSAVED = 20_000
+"""How many rounds and events wait in memory for a full disk. Later ones are lost, with a note."""
+_BATCH = 500
+_TROUBLE = ("late", "rejected", "error", "damaged")
 
 
 class Driver:
@@ -30,25 +38,48 @@ class Driver:
         run: Run,
         store: Store,
         streams: Mapping[str, Stream],
-        on_end: Callable[[Entry], None],
+        crashes: Crashes,
+        on_change: Callable[["Driver"], None],
     ) -> None:
+        """`on_change` is called when the run pauses, and once it has ended and is saved."""
         self.entry, self.run = entry, run
-        self._store, self._streams, self._on_end = store, streams, on_end
+        self._store, self._streams = store, streams
+        self._crashes, self._on_change = crashes, on_change
         self._loop = asyncio.get_running_loop()
-        self._news: list[Row | Measured | Event] = []
+        self._news: list[News] = []
         self._timer: asyncio.TimerHandle | None = None
         self._wake_at: float | None = None
         self._flush_timer: asyncio.TimerHandle | None = None
         self._saver = ThreadPoolExecutor(1, "checkpoints")
         self._saving: Future[None] | None = None
         self._disk_trouble = ""
-        self._ending = False
+        self._ending = self._flush_failed = False
+
+    def begin(self, fell_back: bool) -> None:
+        """`fell_back` says that the run's latest checkpoint was damaged."""
+        round = self.run.traffic.rounds
+        with suppress(*WRITE_ERRORS):  # the first flush reports a full disk
+            self._store.start(self.entry.id, round)
+        if fell_back:
+            text = f"A checkpoint was damaged, so the run went back to round {round}."
+            self.run.note(text)
+            self._note(Event(round, "damaged", text))
 
     def tell(self, event: Callable[..., None], *arguments: object) -> None:
         """Calls one of the run's event methods with the time, and does what follows from it."""
         if self._ending:
             return
-        event(*arguments, time.monotonic())
+        was_paused = self.run.paused
+        self._crashes.mark(self.entry.id, self.run.traffic.rounds)
+        try:
+            event(*arguments, time.monotonic())
+            self._carry_out()
+        finally:
+            self._crashes.mark(0, 0)
+        if self.run.paused > was_paused:
+            self._on_change(self)
+
+    def _carry_out(self) -> None:
         for output in self.run.drain():
             if isinstance(output, Send):
                 if stream := self._streams.get(output.site):
@@ -66,7 +97,7 @@ class Driver:
 
     def record(self) -> Record:
         record = dict(self.run.record(time.monotonic()))
-        if self._ending:
+        if self.run.outcome:
             record["status"], record["message"] = "waiting", "The result cannot be saved yet."
         record["message"] = f"{record['message']} {self._disk_trouble}".strip()
         return record
@@ -91,34 +122,46 @@ class Driver:
         self._wake_at = None
         self.tell(self.run.tick)
 
-    def _note(self, news: Row | Measured | Event) -> None:
-        self._news.append(news)
+    def _note(self, news: News) -> None:
+        if len(self._news) < MAX_UNSAVED or not self._flush_failed:
+            self._news.append(news)
+        else:
+            self.run.note("The curve lacks some rounds, as the coordinator's disk was full.")
         if isinstance(news, Event):
-            log.info("Run %d: %s", self.entry.id, news.text)
+            level = logging.WARNING if news.kind in _TROUBLE else logging.INFO
+            fields = {"run": self.entry.id, "round": news.round, "event": news.kind}
+            fields |= {"site": news.site} if news.site else {}
+            log.log(level, "Run %d: %s", self.entry.id, news.text, extra=fields)
         if self._flush_timer is None:
             self._flush_timer = self._loop.call_later(FLUSH_SECONDS, self._flush)
 
-    def _flush(self) -> None:
+    def _flush(self) -> bool:
+        """Returns whether all news is saved. What is not is tried again."""
         if self._flush_timer:
             self._flush_timer.cancel()
-        news, self._news, self._flush_timer = self._news, [], None
+        self._flush_timer = None
         try:
-            self._store.append(self.entry, news)
+            while self._news:
+                self._store.history.append(self.entry.id, self.entry.sites, self._news[:_BATCH])
+                del self._news[:_BATCH]
         except WRITE_ERRORS as error:
             self._complain(error)
+            if not self._ending:
+                self._flush_timer = self._loop.call_later(RETRY_SECONDS, self._flush)
+        self._flush_failed = bool(self._news)
+        return not self._news
 
     def _save(self, checkpoint: Document, wait: bool) -> None:
-        if not wait and self._saving and not self._saving.done():
-            return
-        self._flush()
-        self._saving = self._saver.submit(self._write, checkpoint)
-        if wait:
-            self._saving.result()
+        """A checkpoint is never ahead of the curve, or a crash would leave a gap in that."""
+        if (wait or not self._saving or self._saving.done()) and self._flush():
+            self._saving = self._saver.submit(self._write, checkpoint)
+            if wait:
+                self._saving.result()
 
     def _write(self, checkpoint: Document) -> None:
         """A full disk costs the safety of this checkpoint, and not the run."""
         try:
-            self._store.save_checkpoint(self.entry.id, checkpoint)
+            self._store.files.save_checkpoint(self.entry.id, self.entry.uid, checkpoint)
             self._disk_trouble = ""
         except WRITE_ERRORS as error:
             self._complain(error)
@@ -126,18 +169,18 @@ class Driver:
     def _complain(self, error: Exception) -> None:
         if not self._disk_trouble:
             self._disk_trouble = f"The coordinator cannot write to its disk ({error}). Free space."
-            log.error("Run %d: %s", self.entry.id, self._disk_trouble)
+            log.error("Run %d: %s", self.entry.id, self._disk_trouble, extra={"run": self.entry.id})
 
     def _finish(self) -> None:
         assert self.run.outcome
         self._set_timer(None)
         self._saver.submit(lambda: None).result()  # no checkpoint may land after the result
-        self._flush()
         try:
-            self._store.finish(self.entry.id, self.run.outcome)
+            if self._flush():
+                self._store.finish(self.entry, self.run.outcome)
+                self._saver.shutdown()
+                return self._on_change(self)
         except WRITE_ERRORS as error:
             self._complain(error)
-            self._timer = self._loop.call_later(RETRY_SECONDS, self._finish)
-            return
-        self._saver.shutdown()
-        self._on_end(self.entry)
+        self._timer = self._loop.call_later(RETRY_SECONDS, self._finish)
+        return None

@@ -1,67 +1,76 @@
-"""The queue of jobs and the connected sites. A site works for one run at a time."""
+"""The queue of jobs. A site works for one run at a time, and jobs take it in order.
+
+A job may pass an earlier one in two cases: they share no site, or the earlier one is stuck, which
+is to lack its quorum for sites that are absent. A stuck run that has begun is then paused. It
+keeps its place, and goes on once its sites are back and free.
+"""
 
 import asyncio
-import logging
-from collections import defaultdict, deque
+from collections.abc import Iterator, Set
 from contextlib import suppress
-from itertools import chain
+from functools import partial
 from pathlib import Path
 
-import grpc
-
 from tersefed_core.coordinator.plan import check_job
-from tersefed_core.coordinator.record import Outcome, Record, headline, make_record
+from tersefed_core.coordinator.record import Outcome, make_record
 from tersefed_core.coordinator.run import Run
 from tersefed_core.errors import InputError, TersefedError, listing
 from tersefed_core.job import Job
 from tersefed_core.protocol.messages import Message
 from tersefed_proto.frames import pack
+from tersefed_server import connections
 from tersefed_server.callers import Callers
+from tersefed_server.connections import Connections
+from tersefed_server.crashes import Crashes
+from tersefed_server.disk import WRITE_ERRORS
 from tersefed_server.driver import Driver
-from tersefed_server.store import WRITE_ERRORS, Entry, Store
+from tersefed_server.memory import Memory
+from tersefed_server.store import Entry, Store
 from tersefed_server.streams import Stream
 
-log = logging.getLogger("tersefed.coordinator")
-
 MAX_QUEUED = 10_000
-_SUPERSEDED = "A newer worker connected with this identity. Give each worker its own token."
 
 
 class Scheduler:
     """Starts each queued job once its sites are free, and routes their messages to it."""
 
-    def __init__(self, store: Store, callers: Callers) -> None:
-        self._store, self._callers = store, callers
-        self.streams: dict[str, Stream] = {}
-        self._superseded: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=16))
-        self._queue = {entry.id: entry for entry in store.unfinished()}
-        self._drivers: dict[int, Driver] = {}
-        self._driver_of: dict[str, Driver] = {}
-        self._ended = {number: asyncio.Event() for number in self._queue}
+    def __init__(
+        self, store: Store, callers: Callers, sites: Connections, crashes: Crashes, memory: Memory
+    ) -> None:
+        self._store, self._callers, self._sites = store, callers, sites
+        self._crashes, self.memory = crashes, memory
+        self.unfinished = {entry.id: entry for entry in store.unfinished()}
+        self.drivers: dict[int, Driver] = {}
+        self._ended = {number: asyncio.Event() for number in self.unfinished}
         self._given_up: dict[str, str] = {}
-        self._closed = False
-        self._start_ready()
+        self._stuck: dict[int, Set[str]] = {}
+        """The stuck jobs, each with its absent sites."""
+        self._loop, self._is_due, self._closed = asyncio.get_running_loop(), False, False
+        sites.listener = self
+        self._arrange()
+        self._arrange_after_grace()
 
     # Jobs.
 
-    def submit(self, job: Job, init: Path | None) -> int:
-        sites = job.sites.chosen(self._callers.sites())
+    def submit(self, job: Job, init: Path | None, who: str) -> int:
+        expired = () if job.sites.names else self._callers.sites("expired")
+        sites = job.sites.chosen([site for site in self._callers.sites() if site not in expired])
         check_job(job, sites)
-        if len(self._queue) >= MAX_QUEUED:
+        if len(self.unfinished) >= MAX_QUEUED:
             raise InputError(
                 f"{MAX_QUEUED:,} jobs are queued already. Wait for some, or stop them."
             )
-        entry = self._store.accept(job.as_given(), sites, init)
-        self._queue[entry.id], self._ended[entry.id] = entry, asyncio.Event()
-        self._start_ready()
+        entry = self._store.accept(job.as_given(), sites, init, who)
+        self.unfinished[entry.id], self._ended[entry.id] = entry, asyncio.Event()
+        self._arrange()
         return entry.id
 
     def stop(self, number: int) -> None:
-        if driver := self._drivers.get(number):
+        if driver := self.drivers.get(number):
             driver.tell(driver.run.stop)
-        elif entry := self._queue.get(number):
+        elif entry := self.unfinished.get(number):
             self._end_unstarted(entry, "stopped", "An operator stopped the run before it began.")
-            self._start_ready()
+            self._arrange()
         else:
             status = self._store.describe(number)["record"]["status"]
             raise InputError(f"Run {number} has already ended as {status}.")
@@ -71,157 +80,173 @@ class Scheduler:
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), seconds)
 
-    def _start_ready(self) -> None:
-        """Starts jobs in order. One may pass another only if they share no site."""
-        taken = set(self._driver_of)
-        for entry in list(self._queue.values()):
-            if self._closed:
-                return
-            if not taken.isdisjoint(entry.sites) or self._start(entry):
-                taken.update(entry.sites)
+    def holdup(self, number: int) -> str:
+        """Why a queued or paused run is not under way."""
+        if missing := self._stuck.get(number):
+            names = listing(f"{site} (offline)" for site in sorted(missing))
+            return f"{self._ahead_of(number)} It also needs {names}."
+        return self._ahead_of(number)
 
-    def _start(self, entry: Entry) -> bool:
+    def _ahead_of(self, number: int) -> str:
+        entry, verb = self.unfinished[number], "Paused" if number in self.drivers else "Queued"
+        if holders := self.memory.blockers(number):
+            return (
+                f"Waiting for the coordinator's memory, held by run {listing(map(str, holders))}."
+            )
+        working = [driver.entry for driver in self.drivers.values() if not driver.run.paused]
+        earlier = (other for other in self.unfinished.values() if other.id < number)
+        for others in (working, earlier):
+            for other in others:
+                if shared := entry.members & other.members:
+                    return f"{verb} behind run {other.id}, which uses {listing(sorted(shared))}."
+        return "About to start."
+
+    def close(self) -> None:
+        self._closed = True
+        for driver in self.drivers.values():
+            driver.suspend()
+
+    # Whose turn it is.
+
+    def arrange_soon(self) -> None:
+        """However many ask before the loop comes round, it is done once."""
+        if not self._is_due:
+            self._is_due = True
+            self._loop.call_soon(self._arrange)
+
+    def _arrange_after_grace(self) -> None:
+        self._loop.call_later(connections.GRACE_SECONDS + 0.01, self.arrange_soon)
+
+    def _arrange(self) -> None:
+        self._is_due = False
+        if self._closed or not self.unfinished:
+            return
+        expired = set(self._callers.sites("expired"))
+        for driver in list(self.drivers.values()):
+            _excuse(driver, expired)
+        absent = self._sites.absent(self._callers.sites()) - self._given_up.keys()
+        stuck = self._stuck = {
+            number: missing
+            for number, entry in self.unfinished.items()
+            if (missing := entry.members & absent) and self._is_stuck(entry, missing, expired)
+        }
+        working = {n: driver for n, driver in self.drivers.items() if not driver.run.paused}
+        taken = {s for n, driver in working.items() if n not in stuck for s in driver.entry.sites}
+        for number, entry in list(self.unfinished.items()):
+            if number in working or number in stuck or self.memory.blockers(number):
+                continue
+            if taken.isdisjoint(entry.members):
+                for other in working.values():
+                    if not other.run.paused and not other.entry.members.isdisjoint(entry.members):
+                        other.tell(other.run.pause)
+                self._start(entry, expired)
+            taken |= entry.members
+        # Where nobody else wants its sites, a stuck job begins: it then says whom it waits for.
+        taken.update(*(driver.entry.members for driver in self.drivers.values()))
+        for number in sorted(stuck.keys() & self.unfinished.keys() - self.drivers.keys()):
+            if taken.isdisjoint((entry := self.unfinished[number]).members):
+                self._start(entry, expired)
+            taken |= entry.members
+
+    def _is_stuck(self, entry: Entry, missing: Set[str], expired: Set[str]) -> bool:
+        if driver := self.drivers.get(entry.id):
+            return not driver.run.outcome and driver.run.is_stuck(missing)
+        rules = entry.job.get("sites", {})
+        if quorum := rules.get("quorum"):
+            return bool(len(entry.members - missing) < quorum)
+        return bool(rules.get("names") or missing - expired)
+
+    def _start(self, entry: Entry, expired: Set[str]) -> None:
+        if driver := self.drivers.get(entry.id):
+            return driver.tell(driver.run.resume)
         try:
-            init, checkpoint = self._store.init(entry.id), self._store.checkpoint(entry.id)
-            run = Run(entry.id, Job.stored(entry.job), entry.sites, pack, init, checkpoint)
-        except Exception as error:  # one unreadable run must not keep the others from starting
-            cause = error if isinstance(error, TersefedError) else repr(error)
-            self._end_unstarted(entry, "failed", f"The run cannot be loaded: {cause}")
-            return False
-        with suppress(*WRITE_ERRORS):  # the driver reports a full disk
-            self._store.start(entry.id, run.traffic.rounds)
-        del self._queue[entry.id]
-        driver = Driver(entry, run, self._store, self.streams, self._release)
-        self._drivers[entry.id] = driver
-        self._driver_of.update(dict.fromkeys(entry.sites, driver))
+            run, fell_back = self._load(entry)
+        except Exception as error:  # one bad run must not keep the others from starting
+            cause = str(error) if isinstance(error, TersefedError) else repr(error)
+            with suppress(*WRITE_ERRORS):  # it is tried again at the next tick
+                self._end_unstarted(entry, "failed", f"The run cannot be loaded. {cause}")
+            return None
+        driver = self.drivers[entry.id] = Driver(
+            entry, run, self._store, self._sites.streams, self._crashes, self._changed
+        )
+        driver.begin(fell_back)
         invited = set(self._callers.sites())
         for site in entry.sites:
             if site not in invited:
                 driver.tell(run.expel, site, "it was revoked")
             elif site in self._given_up:
                 driver.tell(run.expel, site, self._given_up[site])
-            elif site in self.streams:
+            elif site in self._sites.streams:
                 driver.tell(run.connect, site)
-        driver.tell(run.tick)
-        return True
+        _excuse(driver, expired)
+        return driver.tell(run.tick)
+
+    def _load(self, entry: Entry) -> tuple[Run, bool]:
+        if verdict := self._crashes.verdict(entry.id):
+            raise TersefedError(verdict)
+        self._crashes.mark(entry.id, 0)
+        try:
+            init, checkpoint, fell_back = self._store.load(entry)
+            job, claim = Job.stored(entry.job), partial(self.memory.claim, entry.id)
+            run = Run(
+                entry.id, job, entry.sites, pack, init, checkpoint, uid=entry.uid, claim=claim
+            )
+            return run, fell_back
+        finally:
+            self._crashes.mark(0, 0)
 
     def _end_unstarted(self, entry: Entry, status: str, message: str) -> None:
-        self._store.finish(entry.id, Outcome(make_record(status, message, entry.job), None))
-        del self._queue[entry.id]
-        self._ended.pop(entry.id).set()
+        self._store.finish(entry, Outcome(make_record(status, message, entry.job), None))
+        self._forget(entry.id)
 
-    def _release(self, entry: Entry) -> None:
-        del self._drivers[entry.id]
-        for site in entry.sites:
-            del self._driver_of[site]
-        self._ended.pop(entry.id).set()
-        asyncio.get_running_loop().call_soon(self._start_ready)
+    def _changed(self, driver: Driver) -> None:
+        """Its run has paused, or has ended and is saved."""
+        if driver.run.outcome:
+            del self.drivers[driver.entry.id]
+            self._forget(driver.entry.id)
+        self.arrange_soon()
 
-    def close(self) -> None:
-        self._closed = True
-        for driver in self._drivers.values():
-            driver.suspend()
-        for site in list(self.streams):
-            self.cut(site, grpc.StatusCode.UNAVAILABLE, "The coordinator is shutting down.")
+    def _forget(self, number: int) -> None:
+        del self.unfinished[number]
+        self.memory.release(number)
+        self._ended.pop(number).set()
+        self.arrange_soon()
 
     # Sites.
 
-    def attach(self, stream: Stream) -> None:
-        site = stream.site
-        if older := self.streams.get(site):
-            if stream.daemon in self._superseded[site]:
-                return stream.cut(grpc.StatusCode.ABORTED, _SUPERSEDED)
-            if older.daemon != stream.daemon:
-                self._superseded[site].append(older.daemon)
-            self.cut(site, grpc.StatusCode.ABORTED, _SUPERSEDED)
-        self.streams[site] = stream
-        log.info("%s is online.", site)
-        if driver := self._driver_of.get(site):
+    def connected(self, site: str) -> None:
+        for driver in self._drivers_at(site):
             driver.tell(driver.run.connect, site)
-        return None
+        self.arrange_soon()
 
-    def detach(self, stream: Stream) -> None:
-        site = stream.site
-        if self.streams.get(site) is not stream:
-            return
-        del self.streams[site]
-        log.info("%s is offline.", site)
-        with suppress(*WRITE_ERRORS):
-            self._callers.seen(site)
-        if driver := self._driver_of.get(site):
-            driver.tell(driver.run.disconnect, site)
-            if stream.refusal:
-                driver.tell(driver.run.refuse, site, stream.refusal)
+    def disconnected(self, stream: Stream) -> None:
+        for driver in self._drivers_at(stream.site):
+            driver.tell(partial(driver.run.disconnect, worker=stream.daemon), stream.site)
+            if stream.refusal and not driver.run.paused:
+                driver.tell(driver.run.refuse, stream.site, stream.refusal)
+        self._arrange_after_grace()
 
     def deliver(self, stream: Stream, message: Message, size: int) -> None:
-        driver = self._driver_of.get(stream.site)
-        if driver and message.run == driver.entry.id and self.streams.get(stream.site) is stream:
-            driver.tell(driver.run.receive, stream.site, message, size)
-
-    def cut(self, site: str, code: grpc.StatusCode, reason: str) -> None:
-        if stream := self.streams.get(site):
-            stream.cut(code, reason)
-            self.detach(stream)
-
-    def revoke(self, site: str) -> None:
-        self._callers.revoke(site)
-        advice = "This identity was revoked. Ask the operator for a new token."
-        self.cut(site, grpc.StatusCode.UNAUTHENTICATED, advice)
-        self._expel(site, "it was revoked")
+        driver, site = self.drivers.get(message.run), stream.site
+        is_current = self._sites.streams.get(site) is stream
+        if driver and is_current and site in driver.entry.members and not driver.run.paused:
+            driver.tell(driver.run.receive, site, message, size)
 
     def give_up_on(self, site: str, reason: str) -> None:
         self._given_up[site] = reason
-        self._expel(site, reason)
+        self.expel(site, reason)
 
-    def _expel(self, site: str, reason: str) -> None:
-        if driver := self._driver_of.get(site):
+    def expel(self, site: str, reason: str) -> None:
+        for driver in self._drivers_at(site):
             driver.tell(driver.run.expel, site, reason)
+        self.arrange_soon()
 
-    # What operators and viewers see.
+    def _drivers_at(self, site: str) -> Iterator[Driver]:
+        return (d for d in list(self.drivers.values()) if site in d.entry.members)
 
-    def status(self, ended_runs: int) -> Record:
-        runs = [
-            run if run["ended"] else run | headline(self._live_record(run["id"]))
-            for run in self._store.headlines(ended_runs)
-        ]
-        everyone = [self._caller(caller) for caller in self._callers.everyone()]
-        return {
-            "runs": runs,
-            "sites": [caller for caller in everyone if caller["role"] == "site"],
-            "users": [caller for caller in everyone if caller["role"] != "site"],
-        }
 
-    def describe(self, number: int, after_event: int, measured_since: int) -> Record:
-        description = self._store.describe(number, after_event, measured_since)
-        description["record"] = description["record"] or self._live_record(number)
-        return description
-
-    def _live_record(self, number: int) -> Record:
-        if driver := self._drivers.get(number):
-            return driver.record()
-        entry = self._queue[number]
-        ahead = chain((driver.entry for driver in self._drivers.values()), self._queue.values())
-        sites = set(entry.sites)
-        blocking = next(
-            (
-                f"Queued behind run {other.id}, which uses {listing(sorted(shared))}."
-                for other in ahead
-                if other.id < number and (shared := sites.intersection(other.sites))
-            ),
-            "About to start.",
-        )
-        return make_record("queued", blocking, entry.job)
-
-    def _caller(self, caller: Record) -> Record:
-        name, driver = caller["name"], self._driver_of.get(caller["name"])
-        online = name in self.streams
-        idle = "offline" if caller["role"] == "site" else "enrolled"
-        state = "online" if online else idle if caller["enrolled"] else "invited"
-        return {
-            "name": name,
-            "role": caller["role"],
-            "state": "revoked" if caller["revoked"] else state,
-            "online": online,
-            "last_seen": caller["last_seen"],
-            "run": driver.entry.id if driver else None,
-        }
+def _excuse(driver: Driver, expired: Set[str]) -> None:
+    """A job that names its sites waits on, as a new invitation may follow."""
+    if not driver.run.job.sites.names:
+        for site in sorted(driver.entry.members & expired):
+            driver.tell(driver.run.excuse, site, "its invitation expired unused")

@@ -1,29 +1,38 @@
 """The gRPC calls. Each names the roles that may make it, and is checked every time."""
 
+import asyncio
 import json
+import sqlite3
 import tempfile
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import grpc
 
 from tersefed_core.codecs import self_test
-from tersefed_core.errors import InputError
+from tersefed_core.errors import DamagedError, InputError
 from tersefed_core.job import Job
-from tersefed_core.results import load_model
+from tersefed_core.memory import show_size
+from tersefed_core.results import MODEL, load_model
 from tersefed_proto import service
 from tersefed_proto import tersefed_pb2 as pb
 from tersefed_proto.frames import CHUNK_BYTES
 from tersefed_proto.identity import Identity
-from tersefed_server.callers import Callers, RefusedError
+from tersefed_server.audit import Audit
+from tersefed_server.callers import REVOKED, Callers, RefusedError
+from tersefed_server.connections import Connections
+from tersefed_server.database import damaged
+from tersefed_server.disk import WRITE_ERRORS, Disk
 from tersefed_server.scheduler import Scheduler
 from tersefed_server.spool import Spool
-from tersefed_server.store import WRITE_ERRORS, Store
+from tersefed_server.store import Store
 from tersefed_server.streams import Context, Stream
+from tersefed_server.views import Views
 
-MAX_INIT_BYTES = 1 << 38
 MAX_WAIT_SECONDS = 30.0
 
 _OPERATORS, _READERS = ("operator",), ("operator", "viewer")
@@ -34,8 +43,11 @@ ROLES: dict[str, tuple[str, ...]] = {
     "Revoke": _OPERATORS,
     "Submit": _OPERATORS,
     "Stop": _OPERATORS,
+    "Delete": _OPERATORS,
+    "Audit": _OPERATORS,
     "Status": _READERS,
     "Describe": _READERS,
+    "Site": _READERS,
     "Curve": _READERS,
     "Model": _READERS,
 }
@@ -48,7 +60,11 @@ class Service:
     folder: Path
     callers: Callers
     store: Store
+    sites: Connections
     scheduler: Scheduler
+    views: Views
+    trail: Audit
+    disk: Disk
     spool: Spool
     template: Identity
     """What every join token shares: the advertised address and the authority."""
@@ -81,18 +97,28 @@ class Service:
                 return await call(request, context)
             except RefusedError as error:
                 await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(error))
+            except DamagedError as error:
+                await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
             except InputError as error:
                 await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1000])
             except WRITE_ERRORS as error:
-                text = f"The coordinator cannot use its disk ({error}). Free space there."
-                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, text)
+                if type(error) is sqlite3.DatabaseError:
+                    await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(damaged("A page")))
+                await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, _no_space(error))
+            finally:
+                if roles in (_OPERATORS, ()):
+                    self.trail.flush()
 
         return guarded
+
+    def _who(self, context: Context) -> str:
+        """Ask again after each wait, as the caller may have been revoked meanwhile."""
+        return self.callers.identify(_secret(context)).name
 
     async def enrol(self, request: pb.EnrolRequest, context: Context) -> pb.Nothing:
         if name := self.callers.enrol(_secret(context), request.secret_hash):
             reason = "A newer worker enrolled under this name, so this identity is void."
-            self.scheduler.cut(name, grpc.StatusCode.UNAUTHENTICATED, reason)
+            self.sites.cut(name, grpc.StatusCode.UNAUTHENTICATED, reason)
         return pb.Nothing()
 
     async def work(self, frames: object, context: Context) -> None:
@@ -104,73 +130,128 @@ class Service:
             )
         # Left to the first write, this could race with the status of a stream that ends at once.
         await context.send_initial_metadata(())
-        site = self.callers.identify(_secret(context)).name
-        stream = Stream(site, _metadata(context, service.DAEMON_KEY), context, self.spool)
-        self.scheduler.attach(stream)
+        stream = Stream(
+            self._who(context), _metadata(context, service.DAEMON_KEY), context, self.spool
+        )
+        self.sites.attach(stream)
         try:
             code, reason = await stream.carry(self.scheduler.deliver)
         finally:
-            self.scheduler.detach(stream)
+            self.sites.detach(stream)
         context.set_code(code)
         context.set_details(reason)
 
     async def invite(self, request: pb.InviteRequest, context: Context) -> pb.Invitation:
-        secret = self.callers.invite(request.name, request.role, request.valid_seconds)
+        who = self._who(context)
+        secret = self.callers.invite(request.name, request.role, request.valid_seconds, who)
         token = replace(self.template, name=request.name, role=request.role, secret=secret)  # type: ignore[arg-type]
         return pb.Invitation(token=token.as_token())
 
-    async def revoke(self, request: pb.Name, context: Context) -> pb.Nothing:
-        self.scheduler.revoke(request.name)
-        return pb.Nothing()
+    async def revoke(self, request: pb.Name, context: Context) -> pb.Names:
+        name = request.name
+        self.callers.revoke(name, self._who(context))
+        try:
+            return pb.Names(names=self.disk.urgently(self.callers.save_revocations))
+        except WRITE_ERRORS as error:
+            text = f"{name} is shut out, but a restart would undo that until it can be saved."
+            await context.abort(grpc.StatusCode.ABORTED, f"{text} {_no_space(error)}")
+        finally:
+            self.sites.cut(name, grpc.StatusCode.UNAUTHENTICATED, REVOKED)
+            self.scheduler.expel(name, "it was revoked")
 
     async def submit(self, parts: AsyncIterator[pb.SubmitPart], context: Context) -> pb.RunNumber:
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-            text, init = "", Path(scratch, "the model to start from")
-            with init.open("wb") as file:
-                async for part in parts:
-                    text = text or part.job_json
-                    file.write(part.init_model)
-                    if file.tell() > MAX_INIT_BYTES:
-                        raise InputError("The model to start from is over 256 GiB.")
-            has_init = init.stat().st_size > 0
-            if has_init:
-                load_model(init)
-            try:
-                job = Job.parse(json.loads(text), "")
-            except (ValueError, RecursionError):
-                raise InputError("The job is not JSON.") from None
-            return pb.RunNumber(run=self.scheduler.submit(job, init if has_init else None))
+            init = Path(scratch, "init")
+            job = await _receive(parts, init, self.scheduler.memory.limit // 2)
+            if has_init := init.stat().st_size > 0:
+                try:
+                    await asyncio.to_thread(load_model, init)
+                except DamagedError:
+                    raise InputError("The model to start from arrived damaged.") from None
+            number = self.scheduler.submit(job, init if has_init else None, self._who(context))
+            return pb.RunNumber(run=number)
 
     async def stop(self, request: pb.RunNumber, context: Context) -> pb.Nothing:
-        self.scheduler.stop(request.run)
+        self.disk.urgently(partial(self.scheduler.stop, request.run))
+        self.trail.add(self._who(context), "stop", f"run {request.run}")
         return pb.Nothing()
 
+    async def delete(self, request: pb.DeleteRequest, context: Context) -> pb.RunNumbers:
+        runs = list(dict.fromkeys(request.runs))
+        if bool(runs) == (request.older_than_seconds > 0):
+            raise InputError("Say which runs to delete: either their ids, or --older-than AGE.")
+        for run in sorted(set(runs).difference(self.store.numbers())):
+            raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+        for run in sorted(self.scheduler.unfinished.keys() & runs):
+            raise InputError(f"Run {run} has not ended. `tersefed stop {run}` ends it.")
+        runs = runs or self.store.numbers(time.time() - request.older_than_seconds)
+        for run in () if request.dry_run else runs:
+            self.disk.urgently(partial(self.store.delete, run, self._who(context)))
+            self.store.purge()
+            await asyncio.sleep(0)  # the runs under way go on meanwhile
+        return pb.RunNumbers(runs=runs)
+
+    async def audit(self, request: pb.AuditRequest, context: Context) -> pb.Json:
+        return _json(self.trail.entries(request.after_id, request.since))
+
     async def status(self, request: pb.StatusRequest, context: Context) -> pb.Json:
-        status = {"address": self.template.address} | self.scheduler.status(request.ended_runs)
-        return pb.Json(text=json.dumps(status))
+        return _json({"address": self.template.address} | self.views.status(request.ended_runs))
 
     async def describe(self, request: pb.DescribeRequest, context: Context) -> pb.Json:
         await self.scheduler.wait(request.run, min(request.wait_seconds, MAX_WAIT_SECONDS))
-        self.callers.identify(_secret(context))  # it may have been revoked meanwhile
-        news = self.scheduler.describe(request.run, request.after_event, request.measured_since)
-        return pb.Json(text=json.dumps(news))
+        self._who(context)
+        return _json(self.views.run(request.run, request.after_event, request.measured_since))
+
+    async def site(self, request: pb.Name, context: Context) -> pb.Json:
+        return _json(self.views.site(request.name))
 
     async def curve(self, request: pb.CurveRequest, context: Context) -> None:
-        after = min(request.after_round, 2**63 - 1)
-        for block in self.store.curve(request.run, after, request.with_sites):
-            self.callers.identify(_secret(context))
+        for block in self.store.history.curve(request.run, request.after_round, request.with_sites):
+            self._who(context)
             await context.write(block)
+        self.store.row(request.run)  # or a run deleted meanwhile would pass for a short one
 
     async def model(self, request: pb.RunNumber, context: Context) -> None:
-        path = self.store.model_path(request.run)
-        if not self.store.describe(request.run)["ended"] or not path.exists():
-            raise InputError(
-                f"Run {request.run} has no model: it has not ended, or ended too soon."
-            )
+        run, row = request.run, self.store.row(request.run)
+        if not row["ended"]:
+            raise InputError(f"Run {run} has no model, as it has not ended.")
+        if not json.loads(row["record"])["parameters"]:
+            return self.trail.add(self._who(context), "export", f"run {run}", "no model")
+        path = await asyncio.to_thread(self.store.files.verified, run, MODEL, row["model_checksum"])
         with path.open("rb") as file:
+            self.trail.add(self._who(context), "export", f"run {run}")
             while data := file.read(CHUNK_BYTES):
-                self.callers.identify(_secret(context))
+                self._who(context)
                 await context.write(pb.FilePart(data=data))
+        return None
+
+
+async def _receive(parts: AsyncIterator[pb.SubmitPart], init: Path, most_bytes: int) -> Job:
+    """Returns a submission's job, and writes its model to `init`."""
+    text, is_whole = "", False
+    with init.open("wb") as file:
+        async for part in parts:
+            text, is_whole = text or part.job_json, part.last
+            file.write(part.init_model)
+            if file.tell() > most_bytes:
+                raise InputError(
+                    f"The model to start from is over {show_size(most_bytes)}, which is too much "
+                    "for this coordinator's memory (`serve --max-memory`)."
+                )
+    if not is_whole:  # grpc.aio shows a stream that was cancelled as one that has ended
+        raise InputError("The submission was cut off, so no job is queued. Submit it again.")
+    try:
+        return Job.parse(json.loads(text), "")
+    except (ValueError, RecursionError):
+        raise InputError("The job is not JSON.") from None
+
+
+def _json(content: object) -> pb.Json:
+    return pb.Json(text=json.dumps(content))
+
+
+def _no_space(error: Exception) -> str:
+    return f"The coordinator cannot use its disk ({error}). Free space, as with `tersefed delete`."
 
 
 def _mismatch(spoken: str) -> str:

@@ -1,31 +1,31 @@
-"""Runs on disk: their rows in SQLite, and their tensors in one folder each."""
+"""Runs as they are stored: accepted, started, finished, listed and deleted."""
 
 import json
+import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from safetensors import SafetensorError
-
-from tersefed_core.coordinator.instructions import Event, Measured, Row
-from tersefed_core.coordinator.record import Outcome, Record, finite, headline
+from tersefed_core.coordinator.record import Outcome, Record, headline, make_record
+from tersefed_core.coordinator.run import UID_LENGTH
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
-from tersefed_core.files import private_folder, replacing
-from tersefed_core.results import COLUMNS, MODEL, load_model, save_model
-from tersefed_proto.curves import pack_sites
-from tersefed_proto.tersefed_pb2 import CurveBlock
+from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.files import file_checksum
+from tersefed_core.results import load_model
+from tersefed_server import audit
+from tersefed_server.database import LARGEST, damaged, is_sound
+from tersefed_server.disk import WRITE_ERRORS
+from tersefed_server.history import History
+from tersefed_server.run_files import INIT, SPENT, RunFiles, load_checkpoint
 
-MAX_EVENTS = 2000
-"""How many of its latest events each run keeps."""
-_BLOCK_ROUNDS = 2000
-_CHECKPOINT, _INIT = "checkpoint.safetensors", "init.safetensors"
-
-WRITE_ERRORS = (OSError, sqlite3.Error, SafetensorError)
+_FACTS = ("id", "uid", "submitter", "submitted", "started", "ended")
+_SELECT = f"SELECT *, {is_sound('runs')} AS sound FROM runs"
+_UNREADABLE = headline(make_record("failed", str(damaged("This run's entry")), {}))
 
 
 @dataclass(frozen=True)
@@ -33,161 +33,173 @@ class Entry:
     """An accepted job."""
 
     id: int
+    uid: str
+    """Random, so that it never repeats. An id can, after a restore."""
     job: dict[str, Any]
     sites: list[str]
 
+    @cached_property
+    def members(self) -> frozenset[str]:
+        return frozenset(self.sites)
+
 
 class Store:
-    """Reads and writes jobs, checkpoints, curves, events and results."""
+    """The table of runs, kept in step with their files and their history."""
 
-    def __init__(self, database: sqlite3.Connection, folder: Path) -> None:
-        self._database, self._folder = database, folder / "runs"
-        private_folder(self._folder)
+    def __init__(self, database: sqlite3.Connection, state: Path) -> None:
+        self._database = database
+        self.files, self.history = RunFiles(state), History(database)
 
-    def accept(self, job: dict[str, Any], sites: list[str], init: Path | None) -> Entry:
-        with self._database:
-            number = self._database.execute(
-                "INSERT INTO runs (job, sites, submitted) VALUES (?, ?, ?)",
-                (json.dumps(job), json.dumps(sites), time.time()),
-            ).lastrowid
-            assert number is not None
-            private_folder(self._folder / str(number))
-            self._path(number, _INIT).unlink(missing_ok=True)  # of a job that a crash cut short
-            if init:
-                with replacing(self._path(number, _INIT)) as scratch:
-                    init.replace(scratch)
-        return Entry(number, job, sites)
+    # A run's life.
+
+    def accept(self, job: dict[str, Any], sites: list[str], init: Path | None, who: str) -> Entry:
+        uid, checksum = secrets.token_hex(UID_LENGTH // 2), init and file_checksum(init)
+        query = "SELECT coalesce(max(seq), 0) + 1 FROM sqlite_sequence WHERE name = 'runs'"
+        [number] = self._database.execute(query).fetchone()
+        while self.files.path(number).exists():  # whatever lies there is another run's
+            number += 1
+        try:
+            with self._database as database:
+                database.execute(
+                    "INSERT INTO runs (id, uid, job, sites, submitted, submitter, init_checksum) "
+                    "VALUES (?,?,?,?,?,?,?)",
+                    (number, uid, json.dumps(job), json.dumps(sites), time.time(), who, checksum),
+                )
+                audit.record(database, who, "submit", f"run {number}", job.get("name", "job"))
+                self.files.create(number, init)
+        except WRITE_ERRORS:
+            self.files.delete(number)
+            raise
+        return Entry(number, uid, job, sites)
 
     def unfinished(self) -> list[Entry]:
-        rows = self._database.execute("SELECT * FROM runs WHERE ended IS NULL ORDER BY id")
-        return [Entry(row["id"], json.loads(row["job"]), json.loads(row["sites"])) for row in rows]
+        """A damaged one has no job and no sites, and fails as soon as it is loaded."""
+        return [
+            Entry(row["id"], row["uid"], json.loads(row["job"]), json.loads(row["sites"]))
+            if row["sound"]
+            else Entry(row["id"], "", {}, [])
+            for row in self._database.execute(f"{_SELECT} WHERE ended IS NULL ORDER BY id")
+        ]
 
-    def init(self, run: int) -> Document | None:
-        path = self._path(run, _INIT)
-        return load_model(path) if path.exists() else None
-
-    def checkpoint(self, run: int) -> Document | None:
-        path = self._path(run, _CHECKPOINT)
-        return Document.load(path) if path.exists() else None
-
-    def save_checkpoint(self, run: int, checkpoint: Document) -> None:
-        """Touches no database, so any thread may call it."""
-        with replacing(self._path(run, _CHECKPOINT)) as scratch:
-            checkpoint.save(scratch)
+    def load(self, entry: Entry) -> tuple[Document | None, Document | None, bool]:
+        """Its model to start from or its checkpoint, and whether a later checkpoint was damaged."""
+        checksum, fell_back = self.row(entry.id)["init_checksum"], False
+        for path in self.files.checkpoints(entry.id):
+            try:
+                return None, load_checkpoint(path, entry.uid), fell_back
+            except DamagedError:
+                fell_back = True
+                self.files.set_aside(path)
+        init = load_model(self.files.verified(entry.id, INIT, checksum)) if checksum else None
+        return init, None, fell_back
 
     def start(self, run: int, round: int) -> None:
-        """Notes that the run goes on from `round`, and drops the curve that a crash undid."""
+        """Notes that the run goes on from `round`."""
         with self._database:
             self._database.execute(
                 "UPDATE runs SET started = coalesce(started, ?), starts = starts + 1 WHERE id = ?",
                 (time.time(), run),
             )
-            for table in ("rounds", "measurements"):
-                self._database.execute(
-                    f"DELETE FROM {table} WHERE run = ? AND round > ?", (run, round)
-                )
+            self.history.rewind(run, round)
 
-    def append(self, entry: Entry, news: Sequence[Row | Measured | Event]) -> None:
-        run, places = entry.id, {site: place for place, site in enumerate(entry.sites)}
-        rounds = [
-            (run, *(getattr(row, column) for column in COLUMNS), pack_sites(row, places))
-            for row in news
-            if isinstance(row, Row)
-        ]
-        measured = [
-            (run, each.round, json.dumps(finite(each.metrics)))
-            for each in news
-            if isinstance(each, Measured)
-        ]
-        events = [
-            (run, time.time(), event.round, event.kind, event.site, event.text)
-            for event in news
-            if isinstance(event, Event)
-        ]
-        with self._database as database:
-            database.executemany("REPLACE INTO rounds VALUES (?,?,?,?,?,?,?,?,?,?)", rounds)
-            database.executemany("REPLACE INTO measurements VALUES (?,?,?)", measured)
-            if events:
-                database.executemany("INSERT INTO events VALUES (NULL,?,?,?,?,?,?)", events)
-                database.execute(
-                    "DELETE FROM events WHERE id IN "
-                    "(SELECT id FROM events WHERE run = ? ORDER BY id DESC LIMIT -1 OFFSET ?)",
-                    (run, MAX_EVENTS),
-                )
-
-    def finish(self, run: int, outcome: Outcome) -> None:
+    def finish(self, entry: Entry, outcome: Outcome) -> None:
         """The model is on disk before the run counts as ended, and the checkpoint goes last."""
-        if outcome.model:
-            with replacing(self.model_path(run)) as scratch:
-                save_model(outcome.model, scratch)
+        record, run = outcome.record, entry.id
+        checksum = self.files.save_model(run, outcome.model) if outcome.model else None
+        texts = map(json.dumps, (entry.job, entry.sites, headline(record), record))
         with self._database:
             self._database.execute(
-                "UPDATE runs SET ended = ?, headline = ?, record = ? WHERE id = ?",
-                (
-                    time.time(),
-                    json.dumps(headline(outcome.record)),
-                    json.dumps(outcome.record),
-                    run,
-                ),
+                "UPDATE runs SET job = ?, sites = ?, headline = ?, record = ?, model_checksum = ?, "
+                "init_checksum = NULL, ended = ? WHERE id = ?",
+                (*texts, checksum, time.time(), run),
             )
-        self._path(run, _INIT).unlink(missing_ok=True)
-        # With no model, a checkpoint that could not be read may be all that is left of the work.
-        if outcome.model:
-            self._path(run, _CHECKPOINT).unlink(missing_ok=True)
+            if outcome.model:
+                self.history.rewind(run, record["rounds"])
+        # With no model, a checkpoint that could not be used may be all that is left of the work.
+        self.files.drop(run, *(SPENT if outcome.model else [INIT]))
 
-    def model_path(self, run: int) -> Path:
-        return self._path(run, MODEL)
+    def delete(self, run: int, who: str) -> None:
+        """The run is gone once this returns, though only `purge` frees its space."""
+        with self._database as database:
+            query = "SELECT headline FROM runs WHERE id = ?"
+            if row := database.execute(query, (run,)).fetchone():
+                database.execute("DELETE FROM runs WHERE id = ?", (run,))
+                database.execute("INSERT INTO deleted VALUES (?)", (run,))
+                audit.record(database, who, "delete", f"run {run}", _headline(row)["name"])
+
+    def purge(self) -> None:
+        """Files go first, as on a full disk that makes room for the rest."""
+        runs = [run for [run] in self._database.execute("SELECT run FROM deleted")]
+        with suppress(*WRITE_ERRORS):
+            for run in runs:
+                self.files.delete(run)
+            for run in runs:
+                with self._database as database:
+                    self.history.delete(run)
+                    for table in ("crashes", "deleted"):
+                        database.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+
+    def sweep(self) -> None:
+        rows = self._database.execute("SELECT id FROM runs WHERE model_checksum IS NOT NULL")
+        self.files.sweep(set(self.numbers()), {run for [run] in rows})
+        self.purge()
+
+    # Questions.
+
+    def row(self, run: int) -> Any:
+        row = self._database.execute(f"{_SELECT} WHERE id = ?", (min(run, LARGEST),)).fetchone()
+        if row is None:
+            raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+        if not row["sound"]:
+            raise damaged(f"Run {run}'s entry")
+        return row
+
+    def numbers(self, ended_before: float | None = None) -> list[int]:
+        query = "SELECT id FROM runs WHERE ?1 IS NULL OR ended < ?1 ORDER BY id"
+        return [run for [run] in self._database.execute(query, (ended_before,))]
+
+    def count(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM runs").fetchone()[0])
 
     def headlines(self, ended_runs: int) -> list[Record]:
-        """Oldest first. An unfinished run has only its id and times."""
-        columns = "SELECT id, submitted, started, ended, headline FROM runs"
+        """Oldest first. An unfinished run has no part of its record yet."""
+        columns = f"SELECT {', '.join(_FACTS)}, advanced, headline FROM runs"
         rows = self._database.execute(
-            f"SELECT * FROM ({columns} WHERE ended IS NOT NULL ORDER BY id DESC LIMIT ?) "
+            f"SELECT * FROM ({columns} WHERE ended IS NOT NULL ORDER BY ended DESC LIMIT ?) "
             f"UNION ALL {columns} WHERE ended IS NULL ORDER BY id",
             (ended_runs or -1,),
         )
-        return [_times(row) | json.loads(row["headline"] or "{}") for row in rows]
+        return [_facts(row) | (_headline(row) if row["ended"] else {}) for row in rows]
 
-    def describe(self, run: int, after_event: int = 0, measured_since: int = 0) -> Record:
+    def describe(self, run: int) -> Record:
         """`record` is None while the run is unfinished."""
-        row = self._run(run)
-        events = self._database.execute(
-            "SELECT id, time, round, kind, site, text FROM events "
-            "WHERE run = ? AND id > ? ORDER BY id",
-            (run, min(after_event, 2**63 - 1)),
-        )
-        measured = self._database.execute(
-            "SELECT round, metrics FROM measurements WHERE run = ? AND round >= ? ORDER BY round",
-            (run, min(measured_since, 2**63 - 1)),
-        )
-        return _times(row) | {
-            "starts": row["starts"],
-            "site_names": json.loads(row["sites"]),
-            "record": json.loads(row["record"] or "null"),
-            "events": [dict(event) for event in events],
-            "measurements": [{"round": r, "metrics": json.loads(text)} for r, text in measured],
-        }
+        return _description(self.row(run))
 
-    def curve(self, run: int, after: int, with_sites: bool) -> Iterator[CurveBlock]:
-        """Each block is one short query, so that a slow reader holds nothing up."""
-        self._run(run)
-        columns = ", ".join([*COLUMNS, "sites" if with_sites else "x''"])
-        query = f"SELECT {columns} FROM rounds WHERE run = ? AND round > ? ORDER BY round LIMIT ?"
-        while rows := self._database.execute(query, (run, after, _BLOCK_ROUNDS)).fetchall():
-            values = np.array([row[:-1] for row in rows], "<f8")
-            yield CurveBlock(values=values.tobytes(), sites=b"".join(row[-1] for row in rows))
-            after = rows[-1]["round"]
-
-    def _run(self, run: int) -> Any:
-        query = "SELECT * FROM runs WHERE id = ?"
-        row = self._database.execute(query, (min(run, 2**63 - 1),)).fetchone()
-        if row is None:
-            raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
-        return row
-
-    def _path(self, run: int, name: str) -> Path:
-        return self._folder / str(run) / name
+    def latest_at(self, site: str, most: int) -> Sequence[Record]:
+        """The descriptions of the last runs that include a site and have begun."""
+        query = f"{_SELECT} WHERE started AND instr(sites, ?) ORDER BY id DESC LIMIT ?"
+        rows = self._database.execute(query, (json.dumps(site), most))
+        runs = [_description(row) for row in rows if row["sound"]]
+        return [run for run in runs if site in run["site_names"]]
 
 
-def _times(row: sqlite3.Row) -> Record:
-    return {key: row[key] for key in ("id", "submitted", "started", "ended")}
+def _facts(row: sqlite3.Row) -> Record:
+    """`waiting_since` is as yet the time of the last headway, whatever the run is doing."""
+    since = None if row["ended"] else row["advanced"] or row["submitted"]
+    return {key: row[key] for key in _FACTS} | {"waiting_since": since}
+
+
+def _description(row: sqlite3.Row) -> Record:
+    return _facts(row) | {
+        "starts": row["starts"],
+        "site_names": json.loads(row["sites"]),
+        "record": json.loads(row["record"] or "null"),
+    }
+
+
+def _headline(row: sqlite3.Row) -> Record:
+    """One damaged run must not hide the others."""
+    with suppress(ValueError, TypeError):
+        if (stored := dict(json.loads(row["headline"]))).keys() >= {"name", "status", "message"}:
+            return _UNREADABLE | stored
+    return _UNREADABLE

@@ -1,6 +1,7 @@
 """One worker's two-way stream."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,6 +25,7 @@ class Stream:
         self.size_limit = MAX_DOCUMENT_BYTES
         self.refusal = ""
         """What was wrong with its frames, if that is why it ended."""
+        self.heard_at, self.ticks = time.time(), 0
         self._assembler, self._heartbeat = Assembler(spool.allocate), Heartbeat()
         self._outbox: asyncio.Queue[Iterable[bytes]] = asyncio.Queue()
         self._ending: asyncio.Future[tuple[grpc.StatusCode, str]] = asyncio.Future()
@@ -36,6 +38,7 @@ class Stream:
             self._ending.set_result((code, reason))
 
     def tick(self) -> None:
+        self.ticks += 1
         if not self._heartbeat.tick():
             self.cut(grpc.StatusCode.UNAVAILABLE, "The coordinator heard no heartbeat.")
         elif self._outbox.empty():
@@ -67,6 +70,7 @@ class Stream:
     def _take(self, frame: object, deliver: Deliver) -> bool:
         if not isinstance(frame, bytes):
             return False
+        self.heard_at = time.time()
         whole = self._assembler.feed(frame, self.size_limit)
         self._heartbeat.heard(self._assembler.midway)
         if whole:

@@ -17,11 +17,11 @@ from tersefed_core.job import Job
 
 # The function to die in, which of its calls, and the most lines into it.
 PHASES = {
-    "submit": ("Scheduler.submit", range(1, 2), 90),
+    "submit": ("Scheduler.submit", range(1, 2), 200),
     "set-up": ("Scheduler.deliver", range(1, 3), 40),
     "rounds": ("Scheduler.deliver", range(5, 150), 15),
-    "saves": ("Store.save_checkpoint", range(1, 3), 18),
-    "end": ("Store.finish", range(1, 2), 32),
+    "saves": ("RunFiles.save_checkpoint", range(1, 3), 36),
+    "end": ("Store.finish", range(1, 2), 90),
 }
 
 

@@ -67,7 +67,7 @@ def serve(hub, monkeypatch, capsys):
             visit(capsys.readouterr().out.split()[-1])
 
         monkeypatch.setattr(command, "sleep_until_stopped", serving)
-        monkeypatch.setattr(command, "start_daemon", lambda *_: None)
+        monkeypatch.setattr(command, "start_daemon", lambda *_, **__: None)
         command.dashboard(state, **{"listen": "127.0.0.1:0"} | options)
 
     return run

@@ -99,7 +99,7 @@ def test_prometheus_gets_the_same_figures_and_names(history):
 
 
 def test_a_name_cannot_forge_a_metric(hub, watcher):
-    name = 'x"} 1\ntersefed_forged{a="\\'
+    name = 'x"} 1 tersefed_forged{a="\\'
     hub.client.invite("absent")
     hub.client.submit(bowls.job(name=name))
     found = samples(watcher)

@@ -27,7 +27,7 @@ from tersefed_server.authority import Authority
 
 ALLOWED = {
     "site": {"Work"},
-    "viewer": {"Status", "Describe", "Curve", "Model"},
+    "viewer": {"Status", "Describe", "Site", "Curve", "Model"},
     "operator": set(service.CALLS) - {"Work", "Enrol"},
 }
 

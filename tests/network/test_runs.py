@@ -139,19 +139,6 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path):
     assert [(each.name, each.read_text()) for each in tmp_path.iterdir()] == [("file", "old")]
 
 
-def test_a_damaged_checkpoint_fails_only_its_own_run(hub):
-    gate = Gate()
-    hub.worker(0, gate.task)
-    first, second = hub.client.submit(bowls.job()), hub.client.submit(bowls.job())
-    assert gate.reached.wait(60)
-    hub.coordinator.close()
-    gate.opened.set()
-    (hub.state / "runs/1/checkpoint.safetensors").write_bytes(b"rot")
-    hub.restart()
-    assert "cannot be loaded" in hub.client.wait(first).message
-    assert hub.client.wait(second).status == "converged"
-
-
 def test_a_database_from_a_newer_version_is_left_alone(hub):
     hub.coordinator.close()
     database = sqlite3.connect(hub.state / "tersefed.db")

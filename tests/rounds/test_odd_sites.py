@@ -1,6 +1,7 @@
 """Sites that come back changed, do not fit, or keep to the letter of the protocol and no more."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -147,13 +148,43 @@ def test_a_site_that_stood_aside_is_not_waited_for_after_a_restart():
     assert bench.record["left_out"] == {"s02": "it has too few rows"}
 
 
-def test_a_worker_that_dies_in_every_step_is_pointed_out_and_still_waited_for():
-    bench = Bench.started()
-    for _ in range(3):
-        assert not any("killing its worker" in event.text for event in bench.events)
-        bench.restart_site("s01")
+def replace_worker(bench, worker):
+    """s01's link breaks while it owes an answer. A `worker` of a new name has lost its state."""
+    del bench.links["s01"]
+    bench.tell(partial(bench.run.disconnect, worker=worker), "s01")
+    bench.restart_site("s01")
+    if not bench.run.outcome:
         bench.connect("s01")
         bench.hear("s01", bench.reply_of("s01"))
-    assert any("s01 went offline. That is 3 times" in event.text for event in bench.events)
+
+
+@pytest.mark.parametrize("method", ["lbfgs", "masha1", "fedavg"])
+def test_a_step_that_kills_three_workers_fails_the_run_by_name(method):
+    bench = Bench.started(method={"name": method})
+    for worker in "abc":
+        assert not bench.run.outcome
+        replace_worker(bench, worker)
+    assert bench.record["status"] == "failed"
+    assert "s01 cannot go on: its worker died 3 times" in bench.record["message"]
+
+
+def test_so_does_reading_the_data_and_a_quorum_then_goes_on():
+    bench = Bench(bowls.job(sites={"quorum": 2}))
+    for worker in "abc":
+        bench.connect("s01")
+        del bench.links["s01"]
+        bench.tell(partial(bench.run.disconnect, worker=worker), "s01")
+    bench.connect("s00", "s02")
+    bench.play()
+    bench.assert_solved([0, 2])
+    assert "died 3 times" in bench.record["left_out"]["s01"]
+
+
+@pytest.mark.parametrize(("workers", "rounds_between"), [("aaaaa", 0), ("abcde", 3)])
+def test_a_link_that_flaps_or_kills_with_headway_between_fail_nothing(workers, rounds_between):
+    bench = Bench.started(method={"name": "descent-ascent", "step_size": 0.2})
+    for worker in workers:
+        replace_worker(bench, worker)
+        bench.play_to_round(bench.run.traffic.rounds + rounds_between)
     bench.play()
     bench.assert_solved([0, 1, 2])

@@ -37,6 +37,10 @@ def serve(
     ] = None,
     plugins: o.Plugins = None,
     threads: Threads = None,
+    max_memory: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="For all runs together. Default: 3/4 of what there is."),
+    ] = None,
     log_json: o.LogJson = False,
 ) -> None:
     """Start the coordinator. The first start makes its certificate authority.
@@ -48,8 +52,11 @@ def serve(
     from tersefed_server.coordinator import Coordinator
 
     before = _own_address(state)
-    with suppress(KeyboardInterrupt), Coordinator(state, listen, advertise) as coordinator:
+    coordinator = Coordinator(state, listen, advertise, max_memory)
+    with suppress(KeyboardInterrupt), coordinator:
         log.info("The coordinator is at %s, with its state in %s.", coordinator.address, state)
+        if before is None:
+            log.info("This is its first start, so it knows no site yet.")
         if before not in (None, _own_address(state)):
             log.warning("It last listened on %s. Its sites will not follow it here.", before)
         if listen == _LOOPBACK:

@@ -32,17 +32,17 @@ def invite(
     """
     from tersefed_proto.identity import Identity
 
-    with _client(state) as client:
+    with connect(state) as client:
         token = client.invite(name, role.lower(), expires * 3600)
     print(token, flush=True)
     if sys.stderr.isatty():
         invited = Identity.from_token(token)
-        _say(f"It enrols {name} at {invited.address}, once, within {expires:g} hours:")
+        tell(f"It enrols {name} at {invited.address}, once, within {expires:g} hours:")
         if invited.role == "site":
-            _say("  tersefed worker --state DIR --join TOKEN --data FILE")
-            _say(f"New jobs wait for {name}, unless they set sites.names or it is revoked.")
+            tell("  tersefed worker --state DIR --join TOKEN --data FILE")
+            tell(f"New jobs wait for {name}, unless they set sites.names or it is revoked.")
         else:
-            _say("  tersefed join TOKEN --state DIR")
+            tell("  tersefed join TOKEN --state DIR")
 
 
 def revoke(name: Name, state: o.State) -> None:
@@ -50,9 +50,11 @@ def revoke(name: Name, state: o.State) -> None:
 
     Example: tersefed revoke north --state hub
     """
-    with _client(state) as client:
-        client.revoke(name)
-    _say(f"{name} is revoked.")
+    with connect(state) as client:
+        voided = client.revoke(name)
+    tell(f"{name} is revoked.")
+    if voided:
+        tell(f"The unused invitations of {', '.join(voided)} went with it. Invite them again.")
 
 
 def submit(
@@ -77,7 +79,7 @@ def submit(
     parsed = load_job(job, Setup(plugins=plugins or ()), sets or ())
     if out is not None:
         check_vacant(out, overwrite)
-    with _client(state) as client:
+    with connect(state) as client:
         run = client.submit(parsed, init)
         print(run, flush=True)
         if wait or out is not None:
@@ -95,7 +97,7 @@ def export(
     from tersefed_core.results import check_vacant
 
     check_vacant(out, overwrite)
-    with _client(state) as client:
+    with connect(state) as client:
         conclude(_follow(client, run) if wait else client.result(run), out, overwrite, wait)
 
 
@@ -104,9 +106,9 @@ def stop(run: o.RunId, state: o.State) -> None:
 
     Example: tersefed stop 7 --state hub
     """
-    with _client(state) as client:
+    with connect(state) as client:
         client.stop(run)
-    _say(f"Run {run} is stopped.")
+    tell(f"Run {run} is stopped.")
 
 
 def status(
@@ -119,7 +121,7 @@ def status(
     """
     from tersefed.display import make_console, say, show_status
 
-    with _client(state) as client:
+    with connect(state) as client:
         if as_json:
             print(json.dumps(client.status(), indent=2))
             return
@@ -135,11 +137,11 @@ def _follow(client: "Client", run: int) -> "Result":
         with progress(make_console()) as watch:
             return client.wait(run, watch)
     except KeyboardInterrupt:
-        _say(f"Run {run} goes on. `tersefed export {run} --wait` gets it; `tersefed stop` ends it.")
+        tell(f"Run {run} goes on. `tersefed export {run} --wait` gets it; `tersefed stop` ends it.")
         raise Exit(130) from None
 
 
-def _client(state: Path) -> "Client":
+def connect(state: Path) -> "Client":
     from tersefed.client import Client
     from tersefed_proto.identity import IDENTITY_FILE
 
@@ -150,7 +152,7 @@ def _client(state: Path) -> "Client":
     return Client(state)
 
 
-def _say(text: str) -> None:
+def tell(text: str) -> None:
     from tersefed.display import make_console, say
 
     say(make_console(), text)

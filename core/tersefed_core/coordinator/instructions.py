@@ -61,7 +61,8 @@ class Event:
 
     round: int
     kind: str
-    """joined, left, late, rejected, error, agreed, members, restarted, resumed or ended."""
+    """joined, left, late, rejected, error, agreed, members, restarted, paused, resumed, damaged
+    or ended."""
     text: str
     site: str = ""
 

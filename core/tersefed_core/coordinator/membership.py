@@ -22,8 +22,9 @@ which the job lets stand aside no longer counts towards a quorum of "all".
 """
 
 from collections.abc import Collection, Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from math import inf
 
 from tersefed_core.errors import printable
 from tersefed_core.tasks.agreement import Summary
@@ -32,6 +33,8 @@ MAX_ERRORS = 3
 """A site is barred after this many errors with no good reply between them."""
 MAX_REPEATS = 10
 """How often a site may have itself asked again with no error, or that could go on for ever."""
+MAX_DEATHS = 3
+"""A site is barred once so many of its workers have gone while they owed the same step."""
 MAX_RESTARTS = 3
 """A site whose lateness has cost this many epochs stays out, or it could stall the run for ever."""
 
@@ -88,8 +91,10 @@ class _Site:
     """Why the run does not wait for it."""
     errors: int = 0
     repeats: int = 0
-    drops: int = 0
-    """How often it has gone offline while it owed its current answer."""
+    dead: set[str] = field(default_factory=set)
+    """Its worker processes that went offline with an answer owed, since it last made headway."""
+    headway: tuple[int, float] = (0, inf)
+    """Its updates and the run's best residual, when the last of them went."""
     restarts: int = 0
 
 
@@ -156,11 +161,8 @@ class Membership:
         self._sites[site].repeats = 0
         self._move(site, Change.CONNECTS)
 
-    def disconnect(self, site: str, owed_answer: bool) -> int:
-        """Returns how often it has now left without the answer that it owes."""
-        self._sites[site].drops += owed_answer and site not in self._away
+    def disconnect(self, site: str) -> None:
         self._move(site, Change.DISCONNECTS)
-        return self._sites[site].drops
 
     def summarise(self, site: str, summary: Summary) -> bool:
         """Returns whether the summary differs from an earlier one."""
@@ -220,9 +222,23 @@ class Membership:
         self._sites[site].repeats += 1
         return self._sites[site].repeats > MAX_REPEATS
 
+    def count_death(
+        self, name: str, worker: str, updates: int, residual: float, enough: int
+    ) -> bool:
+        """Returns whether that was one too many. A lower residual or `enough` updates clear it.
+
+        A link that breaks again and again counts once, as the same worker comes back.
+        """
+        site = self._sites[name]
+        if updates >= site.headway[0] + enough or residual < site.headway[1]:
+            site.dead.clear()
+        site.dead.add(worker)
+        site.headway = updates, residual
+        return len(site.dead) >= MAX_DEATHS
+
     def count_answer(self, name: str, in_epoch: bool) -> None:
         """A good reply clears the counts. One in the set-up says nothing of keeping its place."""
         site = self._sites[name]
         site.errors = 0
         if in_epoch:
-            site.repeats = site.drops = 0
+            site.repeats = 0

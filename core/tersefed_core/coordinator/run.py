@@ -10,17 +10,21 @@ From AGREEING, SOLVING and CONCLUDING the run regroups, which is to go back to G
 needed member is left out, a summary changes or a site loses a memory that the coordinator holds a
 sum of. Before CONCLUDING it also does so for a newcomer. A stop or a failure leads from any phase
 to ENDED. `_enter` is the only way into a phase.
+
+A paused run stays in GATHERING and asks for no summaries, so that other runs can use its sites.
 """
 
 import logging
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from enum import Enum, auto
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from tersefed_core.coordinator.checkpoint import Checkpoint, RunState, Verdict
 from tersefed_core.coordinator.deadlines import (
+    FAIL,
     GO_ON,
     LEAVE_OUT,
     REGROUP,
@@ -32,8 +36,16 @@ from tersefed_core.coordinator.deadlines import (
 )
 from tersefed_core.coordinator.epoch import Epoch
 from tersefed_core.coordinator.exchange import Exchange, Needs, Replies, Requests
+from tersefed_core.coordinator.footprint import Claim, NoRoomError
 from tersefed_core.coordinator.instructions import Instruction, Outbox, Save
-from tersefed_core.coordinator.membership import ASIDE, LATE, MAX_ERRORS, Membership
+from tersefed_core.coordinator.membership import (
+    ASIDE,
+    LATE,
+    MAX_DEATHS,
+    MAX_ERRORS,
+    READING,
+    Membership,
+)
 from tersefed_core.coordinator.plan import check_job
 from tersefed_core.coordinator.record import Outcome, Record, make_record
 from tersefed_core.coordinator.setup import Agreed, Misfit, Setup
@@ -55,6 +67,7 @@ from tersefed_core.tasks.agreement import Findings, Summary
 
 log = logging.getLogger("tersefed.run")
 
+UID_LENGTH = 16
 SAVE_SECONDS = 2.0
 """The time between two checkpoints within an epoch."""
 MAX_EPOCH_JUMP = 1 << 20
@@ -94,21 +107,29 @@ class Run:
         init: Document | None = None,
         checkpoint: Document | None = None,
         durable: bool = True,
+        uid: str = "",
+        claim: Claim = lambda plan: None,
     ) -> None:
-        """A run that is not `durable` asks for no checkpoints to be saved."""
+        """A run that is not `durable` asks for no checkpoints to be saved.
+
+        `uid` tells sites this run from any other of the same number, as after a restore.
+        """
         self.job, self._durable = job, durable
         self._sites = Membership(sites, job.sites.quorum)
         check_job(job, self._sites.names)
         saved = Checkpoint.from_document(job, checkpoint) if checkpoint else None
         self.traffic = saved.traffic if saved else Traffic.starting(self._sites.names)
         self._outbox = Outbox(number, self.traffic, pack)
-        self._setup = Setup(job, init, self._outbox)
+        self._setup = Setup(job, init, self._outbox, claim)
         task = job.task.model_dump(mode="json", exclude_unset=True)
-        opening = payloads_of_document(Document({"task": task, "seed": job.seed}))
+        # It is as long without a uid, so that a simulation counts the same bytes.
+        told = {"task": task, "seed": job.seed, "uid": uid.rjust(UID_LENGTH, "0")}
+        opening = payloads_of_document(Document(told))
         self._opening = pack(Message(Kind.OPEN, number, payloads=opening))
         self._closing = pack(Message(Kind.CLOSE, number))
 
         self.phase = Phase.GATHERING
+        self.paused = False
         self.outcome: Outcome | None = None
         self.wake_at: float | None = None
         """When to call `tick`, if nothing happens before."""
@@ -130,8 +151,9 @@ class Run:
     def connect(self, site: str, now: float) -> None:
         self._handle(now, self._connect, site)
 
-    def disconnect(self, site: str, now: float) -> None:
-        self._handle(now, self._disconnect, site)
+    def disconnect(self, site: str, now: float, worker: str = "") -> None:
+        """`worker` names the process that was at the other end."""
+        self._handle(now, self._disconnect, site, worker)
 
     def receive(self, site: str, message: Message, size: int, now: float) -> None:
         self._handle(now, self._receive, site, message, size, now)
@@ -144,6 +166,23 @@ class Run:
         """The site will never come back. `reason` is like "it was revoked"."""
         error = TersefedError(f"The run needs {site}, but {reason}.")
         self._handle(now, self._bar, site, reason, error)
+
+    def excuse(self, site: str, reason: str, now: float) -> None:
+        """The site is not coming, and no longer counts towards a quorum of all."""
+        if site not in self._sites.out:
+            self._handle(now, self._exclude, site, reason, True)
+
+    def pause(self, now: float) -> None:
+        """Lets go of the sites. `sites.max_wait` still counts for those that are offline."""
+        self._handle(now, self._pause)
+
+    def resume(self, now: float) -> None:
+        self._handle(now, self._resume)
+
+    def note(self, text: str) -> None:
+        """Adds a sentence to the record's notes."""
+        if self._state and text not in self._state.method.notes:
+            self._state.method.notes.append(text)
 
     def stop(self, now: float) -> None:
         kept = " The best model so far is kept." if self._state else ""
@@ -165,6 +204,11 @@ class Run:
         """The sites that hold the run up, each with what it is doing."""
         return self._sites.describe(self._decide(self._now or 0.0).sites)
 
+    def is_stuck(self, absent: Set[str]) -> bool:
+        """Whether it waits for some of the `absent` sites, and has no quorum without them."""
+        short = len(absent - self._sites.out) > self._sites.spare
+        return short and (self.paused or not absent.isdisjoint(self._decide(self._now or 0).sites))
+
     def checkpoint(self) -> Document | None:
         if self._state is None:
             return None
@@ -174,6 +218,11 @@ class Run:
     def record(self, now: float) -> Record:
         if self.outcome:
             return self.outcome.record
+        if self.paused:
+            offline = self._sites.away - self._sites.out - set(self._online())
+            names = listing(self._sites.describe(offline))
+            short = not self._has_quorum_online()
+            return self._record("waiting", f"Waiting for {names}." if short else "")
         return self._record(*self._explain(self._decide(self._now or 0.0), now))
 
     # From phase to phase.
@@ -186,8 +235,11 @@ class Run:
             self.traffic.seconds += now - self._now
         self._now = now
         try:
-            event(*arguments)
-            self._advance(now)
+            try:
+                event(*arguments)
+                self._advance(now)
+            except NoRoomError:
+                self._pause()
         except Exception as error:  # even a plug-in's fault ends its run, and not the coordinator
             self._cut_short("failed", self._diagnose(error), isinstance(error, InputError))
 
@@ -196,7 +248,7 @@ class Run:
         while not self.outcome:
             decision = self._decide(now)
             step, self._clocks, self.wake_at = decision.step, decision.clocks, decision.wake_at
-            if step is WAIT:
+            if step is WAIT or (step is FAIL and self.paused and self._has_quorum_online()):
                 return
             if step is GO_ON:
                 self._go_on(now)
@@ -206,6 +258,12 @@ class Run:
                 self._enter(Phase.GATHERING)
             else:
                 self._cut_short(*self._explain(decision, now))
+
+    def _has_quorum_online(self) -> bool:
+        return len(self._online()) >= self._sites.quorum
+
+    def _online(self) -> list[str]:
+        return list(filter(self._sites.is_online, self._sites.names))
 
     def _decide(self, now: float) -> Decision:
         return decide(self.job.sites, self._sites, self._exchange, self._clocks, now)
@@ -300,21 +358,46 @@ class Run:
         if self._durable and (checkpoint := self.checkpoint()):
             self._outbox.put(Save(checkpoint, opens_epoch))
 
+    def _pause(self) -> None:
+        if self.phase is not Phase.GATHERING:
+            self._enter(Phase.GATHERING)
+        for site in self._online():
+            self._sites.connect(site)  # it owes its summary again
+            self._outbox.send(site, self._closing)
+        self.paused = True
+        self._outbox.note("paused", "Paused. Other runs may use its sites meanwhile.")
+
+    def _resume(self) -> None:
+        self.paused = False
+        self._outbox.note("resumed", "The pause is over.")
+        for site in self._online():
+            self._connect(site)
+
     # Hearing from sites.
 
     def _connect(self, site: str) -> None:
         self._sites.connect(site)
-        self._outbox.send(site, self._closing if site in self._sites.out else self._opening)
+        if not self.paused:
+            self._outbox.send(site, self._closing if site in self._sites.out else self._opening)
 
-    def _disconnect(self, site: str) -> None:
-        owed = self._exchange is not None and site in self._exchange.awaited
-        text = f"{site} went offline."
-        if (drops := self._sites.disconnect(site, owed)) >= MAX_ERRORS:
-            text += (
-                f" That is {drops} times with no answer in between. The step may be killing "
-                "its worker, as by using all memory: see the site's log."
+    def _disconnect(self, site: str, worker: str) -> None:
+        asked = self._exchange is not None and site in self._exchange.awaited
+        reading = self._sites.state(site) is READING and not self.paused
+        self._sites.disconnect(site)
+        self._outbox.note("left", f"{site} went offline.", site)
+        if (asked or reading) and self._count_death(site, worker):
+            reason = (
+                f"its worker died {MAX_DEATHS} times at the same step. The step may be killing "
+                "it, as by using all memory: see the site's log"
             )
-        self._outbox.note("left", text, site)
+            self._bar(site, reason, TersefedError(f"Site {site} cannot go on: {reason}."))
+
+    def _count_death(self, site: str, worker: str) -> bool:
+        state, updates = self._state, self.traffic.sites[site].updates
+        exact = state is not None and state.plan.method.exact
+        residual = (state.progress.best_residual if state and exact else None) or inf
+        # An exact method spends a new epoch's first update on getting back to where it was.
+        return self._sites.count_death(site, worker, updates, residual, enough=1 + exact)
 
     def _receive(self, site: str, message: Message, size: int, now: float) -> None:
         exchange, kind = self._exchange, message.kind
@@ -420,7 +503,7 @@ class Run:
             self._exclude(site, reason)
 
     def _exclude(self, site: str, reason: str, stands_aside: bool = False) -> None:
-        if self._sites.is_online(site):
+        if self._sites.is_online(site) and not self.paused:
             self._outbox.send(site, self._closing)
         self._sites.exclude(site, reason, stands_aside)
         self._outbox.note("members", f"{site} is left out: {reason.rstrip('.')}.", site)
@@ -460,7 +543,7 @@ class Run:
         except Exception as error:
             status, message, model, self._state = "failed", self._diagnose(error), None, None
         self._enter(Phase.ENDED)
-        for site in filter(self._sites.is_online, self._sites.names):
+        for site in () if self.paused else self._online():
             self._outbox.send(site, self._closing)
         self._outbox.note("ended", f"{status}: {message}")
         self.outcome = Outcome(self._record(status, printable(message), bad_input), model)

@@ -11,6 +11,7 @@ from tersefed_core.arrays import Vector
 from tersefed_core.codecs.parts.floats import all_finite
 from tersefed_core.coordinator.checkpoint import RunState
 from tersefed_core.coordinator.exchange import Replies, Request, Requests
+from tersefed_core.coordinator.footprint import Claim
 from tersefed_core.coordinator.instructions import Outbox
 from tersefed_core.coordinator.plan import Plan, make_plan
 from tersefed_core.coordinator.queries import converse
@@ -45,8 +46,8 @@ class Misfit:
 class Setup:
     """Agrees with each set of members that a run has."""
 
-    def __init__(self, job: Job, init: Document | None, outbox: Outbox) -> None:
-        self._job, self._init, self._outbox = job, init, outbox
+    def __init__(self, job: Job, init: Document | None, outbox: Outbox, claim: Claim) -> None:
+        self._job, self._init, self._outbox, self._claim = job, init, outbox, claim
         self._numbers = count(1)
         self.model_size = 0
         """The latest plan's parameters. They bound what a site may send, even a first point."""
@@ -59,6 +60,7 @@ class Setup:
         newcomers = state.newcomers(members) if state else []
         if state and not newcomers and len(members) == len(state.plan.summaries):
             plan = state.plan
+            self._claim(plan)
         else:
             try:
                 plan = yield from self._plan(members, put)
@@ -85,7 +87,9 @@ class Setup:
     def _plan(self, members: Members, put: _Put) -> Requests[Plan]:
         agree = partial(self._job.task.agree, members, self._job.method.name)
         agreement = yield from converse(agree, partial(put, list(members)))
-        return make_plan(self._job, members, agreement)
+        plan = make_plan(self._job, members, agreement)
+        self._claim(plan)
+        return plan
 
     def _find_misfit(
         self, members: Members, newcomers: list[str], put: _Put

@@ -104,6 +104,9 @@ class Method(ABC, Generic[S]):
     """It carries blocks that are statistics. Otherwise a task that has any is refused."""
     hands_over: ClassVar[bool] = False
     """It stops at `Problem.finish_after`, and lets the task finish the fit by Newton steps."""
+    vectors: ClassVar[int] = 16
+    """The most vectors of the model's size that a run holds at once at the coordinator, with its
+    replies, checkpoints and codecs' working space. A run that would not fit is refused."""
     fields: Mapping[str, Coded | Number] = MappingProxyType({})
     """Every field that an answer may hold, with its reduction. `__init__` may replace it."""
 
@@ -159,6 +162,10 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def answer(self, turn: Turn) -> Answer:
         """A site's half: the fields that the broadcast in `turn` calls for."""
+
+    def history_bytes(self) -> int:
+        """What the coordinator's half may come to hold beyond `vectors`, such as past steps."""
+        return 0
 
     def advice(self, lead: Lead) -> str | None:
         """What to try after the run has diverged, in place of the general advice."""

@@ -30,18 +30,27 @@ class Mix:
     """The likely norm of the residual there, noise included."""
 
 
+def _room(size: int) -> int:
+    """How many evaluations the history holds."""
+    return max(4, min(MOST_POINTS, 4 + 2 * size, HISTORY_BYTES // (16 * size)))
+
+
 class Anderson:
     """The latest evaluations, with the inner products of their residuals."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout, self._step = layout, 1.0
-        room = max(4, min(MOST_POINTS, 4 + 2 * layout.size, HISTORY_BYTES // (16 * layout.size)))
+        room = _room(layout.size)
         self._offsets, self._residuals = np.zeros((2, room, layout.size))
         self._gram, self._noises = np.zeros((room, room)), np.zeros(room)
         self._slots: list[int] = []
         """The rows in use, oldest first."""
         self._origin = np.zeros(layout.size)
         """The points are held less this one, so that large weights lose no digits of them."""
+
+    @staticmethod
+    def bytes_for(size: int) -> int:
+        return 8 * (size * (2 * _room(size) + 1) + _room(size) ** 2)
 
     def __len__(self) -> int:
         return len(self._slots)

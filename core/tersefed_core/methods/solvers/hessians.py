@@ -47,6 +47,10 @@ class Hessians:
         enough = terms >= size * max(_FEWEST_TERMS, self.cost) and sum(rows) >= size * len(rows)
         return self._usable and enough
 
+    def bytes_for(self, size: int) -> int:
+        """At the coordinator: the pooled Hessian, its factors and their working space."""
+        return self._usable * 12 * 8 * size**2
+
     def encode(self, turn: Turn, weight: float) -> Packet:
         """At a site: `weight` times its Hessian at the shared point."""
         hessian = turn.task.hessian(turn.replica["point"])

@@ -7,6 +7,7 @@ upper triangle of SYᵀ, the two loops of L-BFGS are a few matrix products:
 """
 
 from math import sqrt
+from typing import Any
 
 import numpy as np
 
@@ -21,18 +22,28 @@ _STEP_FLOOR, _CHANGE_FLOOR = 1e-2, 1e-6
 """Parts of their means that are added to each s² and y², as a value may not have moved yet."""
 
 
+def _room(size: int) -> tuple[int, np.dtype[Any]]:
+    """How many pairs the history holds, and in which type."""
+    wanted = min(MOST_PAIRS, 20 + 3 * size)
+    dtype = np.dtype("float64" if 16 * size * wanted < HISTORY_BYTES / 8 else "float32")
+    return max(3, min(wanted, HISTORY_BYTES // (2 * size * dtype.itemsize))), dtype
+
+
 class InverseHessian:
     """H, as the latest pairs that fit in the history's bytes."""
 
     def __init__(self, size: int) -> None:
-        wanted = min(MOST_PAIRS, 20 + 3 * size)
-        dtype = np.dtype("float64" if 16 * size * wanted < HISTORY_BYTES / 8 else "float32")
-        room = max(3, min(wanted, HISTORY_BYTES // (2 * size * dtype.itemsize)))
+        room, dtype = _room(size)
         self._steps, self._changes = np.zeros((2, room, size), dtype)
         self._triangle = np.zeros((room, room))
         self._squares = np.zeros((2, size))
         """Fading sums of s² and of y², value by value."""
         self.pairs = 0
+
+    @staticmethod
+    def bytes_for(size: int) -> int:
+        room, dtype = _room(size)
+        return 2 * size * (room * dtype.itemsize + 8) + 8 * room**2
 
     def clear(self) -> None:
         self._squares[:], self.pairs = 0, 0

@@ -82,6 +82,12 @@ class Lbfgs(OracleMethod[MethodSettings]):
         """Only the coordinator builds it, and it outlives epochs."""
         return InverseHessian(self.layout.size)
 
+    def history_bytes(self) -> int:
+        history, hessians = (
+            each.bytes_for(self.layout.size) for each in (InverseHessian, self.hessians)
+        )
+        return 2 * history + hessians if hessians else history  # Newton has a history of its own
+
     def lead(self, lead: Lead) -> Script[str | None]:
         problem, saved, penalty = (
             lead.problem,

@@ -78,6 +78,9 @@ class MixedExtragradient(OracleMethod[MethodSettings]):
         """Only the coordinator builds it, and it outlives epochs."""
         return Anderson(self.layout)
 
+    def history_bytes(self) -> int:
+        return Anderson.bytes_for(self.layout.size)
+
     def lead(self, lead: Lead) -> Script[str | None]:
         oracle, past, saved = Oracle(self, lead), self._past, lead.state.typed(_Saved)
         here = yield from oracle.open()

@@ -43,11 +43,15 @@ const SPANS = [
   [60, "min"],
 ];
 
-export const ago = orNone((time) => {
+/** The time since then in its largest unit, or null within the first minute. */
+function since(time) {
   const seconds = Date.now() / 1000 - time;
   const span = SPANS.find(([length]) => seconds >= length);
-  return span ? `${Math.floor(seconds / span[0])} ${span[1]} ago` : "just now";
-});
+  return span ? `${Math.floor(seconds / span[0])} ${span[1]}` : null;
+}
+
+export const ago = orNone((time) => (since(time) ? `${since(time)} ago` : "just now"));
+export const waited = orNone((time) => `for ${since(time) ?? "< 1 min"}`);
 
 export const plural = (many, noun) => `${count(many)} ${noun}${many === 1 ? "" : "s"}`;
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -4,7 +4,7 @@ const RETRY_MS = 700;
 const SILENCE_MS = 20000;
 
 export class Live {
-  /** By event name, as in "status" or "3/curve". A run that does not exist is null. */
+  /** By event name, as in "status", "3/curve" or "site/north". What does not exist is null. */
   documents = {};
   /** Null while all is well, or else {where: "coordinator" | "dashboard" | "token", text}. */
   trouble = null;
@@ -29,6 +29,7 @@ export class Live {
     if (this.#url === `api/stream?${query}`) return;
     this.#url = `api/stream?${query}`;
     this.#names = ["status", ...runs.flatMap((run) => parts.map((part) => `${run}/${part}`))];
+    if (options.site) this.#names.push(`site/${encodeURIComponent(options.site)}`);
     for (const name of Object.keys(this.documents)) {
       if (!this.#names.includes(name)) delete this.documents[name];
     }

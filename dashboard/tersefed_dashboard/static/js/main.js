@@ -8,9 +8,11 @@ import { isDark, startTheme, toggleTheme } from "./theme.js";
 import * as compare from "./views/compare.js";
 import * as overview from "./views/overview.js";
 import * as run from "./views/run.js";
+import * as site from "./views/site.js";
 
 const VIEWS = new Map([
   ["runs", run],
+  ["site", site],
   ["compare", compare],
 ]);
 const STALE = " What you see may be out of date. The page recovers by itself.";

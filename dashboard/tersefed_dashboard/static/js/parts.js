@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import * as format from "./format.js";
-import { choose, natural } from "./route.js";
+import { choose, href, natural } from "./route.js";
 import { quality, tone } from "./runs.js";
 
 const ICONS = {
@@ -20,6 +20,7 @@ export const icon = (name) =>
 export const code = (text) => h("code", null, text);
 export const under = (...text) => h("span.under", null, text);
 export const named = (name) => h("bdi.name", { title: name }, name);
+export const siteLink = (name) => h("a.site", { href: href(["site"], { name }) }, named(name));
 export const badge = (run) => h("span.badge", { class: tone(run) }, h("span.dot"), run.status);
 
 export const siteDot = (state) =>

@@ -11,14 +11,16 @@ const UPSETS = {
   late: "warn",
   members: "warn",
   restarted: "warn",
+  paused: "warn",
   resumed: "warn",
+  damaged: "bad",
   rejected: "bad",
   error: "bad",
 };
 
 export const isUpset = (event) => event.kind in UPSETS;
 
-const COLUMNS = [
+export const EVENT_COLUMNS = [
   { title: "Time", cell: (event) => format.moment(event.time), class: "tight quiet wide" },
   { title: "Round", cell: (event) => format.count(event.round), class: "tight figure" },
   {
@@ -39,7 +41,7 @@ export function events({ options, events: all }) {
   return card(
     format.plural(chosen.length, "event"),
     choice("Events", "only", only, { all: "All", upsets: "Problems" }),
-    rows.length ? table("Events", COLUMNS, rows, { key: (event) => event.id }) : nothing,
+    rows.length ? table("Events", EVENT_COLUMNS, rows, { key: (event) => event.id }) : nothing,
     showAll(rows.length, chosen.length),
   );
 }

@@ -1,4 +1,4 @@
-// Every run and every site.
+// The runs that are under way or lately ended, and the sites.
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
@@ -13,6 +13,7 @@ import {
   qualityCell,
   showAll,
   siteDot,
+  siteLink,
   tiles,
   under,
 } from "../parts.js";
@@ -21,15 +22,21 @@ import { inFloat32, progress, saving, sent, tone } from "../runs.js";
 import { compareText, sorted, table } from "../table.js";
 import { MOST_RUNS } from "./compare.js";
 
-const PAGE = 100;
+const PAGE = 15;
+const MOST_QUEUED = 5;
 const MOST_SITES = 120;
 const MOST_NOTICES = 4;
-const SITE_ORDER = ["offline", "invited", "online", "revoked"];
+const SITE_ORDER = ["offline", "invited", "online", "expired", "revoked"];
+const EXPLAINED = ["failed", "diverged", "queued"];
 
-const endedRuns = (options) => Math.min(natural(options.ended) ?? PAGE, 1e9);
+const pageSize = (options) => Math.min(natural(options.ended) ?? PAGE, 1e9);
+const expected = (site) => site.state !== "revoked" && site.state !== "expired";
 
 export const title = () => "Overview";
-export const needs = ({ options }) => ({ ended: endedRuns(options) });
+/** A filter and a sort look at every run, and not only at those on show. */
+export const needs = ({ options }) => ({
+  ended: options.find || options.sort ? 0 : pageSize(options),
+});
 
 export function draw({ options }, { status }) {
   if (!status) return null;
@@ -50,44 +57,43 @@ export function draw({ options }, { status }) {
           h("a", { href: href(["runs", run.id]) }, h("strong", null, `#${run.id} ${run.name}`)),
           " ",
           run.message,
+          run.waiting_since && ` It has waited ${format.waited(run.waiting_since)}.`,
         ),
       ),
-    summary(runs, status.sites),
-    runsCard(runs, options),
+    summary(runs, status),
+    runsCard(runs, status.run_count, options),
     sitesCard(status.sites, options),
   ];
 }
 
-function summary(runs, sites) {
+function summary(runs, { sites, disk }) {
   const having = (list, test) => list.filter(test).length;
   const total = (figure) => runs.reduce((sum, run) => sum + figure(run), 0);
   const [bytes, plain] = [total(sent), total(inFloat32)];
   const states = ["waiting", "queued"].map(
     (state) => `${format.count(having(runs, (run) => run.status === state))} ${state}`,
   );
-  const [online, expected] = [
-    having(sites, (site) => site.online),
-    having(sites, (site) => site.state !== "revoked"),
-  ];
+  const [online, invited] = [having(sites, (site) => site.online), having(sites, expected)];
   const missing =
-    online < expected ? `${format.count(expected - online)} not connected` : "all connected";
+    online < invited ? `${format.count(invited - online)} not connected` : "all connected";
   return tiles(
     ["Running", format.count(having(runs, (run) => run.status === "running")), states.join(", ")],
     [
       "Sites online",
-      `${format.count(online)} of ${format.count(expected)}`,
-      expected ? missing : "none invited",
+      `${format.count(online)} of ${format.count(invited)}`,
+      invited ? missing : "none invited",
     ],
-    ["Sent", format.bytes(bytes), `in ${format.plural(runs.length, "run")}`],
+    ["Sent", format.bytes(bytes), `in ${format.plural(having(runs, sent), "run")}`],
     [
       "Saved",
       format.bytes(Math.max(plain - bytes, 0)),
       plain > bytes ? `${format.factor(plain / bytes)} less than float32` : "against float32",
     ],
+    ["Free disk", format.bytes(disk.free_bytes), `of ${format.bytes(disk.total_bytes)}`],
   );
 }
 
-function runsCard(runs, options) {
+function runsCard(runs, count, options) {
   if (!runs.length) {
     return card(
       "Runs",
@@ -104,12 +110,18 @@ function runsCard(runs, options) {
   const words = (options.find ?? "").toLowerCase().split(/\s+/);
   const found = runs.filter((run) =>
     words.every((word) =>
-      `#${run.id} ${run.name} ${run.method} ${run.status}`.toLowerCase().includes(word),
+      [`#${run.id}`, run.name, run.method, run.status, run.submitter]
+        .join(" ")
+        .toLowerCase()
+        .includes(word),
     ),
   );
   const columns = runColumns(picked);
-  const most = endedRuns(options) + PAGE;
-  const rows = sorted(queueLast(found, most), columns, options.sort).slice(0, most);
+  const most = pageSize(options);
+  const rows = options.sort
+    ? sorted(found, columns, options.sort).slice(0, most)
+    : foremost(found, most);
+  const total = options.find ? found.length : count;
   const search = h("input", {
     type: "search",
     placeholder: "Filter runs",
@@ -125,29 +137,32 @@ function runsCard(runs, options) {
         `Compare ${picked.length}`,
       )
     : h("button.button", { disabled: true, title: "Tick the runs to compare" }, "Compare");
-  const shown = Math.min(runs.length, most);
   return card(
     "Runs",
     h("div.beside", null, search, compare),
     rows.length
       ? table("Runs", columns, rows, { key: (run) => run.id, sort: options.sort, kind: "runs" })
-      : empty("No run matches", "The filter looks at names, methods and states."),
-    shown < runs[0].id &&
+      : empty("No run matches", "The filter looks at names, methods, states and submitters."),
+    rows.length < total &&
       h(
         "footer",
         null,
-        `${format.count(shown)} of ${format.count(runs[0].id)}. `,
-        h("button.more", { onclick: () => choose({ ended: 3 * endedRuns(options) }) }, "Show more"),
+        `${format.count(rows.length)} of ${format.count(total)}. `,
+        h("button.more", { onclick: () => choose({ ended: 3 * most }) }, "Show more"),
       ),
   );
 }
 
-/** A long queue must not push the runs that are under way off the list. */
-function queueLast(runs, most) {
-  if (runs.length <= most) return runs;
+/** Those under way, the head of the queue, and the latest that ended. `runs` are newest first. */
+function foremost(runs, most) {
+  const queued = runs.filter((run) => run.status === "queued").reverse();
   return [
-    ...runs.filter((run) => run.status !== "queued"),
-    ...runs.filter((run) => run.status === "queued").reverse(),
+    ...runs.filter((run) => !run.ended && run.status !== "queued").slice(-most),
+    ...queued.slice(0, Math.ceil((most * MOST_QUEUED) / PAGE)),
+    ...runs
+      .filter((run) => run.ended)
+      .sort((a, b) => b.ended - a.ended)
+      .slice(0, most),
   ];
 }
 
@@ -163,8 +178,16 @@ function runColumns(picked) {
         choose({ pick: (event.target.checked ? [...others, run.id] : others).join() });
       },
     });
-  const name = (run) =>
-    h("a", { href: href(["runs", run.id]) }, named(run.name), under(`#${run.id} · ${run.method}`));
+  const name = (run) => [
+    h("a", { href: href(["runs", run.id]) }, named(run.name), under(`#${run.id} · ${run.method}`)),
+    EXPLAINED.includes(run.status) &&
+      h("span.why", { class: tone(run), title: run.message }, run.message),
+  ];
+  const state = (run) => [badge(run), run.waiting_since && under(format.waited(run.waiting_since))];
+  const submitted = (run) => [
+    format.ago(run.submitted),
+    run.submitter && h("span.under.who", { title: run.submitter }, `by ${run.submitter}`),
+  ];
   const bar = (run) =>
     h(
       "div.beside",
@@ -182,7 +205,7 @@ function runColumns(picked) {
   return [
     { title: h("span.unseen", null, "Compare"), cell: tick, class: "tight" },
     { id: "name", title: "Run", by: (run) => run.name, cell: name },
-    { id: "status", title: "State", by: (run) => run.status, cell: badge, class: "state" },
+    { id: "status", title: "State", by: (run) => run.status, cell: state, class: "state" },
     { id: "progress", title: "Progress", by: progress, cell: bar, class: "progress" },
     figure("rounds", "Rounds", (run) => run.rounds, format.count, "wide"),
     figure("residual", "Residual", (run) => run.residual, format.power, "roomy"),
@@ -190,7 +213,13 @@ function runColumns(picked) {
     figure("sent", "Sent", sent, format.bytes, "roomy"),
     figure("saved", "Saved", saving, format.factor, "saved"),
     figure("seconds", "Time", (run) => run.seconds, format.duration, "roomy"),
-    figure("submitted", "Submitted", (run) => run.submitted, format.ago, "quiet roomy"),
+    {
+      id: "submitted",
+      title: "Submitted",
+      by: (run) => run.submitted,
+      cell: submitted,
+      class: "figure quiet wide",
+    },
   ];
 }
 
@@ -223,7 +252,7 @@ function sitesCard(sites, options) {
           "li",
           { key: site.name },
           siteDot(site.state),
-          h("div", null, named(site.name), under(doing(site))),
+          h("div", null, siteLink(site.name), under(doing(site))),
         ),
       ),
     ),
@@ -233,6 +262,7 @@ function sitesCard(sites, options) {
 
 function doing({ state, run, last_seen: seen }) {
   if (state === "invited") return "not joined yet";
+  if (state === "expired") return "invitation expired";
   if (state === "offline" && seen) return `offline, seen ${format.ago(seen)}`;
   if (state !== "online") return state;
   return run

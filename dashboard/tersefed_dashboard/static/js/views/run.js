@@ -83,7 +83,8 @@ function heading(run) {
     run.method,
     members && format.plural(members, "site"),
     run.parameters && format.plural(run.parameters, "parameter"),
-    `submitted ${format.moment(run.submitted)}`,
+    `submitted ${format.moment(run.submitted)}${run.submitter ? ` by ${run.submitter}` : ""}`,
+    run.waiting_since && `waiting ${format.waited(run.waiting_since)}`,
   ];
   const download = (file, label, ready, why) =>
     ready
@@ -101,7 +102,7 @@ function heading(run) {
       "div",
       null,
       h("div.row", null, h("h1", null, run.name), badge(run)),
-      h("p.quiet", null, facts.filter(Boolean).join(" · ")),
+      h("p.quiet.prose", null, facts.filter(Boolean).join(" · ")),
     ),
     h(
       "div.beside",

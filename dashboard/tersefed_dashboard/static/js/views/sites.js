@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import * as format from "../format.js";
-import { card, menu, meter, named, showAll, siteDot, tiles, windowControl } from "../parts.js";
+import { card, menu, meter, showAll, siteDot, siteLink, tiles, windowControl } from "../parts.js";
 import { choose } from "../route.js";
 import { direction, metricLabel, metricValue, rankedMetrics } from "../runs.js";
 import { strip, stripLegend } from "../strip.js";
@@ -125,7 +125,7 @@ function siteColumns(run, options, attendance, metric, { slowest, worst }, state
       "div.beside",
       null,
       states.has(site.name) && siteDot(states.get(site.name)),
-      named(site.name),
+      siteLink(site.name),
       site.straggler && tag("warn", "straggler"),
       site === worst && tag("bad", "worst served"),
       site.left_out && tag("idle", "left out", site.left_out),
