@@ -62,7 +62,7 @@ def test_a_run_never_mixes_two_versions_of_a_file(fleet, restarted):
     new = write_table("north", 2)
     if restarted:
         worker.kill()
-        eventually(lambda: fleet.record(run)["status"] == "waiting")
+        eventually(lambda: not fleet.client.status()["sites"][0]["online"])
         start(fleet, "north")
     brake.send_signal(signal.SIGCONT)
 

@@ -84,7 +84,7 @@ class BilinearSpec(TaskSpec):
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         if site.data is None:
             raise InputError(f"A bilinear task needs --data with one .npz file per site. {_HOW}")
-        matrix, a, b = _read(site.data)
+        matrix, a, b = _read(site.data, site)
         summary = Summary(len(a), fingerprint(matrix, a, b), Document({"columns": len(b)}))
         return LocalData(summary, lambda terms: Bilinear(matrix, a, b, self.l2))
 
@@ -108,9 +108,12 @@ class BilinearSpec(TaskSpec):
         return agreement
 
 
-def _read(path: Path) -> tuple[Array, Vector, Vector]:
+def _read(path: Path, site: Site) -> tuple[Array, Vector, Vector]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+            assert stored.zip
+            members = [own for own in stored.zip.infolist() if own.filename[:-4] in ("A", "a", "b")]
+            site.require_memory(sum(own.file_size for own in members), "The site's matrix")
             matrix, a, b = (_array(stored, name, path) for name in "Aab")
     except OSError as error:
         raise InputError(f"Cannot read {path.name}: {error.strerror}.") from None

@@ -19,7 +19,9 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _CHUNK_ROWS, _CHUNK_CELLS = 256, 1 << 14
 _SAMPLE_CHARACTERS = 1 << 18
 """Fewer rows of a wide table show its layout, as each is read several times."""
+_CHUNK_CHARACTERS = 1 << 23
 _LONGEST_CELL = 1 << 24
+MAX_COLUMNS = 250_000
 _FEW_SEPARATORS = 8
 """So few can be a note's own commas."""
 _END = "\0"
@@ -28,9 +30,11 @@ _END = "\0"
 
 def read_delimited(file: TextIO, hints: Hints) -> Grid:
     csv.field_size_limit(_LONGEST_CELL)
-    lines = list(islice(file, MAX_TITLE_ROWS + 10))
+    lines = take_lines(file, MAX_TITLE_ROWS + 10)
     if sum(map(len, lines)) < _SAMPLE_CHARACTERS:
-        lines += islice(file, SAMPLE_ROWS - len(lines))
+        lines += take_lines(file, SAMPLE_ROWS - len(lines))
+    for line in lines:
+        _check_width(line, _SEPARATORS)
     text = "".join(lines)
     separator = max(
         (each for each in _SEPARATORS if each in text or each == ","),
@@ -40,6 +44,24 @@ def read_delimited(file: TextIO, hints: Hints) -> Grid:
     grid = Grid(form, _rows(lines, file, separator), hints, point=separator != ";")
     grid.rest = _chunks(file, separator, grid)
     return grid
+
+
+def take_lines(lines: Iterator[str], count: int) -> list[str]:
+    """So many, or fewer if they are very long."""
+    taken, room = [], _CHUNK_CHARACTERS
+    for line in islice(lines, count):
+        taken.append(line)
+        if (room := room - len(line)) < 0:
+            break
+    return taken
+
+
+def _check_width(line: str, separators: Iterable[str]) -> None:
+    if len(line) >= MAX_COLUMNS and max(map(line.count, separators)) >= MAX_COLUMNS:
+        raise InputError(
+            f"The file has a line of over {MAX_COLUMNS:,} cells, which is the limit. Give only "
+            "the columns that the study uses, or a LIBSVM file."
+        )
 
 
 def _fit(lines: list[str], separator: str, hints: Hints) -> tuple[bool, int, bool, float]:
@@ -62,7 +84,10 @@ def _rows(lines: list[str], file: TextIO, separator: str) -> list[Row]:
     taken: list[str] = []
 
     def take() -> Iterator[str]:
+        room = _LONGEST_CELL + sum(map(len, lines))
         for line in chain(lines, file, [_END]):
+            if (room := room - len(line)) < 0:
+                raise csv.Error
             taken.append(line)
             yield line
 
@@ -101,7 +126,8 @@ def _untangle(row: Row, lines: list[str], separator: str) -> list[Row]:
 
 
 def _chunks(file: TextIO, separator: str, grid: Grid) -> Iterator[Chunk]:
-    while lines := list(islice(file, max(_CHUNK_ROWS, _CHUNK_CELLS // grid.width))):
+    while lines := take_lines(file, max(_CHUNK_ROWS, _CHUNK_CELLS // grid.width)):
+        _check_width(lines[-1], [separator])  # the others fit in a chunk
         columns = _unquoted(lines, separator, grid.width)
         if columns and grid.is_all_data(columns):
             yield columns

@@ -1,8 +1,7 @@
 """Opens a file by what its name says that it is."""
 
-import bz2
 import codecs
-import gzip
+import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tersefed_core.errors import InputError
+from tersefed_core.memory import safe_share
 from tersefed_core.tables.read.delimited import read_delimited
 from tersefed_core.tables.read.frames import SNAPSHOT, load_columns
 from tersefed_core.tables.read.header import Hints
@@ -18,8 +18,8 @@ from tersefed_core.tables.read.parquet import PARQUET, Parquet
 from tersefed_core.tables.read.source import Source
 from tersefed_core.tables.read.workbook import WORKBOOKS, read_workbook
 from tersefed_core.tasks.task import Site
+from tersefed_core.unpacking import PACKED, open_limited
 
-_PACKED = {".gz": gzip.open, ".bz2": bz2.open}
 _NOT_READ = {
     suffix: name
     for name, suffixes in {
@@ -55,24 +55,24 @@ def open_source(path: Path, owner: Site, hints: Hints) -> Iterator[Source]:
     elif suffix in PARQUET:
         yield Parquet(path)
     elif suffix in WORKBOOKS:
-        yield read_workbook(path, hints, owner.sheet)
+        yield read_workbook(path, hints, owner.sheet, owner.max_memory)
     elif suffix in PACKAGES:
         yield read_package(path, owner.encoding)
     else:
-        with open_text(path, owner.encoding) as file:
+        with open_text(path, owner.encoding, owner.max_memory) as file:
             yield read_delimited(file, hints)
 
 
 @contextmanager
-def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
+def open_text(path: Path, encoding: str | None, memory: int | None = None) -> Iterator[TextIO]:
+    """`memory` is the most that the job may hold."""
     try:
         codecs.lookup(encoding or "utf-8")
     except LookupError:
         raise InputError(f"Unknown --encoding '{encoding}'. Try cp1252 or utf-16.") from None
     if path.is_dir():
         raise InputError("Its data is a folder, and a table is one file. Give each site's own.")
-    opener = _PACKED.get(path.suffix.lower())
-    suffix = (Path(path.stem) if opener else path).suffix.lower()
+    suffix = (Path(path.stem) if path.suffix.lower() in PACKED else path).suffix.lower()
     if suffix in _TYPED:
         raise InputError(f"A packed {suffix} file is not read. Unpack it.")
     if suffix in _NOT_READ:
@@ -81,8 +81,8 @@ def open_text(path: Path, encoding: str | None) -> Iterator[TextIO]:
             "table as CSV, Parquet, Excel, Stata, SPSS or SAS."
         )
     try:
-        with (opener or open)(path, "rt", encoding=encoding or "utf-8-sig", newline="") as file:  # type: ignore[operator]
-            yield file
+        with open_limited(path, memory or safe_share()) as file:
+            yield io.TextIOWrapper(file, encoding or "utf-8-sig", newline="")
     except UnicodeError:
         raise InputError(
             f"The file is not {encoding or 'UTF-8'} text. Save it as UTF-8, or name its encoding "

@@ -11,6 +11,7 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
 from tersefed_core.tables.read.cells import Cells
+from tersefed_core.tables.read.delimited import take_lines
 from tersefed_core.tables.read.formats import is_text, open_text
 from tersefed_core.tables.read.quantities import LARGEST
 
@@ -32,17 +33,19 @@ def is_libsvm(path: Path, encoding: str | None) -> bool:
     return False
 
 
-def lines_of(path: Path, encoding: str | None) -> Iterator[str]:
-    with open_text(path, encoding) as file:
+def lines_of(path: Path, encoding: str | None, memory: int | None = None) -> Iterator[str]:
+    with open_text(path, encoding, memory) as file:
         yield from filter(None, (line.partition("#")[0].strip() for line in file))
 
 
-def read_libsvm(path: Path, encoding: str | None) -> tuple[Cells, "csr_array"]:
+def read_libsvm(
+    path: Path, encoding: str | None, memory: int | None = None
+) -> tuple[Cells, "csr_array"]:
     """The labels, and a matrix whose column j holds index j."""
     from scipy.sparse import csr_array
 
-    lines, chunks, count = lines_of(path, encoding), [], 0
-    while chunk := list(islice(lines, 1024)):
+    lines, chunks, count = lines_of(path, encoding, memory), [], 0
+    while chunk := take_lines(lines, 1024):
         if (parsed := _parse(chunk)) is None:
             row = next(n for n, line in enumerate(chunk) if _parse([line]) is None)
             raise InputError(

@@ -4,14 +4,17 @@ import io
 import re
 import zipfile
 import zlib
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.memory import show_size
 from tersefed_core.tables.read.grid import Grid
 from tersefed_core.tables.read.header import Hints, Row
 from tersefed_core.tables.read.numerals import spell
 from tersefed_core.tables.spelling import Names
+from tersefed_core.unpacking import MAX_RATIO, exceeds, most_by_ratio, unzipped
 
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
@@ -23,14 +26,24 @@ _COLUMN = re.compile(rb' r="([A-Z]{1,3})\d')
 _ROW = re.compile(rb'row [^>]*?\br="(\d{1,9})"')
 _ADDRESS = re.compile(rb'((?<= r=")|(?<= ref=")|(?<=\d:))([A-Z]{0,3})(\d{1,9})(?=[":])')
 _MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
+_CELL_BYTES = 32
+_EMPTY_BYTES = _CELL_BYTES * _MOST_EMPTY_CELLS
+_SHORT_TEXT = 100
+"""Copies of one so short take little more than the cells that name it."""
+_SHARED_TEXT = re.compile(rb"<(?:\w+:)?si[\s>/]")
+_SHARED_CELL = re.compile(rb"""\st=["']s["'][^<>]*>\s*<(?:\w+:)?v>(\d{1,9})""")
+_ODS_PART = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s>/])([^<>]*)>")
+_ODS_REPEAT = re.compile(rb"""(?:-repeated|text:c)\s*=\s*["'](\d{1,18})""")
 
 
-def read_workbook(path: Path, hints: Hints, own_sheet: str | None) -> Grid:
+def read_workbook(path: Path, hints: Hints, own_sheet: str | None, memory: int) -> Grid:
     """`own_sheet` is the one that the file's owner names, who alone may name a hidden one."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     suffix = path.suffix.lower()
     try:
+        if suffix != ".xls":
+            _check_size(path, memory)
         compact = _compacted(path) if suffix in (".xlsx", ".xlsm") else None
         with CalamineWorkbook.from_object(compact or path) as book:
             names = _sheets(book, hints.sheet, own_sheet)
@@ -40,7 +53,14 @@ def read_workbook(path: Path, hints: Hints, own_sheet: str | None) -> Grid:
                 "The workbook has cells that are merged over several rows, which are not read "
                 "from .ods files. Save it as .xlsx."
             )
-    except (CalamineError, OSError, zipfile.BadZipFile, zlib.error) as error:
+    except (
+        CalamineError,
+        OSError,
+        EOFError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise InputError("The workbook cannot be read. Save it again.", str(error)) from None
     fits = {name: (hints.found_in(rows), bool(rows)) for name, (rows, _) in sheets.items()}
     best = [name for name, fit in fits.items() if fit == max(fits.values())]
@@ -54,6 +74,51 @@ def read_workbook(path: Path, hints: Hints, own_sheet: str | None) -> Grid:
     grid = Grid(f"Excel, sheet '{best[0]}'", rows, hints)
     grid.merged = merged
     return grid
+
+
+def _check_size(path: Path, memory: int) -> None:
+    """A workbook is read whole, and with each text or cell that it stores once in every place."""
+    limit = min(most_by_ratio(path.stat().st_size), memory // 2)
+    with zipfile.ZipFile(path) as book:
+        if exceeds(unzipped(book), limit) or _written_out(book) > limit + _EMPTY_BYTES:
+            raise InputError(
+                f"The workbook unpacks to over {show_size(limit)}. The limit is {MAX_RATIO} times "
+                "its size, and half the memory that a job may hold. Save the table as CSV."
+            )
+
+
+def _written_out(book: zipfile.ZipFile) -> int:
+    names = book.namelist()
+    if "content.xml" in names:
+        return _with_repeats(book.read("content.xml"))
+    shared = b"".join(book.read(name) for name in names if name.endswith("sharedStrings.xml"))
+    starts = [match.start() for match in _SHARED_TEXT.finditer(shared)] + [len(shared)]
+    sizes = [end - start for start, end in pairwise(starts)]
+    if max(sizes, default=0) <= _SHORT_TEXT:
+        return 0
+    sheets = (book.read(name) for name in names if name.endswith(".xml"))
+    places = (int(cell[1]) for sheet in sheets for cell in _SHARED_CELL.finditer(sheet))
+    return sum(sizes[place] for place in places if place < len(sizes))
+
+
+def _with_repeats(content: bytes) -> int:
+    """The bytes of an OpenDocument's cells, and of the empty ones up to each sheet's farthest."""
+    total = height = width = row = rows = column = 0
+    for part, following in pairwise(chain(_ODS_PART.finditer(content), [None])):
+        assert part
+        times = int(repeat[1]) if (repeat := _ODS_REPEAT.search(part[2])) else 1
+        if part[1] == b"table":
+            total, height, width, row = total + _CELL_BYTES * height * width, 0, 0, 0
+        elif part[1] == b"table-row":
+            row, rows, column = row + times, times, 0
+        else:
+            column += times
+            if b"value" in part[2]:
+                text = content[part.end() : following.start() if following else None]
+                spaces = sum(map(int, _ODS_REPEAT.findall(text)))
+                total += rows * times * (len(text) + spaces)
+                height, width = row, max(width, column)
+    return total + _CELL_BYTES * height * width
 
 
 def _sheets(book: "CalamineWorkbook", jobs_sheet: str | None, own_sheet: str | None) -> list[str]:
