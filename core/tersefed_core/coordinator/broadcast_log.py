@@ -33,7 +33,9 @@ class _Past:
 class BroadcastLog:
     """Numbers the broadcasts, and keeps the latest while they are smaller than a snapshot."""
 
-    def __init__(self, epoch: int, plan: Plan, replica: Replica, outbox: Outbox) -> None:
+    def __init__(
+        self, epoch: int, plan: Plan, replica: Replica, outbox: Outbox, first_round: int
+    ) -> None:
         self._plan, self._replica = plan, replica
         self._run, self._pack, self._traffic = outbox.run, outbox.pack, outbox.traffic
         self.epoch, self.round = epoch, 0
@@ -55,6 +57,8 @@ class BroadcastLog:
             "method": plan.method.settings.model_dump(mode="json", exclude_defaults=True),
             "members": len(plan.problem.shares),
         }
+        if first_round:
+            fields["first_round"] = first_round  # so that no site keeps a memory from before
         self._begin = payloads_of_document(Document(fields, plan.agreement.terms.arrays))
 
     def publish(self, kind: Kind, broadcast: Broadcast, query: list[Payload]) -> None:

@@ -1,7 +1,7 @@
 """The durable part of a run, and its checkpoint format."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from tersefed_core.arrays import Vector
@@ -36,6 +36,14 @@ class RunState:
     """Set once only the last report is left to do."""
     findings: Findings = field(default_factory=Findings)
     """What the latest report found."""
+    learned_from: dict[str, str] = field(default_factory=dict)
+    """The version of each site's data that the model has met, past members' included."""
+    first_round: int = 0
+    """The rounds before the run last started again. They count towards no budget."""
+
+    def __post_init__(self) -> None:
+        versions = {site: own.version for site, own in self.plan.summaries.items()}
+        self.learned_from = self.learned_from | versions
 
     @classmethod
     def starting(cls, plan: Plan, point: Vector) -> Self:
@@ -46,6 +54,13 @@ class RunState:
         own = self.plan.summaries
         return [
             site for site, new in summaries.items() if not (site in own and own[site].same_as(new))
+        ]
+
+    def changed(self, summaries: Mapping[str, Summary]) -> list[str]:
+        """The sites whose data is not what the model has learned from."""
+        met = self.learned_from
+        return [
+            site for site, own in summaries.items() if met.get(site, own.version) != own.version
         ]
 
     def export(self) -> Document:
@@ -60,7 +75,10 @@ class RunState:
         if before.problem.layout != after.problem.layout or not before.terms.equals(after.terms):
             point = after.problem.layout.project(after.adopt(before.export(state.point)))
             state = State(point, numbers=state.flat().numbers, notes=state.notes)
-        return RunState(plan, state, Progress(state.point))
+        progress = Progress(state.point)
+        return replace(
+            self, plan=plan, method=state, progress=progress, verdict=None, findings=Findings()
+        )
 
 
 @dataclass
@@ -97,6 +115,8 @@ class Checkpoint:
             "agreement": agreement.fields,
             "numbers": {name: float(value) for name, value in method.numbers.items()},
             "notes": list(method.notes),
+            "learned_from": self.state.learned_from,
+            "first_round": self.state.first_round,
             "reference": progress.reference,
             "best_residual": progress.best_residual,
         }
@@ -115,6 +135,8 @@ class Checkpoint:
         method = State(point, vectors, dict(fields["numbers"]), list(fields["notes"]))
         best = arrays.get("best_point", point)
         state = RunState(plan, method, Progress(best, fields["reference"], fields["best_residual"]))
+        state.learned_from |= fields.get("learned_from", {})
+        state.first_round = fields.get("first_round", 0)
         sites = {site: SiteTraffic(**own) for site, own in fields["traffic"]["sites"].items()}
         traffic = Traffic(**fields["traffic"] | {"sites": sites})
         return cls(fields["epoch"], state, traffic, fields["left_out"], fields["aside"])

@@ -47,7 +47,7 @@ class Epoch:
             plan.method.codecs,
             (job.seed, number, 1, ""),
         )
-        self.log = BroadcastLog(number, plan, self._lead.replica, outbox)
+        self.log = BroadcastLog(number, plan, self._lead.replica, outbox, state.first_round)
         self._trainers = list(plan.problem.shares)
         self._needs = Needs.THOSE_AT_HAND if plan.tolerates_absence else Needs.ALL
         self._unrecorded: Replies | None = None
@@ -84,7 +84,8 @@ class Epoch:
 
     def _iterate(self) -> Requests[Verdict]:
         plan, lead, traffic, every = self._plan, self._lead, self._traffic, self._job.report.every
-        reported, lead.rounds_left = traffic.rounds, lead.rounds - traffic.rounds
+        last = self._state.first_round + lead.rounds
+        reported, lead.rounds_left = traffic.rounds, last - traffic.rounds
         script = plan.method.lead(lead)
         try:
             ask = next(script)
@@ -94,10 +95,10 @@ class Epoch:
                     self._publish(Kind.ROUND, ask.broadcast)
                     ask = script.send(Total({}, [], plan.problem.shares))
                     continue
-                if ask.counted and before + (1 if ask.sampled else plan.turns) > lead.rounds:
+                if ask.counted and before + (1 if ask.sampled else plan.turns) > last:
                     break
                 replies = yield from self._round(ask, layout)
-                lead.rounds_left = lead.rounds - traffic.rounds
+                lead.rounds_left = last - traffic.rounds
                 if every and ask.counted and before >= reported + every:
                     reported = before
                     yield from self._report_on_the_way(before)
@@ -145,7 +146,9 @@ class Epoch:
         """The last report, in which the task may finish the fit and so replace the verdict."""
         plan, point, spare = self._plan, self._state.progress.best_point, 0
         if plan.finish_after is not None and verdict.status != "diverged":
-            spare = max(plan.rounds - self._traffic.rounds, 0) // plan.turns
+            spare = (
+                max(self._state.first_round + plan.rounds - self._traffic.rounds, 0) // plan.turns
+            )
         needs = Needs.QUORUM if self._needs is Needs.ALL else self._needs
         findings = yield from self._report(
             partial(plan.agreement.conclude, point, spare), point, needs

@@ -72,16 +72,22 @@ class Setup:
                     return misfit
                 raise
         self.model_size = plan.problem.layout.size
+        changed, notes = (state.changed(members), state.method.notes) if state else ([], [])
+        if changed and self._job.task.starts_again:
+            state = None
         measured = state and state.plan is plan and state.progress.reference is not None
         first_point = None
         if not (state or self._init) or (plan.method.exact and not measured):
             first_point = yield from _first_point(plan, put)
         if state is None or state.plan is not plan:
-            state = state.carried_to(plan) if state else self._first_state(plan, first_point)
+            state = state.carried_to(plan) if state else self._first_state(plan, first_point, notes)
             why = f", as {plan.reason}" if plan.reason else ""
             text = f"The sites agree: {listing(members)}. Method: {plan.method.settings.name}{why}."
             self._outbox.note("agreed", text)
-        self._init = None
+        if changed:
+            state.method.notes.append(self._tell_of_change(changed))
+        if not self._job.task.starts_again:
+            self._init = None  # as large as the model
         return Agreed(state, first_point if plan.method.exact else None)
 
     def _plan(self, members: Members, put: _Put) -> Requests[Plan]:
@@ -105,11 +111,24 @@ class Setup:
                 return Misfit(site, str(error))
         return None
 
-    def _first_state(self, plan: Plan, first_point: Vector | None) -> RunState:
+    def _tell_of_change(self, sites: list[str]) -> str:
+        text = f"The data at {listing(sites)} changed after round {self._outbox.traffic.rounds}. "
+        if self._job.task.starts_again:
+            text += "The run started again, with its whole budget, and only the new rows count."
+        else:
+            text += "The run went on, so the model has learned from both the old and the new."
+        self._outbox.note("members", text)
+        return text
+
+    def _first_state(self, plan: Plan, first_point: Vector | None, notes: list[str]) -> RunState:
         if self._init:
             first_point = plan.problem.layout.project(plan.agreement.adopt(self._init))
         assert first_point is not None
-        return RunState.starting(plan, first_point)
+        state, traffic = RunState.starting(plan, first_point), self._outbox.traffic
+        state.method.notes, state.first_round = list(notes), traffic.rounds
+        for own in traffic.sites.values():
+            own.updates = 0  # none of them is in this model
+        return state
 
     def _put(self, members: Members, sites: list[str], query: Query) -> Requests[Replies]:
         number, payloads = next(self._numbers), payloads_of_query(query.topic, query.given)

@@ -42,6 +42,8 @@ class _OpenRun:
     data: LocalData
     terms: Document | None = None
     task: Task | None = None
+    first_round: int = 0
+    """It changes when the run starts again."""
 
 
 @dataclass
@@ -143,6 +145,8 @@ class Participant:
         self._epoch = None
         document = message.document()
         terms = Document(document.fields["terms"], document.arrays)
+        if (first_round := document.fields.get("first_round", 0)) != run.first_round:
+            run.first_round, kept = first_round, {}
         if run.task is None or run.terms is None or not terms.equals(run.terms):
             run.task, kept = None, {}  # frees the old ones first
             run.terms, run.task = terms, run.data.build(terms)

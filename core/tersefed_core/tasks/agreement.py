@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
@@ -40,6 +40,11 @@ class Summary:
     document: Document = field(default_factory=Document)
     first_point: str = ""
     """The fingerprint of the site's own first point, where the agreement does not fix it."""
+
+    @property
+    def version(self) -> str:
+        """Of the data. Where a task finds that by itself, only its rows tell."""
+        return self.digest or f"{self.rows} rows"
 
     def to_document(self) -> Document:
         """As it travels, and as checkpoints hold it."""
@@ -221,6 +226,8 @@ class TaskSpec(Section, ABC):
     """A job's [task] section. Each kind of task is one subclass."""
 
     kind: str
+    starts_again: ClassVar[bool] = True
+    """Whether a run drops its model when a site's data changes, so as never to mix the two."""
 
     def check_sites(self, sites: list[str]) -> None:
         """Refuses names that are none of the job's sites. `agree` sees only those present."""

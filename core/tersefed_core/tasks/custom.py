@@ -4,8 +4,10 @@ import random
 import sys
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any
+from stat import S_ISDIR
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import BaseModel, Field
@@ -53,6 +55,8 @@ class CustomSpec(TaskSpec):
     """The [task] section of a job on the workers' own task."""
 
     params: dict[str, Any] = Field(default_factory=dict)
+    starts_again: ClassVar[bool] = False
+    """A file that was merely touched would cost days of training, so the run only notes it."""
 
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         if factory is None:
@@ -169,8 +173,12 @@ def _build(factory: TaskFactory, site: Site) -> Task:
 
 
 def _stamp(site: Site) -> str:
-    """The data's format is the user's own, so its size and time stand in for its content."""
+    """The data's format is the user's own, so sizes and times stand in for its content."""
     if site.data is None or not site.data.exists():
         return ""
-    status = site.data.stat()
-    return fingerprint(np.array([status.st_size, status.st_mtime_ns]))
+    marks: list[int] = []
+    for path in sorted(site.data.rglob("*")) if site.data.is_dir() else [site.data]:
+        with suppress(OSError):  # a link to nothing, or a file that has just gone
+            if not S_ISDIR((status := path.stat()).st_mode):
+                marks += status.st_size, status.st_mtime_ns
+    return fingerprint(np.array(marks))
