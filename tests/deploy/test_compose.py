@@ -166,3 +166,9 @@ def check_edge_worker(demo, client, folder):
         docker("exec", edge.container("worker"), "sh", "-c", "kill 1")
         eventually(lambda: edge.inspect("worker")["RestartCount"] == 1)
         assert client.wait(client.submit(job)).status == "converged"
+
+        # It does not bring back one that is revoked, again and again.
+        client.revoke("edge")
+        eventually(lambda: "It does nothing more" in edge("logs", "worker"))
+        state = edge.inspect("worker")
+        assert (state["RestartCount"], state["State"]["Status"]) == (1, "running")

@@ -18,10 +18,12 @@ from tersefed_proto.frames import HEARTBEAT, Assembler, pack
 log = logging.getLogger("tersefed.worker")
 
 MAX_DEATHS = 3
-GRACE_SECONDS = 0.5
+GRACE_SECONDS = 0.25
 """For a step to end by itself once its run is over."""
 LINGER_SECONDS = 1.0
 """A used runner waits this long for a job that is queued, which then needs no new process."""
+
+_NO_PROCESS = Failure(Error.IN_TASK, "It cannot start a process. The site's log has the details.")
 
 Launch = Callable[[Callable[[Runner, Death], None]], Runner]
 
@@ -127,13 +129,21 @@ class Supervisor:
             self._linger.cancel()
             self._linger = None
         if self._runner is None and not self._job.failure:
-            self._runner = self._launch(self._hear_death)
+            self._runner = self._new_runner()
+            self._job.failure = None if self._runner else _NO_PROCESS
+
+    def _new_runner(self) -> Runner | None:
+        try:
+            return self._launch(self._hear_death)
+        except OSError as error:
+            log.warning("No process can be started for a job: %s", error)
+            return None
 
     def _end_job(self) -> None:
         job, runner = self._job, self._runner
         if job is None or not job.is_open:
             return
-        job.is_open = False
+        job.is_open = self._passing = False
         log.info("Run %d is over.", job.run, extra={"run": job.run})
         if _changed_at(data := self._site.data) != job.data_changed_at:
             log.warning("%s changed during run %d, which kept what it had read.", data, job.run)
@@ -143,7 +153,7 @@ class Supervisor:
         if not runner.settles(GRACE_SECONDS):
             log.info("Its step under way is cut short.", extra={"run": job.run})
             self._kill(runner)
-            self._runner = self._launch(self._hear_death)
+            self._runner = self._new_runner()
         elif runner.is_clean():
             self._linger = threading.Timer(LINGER_SECONDS, self._stop_lingering)
             self._linger.daemon = True
@@ -166,7 +176,7 @@ class Supervisor:
         if self._runner:
             self._runner.retire()
             self._retired = [*self._retired[-7:], self._runner]
-            self._runner = self._launch(self._hear_death)
+            self._runner = self._new_runner()
 
     def _hear_death(self, runner: Runner, death: Death) -> None:
         with self._lock:
@@ -178,7 +188,7 @@ class Supervisor:
                 log.warning("%s", death.detail)
             if job is None or not job.is_open or job.failure:
                 return  # the next job starts another, so that broken code is not loaded in a loop
-            self._runner, self._passing = self._launch(self._hear_death), False
+            self._runner, self._passing = self._new_runner(), False
             job.deaths += 1
             job.failure = self._failure_after(job, death)
             text = job.failure.text if job.failure else f"The job's process {death.how}."

@@ -1,4 +1,4 @@
-"""A task that is given as a function runs in a thread, which is left behind if need be."""
+"""A worker in Python. A task that is a function runs in a thread, which a stop leaves behind."""
 
 import threading
 from pathlib import Path
@@ -7,11 +7,13 @@ import pytest
 
 import unruly
 from hub import eventually
+from tersefed_client.jobs import process
 
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("tersefed.plugins._registered", {})  # other tests' would force a thread
     yield
     unruly.HOARD.clear()
 
@@ -50,4 +52,17 @@ def test_max_memory_binds_a_worker_in_python(hub, task):
     hub.worker(0, task, max_memory="200MB")
     failed = hub.client.wait(hub.client.submit(unruly.job(step="hoard")))
     assert failed.message.startswith("Site s0: The job passed the 200 MB")
+    assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
+
+
+def test_a_machine_that_can_start_no_process_fails_the_run_and_not_the_worker(hub, monkeypatch):
+    def refuse(*arguments, **options):
+        raise BlockingIOError
+
+    hub.worker(0, f"{unruly.__file__}:Unruly")
+    eventually(lambda: hub.site("s0")["online"])
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "_start", refuse)
+        failed = hub.client.wait(hub.client.submit(unruly.job(step="exit")))
+    assert "cannot start a process" in failed.message
     assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
