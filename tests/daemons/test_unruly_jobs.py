@@ -15,6 +15,20 @@ from hub import eventually
 pytestmark = pytest.mark.slow
 
 TASK = f"{unruly.__file__}:Unruly"
+WIDE = """
+import pathlib, numpy, tersefed
+
+class Wide(tersefed.Task):
+    blocks, dtype = {"x": tersefed.Block(2_000_000)}, "float32"
+
+    def __init__(self, site):
+        pass
+
+    def operator(self, z):
+        if z["x"][0] > 5:
+            pathlib.Path("begun").touch()
+        return {"x": numpy.full(2_000_000, -1.0)}
+"""
 
 
 def family(worker):
@@ -191,3 +205,15 @@ def test_a_limit_that_cannot_work_is_refused_at_the_start(fleet, size, words):
     worker = fleet.worker("north", "--task", TASK, "--max-memory", size)
     worker.ends(2)
     assert words in worker.output
+
+
+def test_a_large_model_passes_through_and_a_period_of_any_length_can_be_stopped(fleet):
+    Path("wide.py").write_text(WIDE)
+    fleet.worker("north", "--task", "wide.py:Wide", "--max-memory", "300MB")
+    method = {"name": "fedavg", "codec_up": "none", "codec_down": "none", "step_size": 1}
+    run = fleet.client.submit(unruly.job() | {"method": method | {"period": 10**9}})
+    eventually(Path("begun").exists)
+    fleet.client.stop(run)
+    assert fleet.client.wait(run).status == "stopped"
+    job = unruly.job() | {"method": method | {"period": 1}, "stop": {"rounds": 3}}
+    assert (fleet.client.wait(fleet.client.submit(job)).tensors["x"] == 3).all()

@@ -20,6 +20,7 @@ from tersefed_core.errors import InputError
 from tersefed_core.memory import show_size
 
 _FITS_ANY_PIPE = 4000
+_MOST_AHEAD, _STALL_SECONDS = 2 << 20, 0.2
 _LEFTOVER = 64 << 20
 """The most that a job may leave in a process that serves the next, as the libraries it loaded."""
 _EXIT_SECONDS = 2.0
@@ -53,6 +54,7 @@ class ProcessRunner(Runner):
         self._down = cast(IO[bytes], self._process.stdin)
         self._waiting: queue.SimpleQueue[tuple[Record, bytes] | None] = queue.SimpleQueue()
         self._queued = self._written = self._held_when_ready = 0
+        self._progress, self._stalled_at = threading.Condition(), -1
         self._death: Death | None = None
         self._load_error = ""
         self._ready, self._gone = threading.Event(), threading.Event()
@@ -72,6 +74,15 @@ class ProcessRunner(Runner):
             self._tell_keeper()
         else:
             self._enqueue(Record.FRAME, frame)
+            self._keep_pace()
+
+    def _keep_pace(self) -> None:
+        """Holds the stream back while the job takes a large message, but never for a busy job."""
+        with self._progress:
+            if self._written != self._stalled_at and not self._progress.wait_for(
+                lambda: self._queued - self._written <= _MOST_AHEAD, _STALL_SECONDS
+            ):
+                self._stalled_at = self._written
 
     def wait_until_ready(self) -> None:
         self._ready.wait()
@@ -118,7 +129,9 @@ class ProcessRunner(Runner):
         with suppress(OSError), self._down:
             for kind, data in iter(self._waiting.get, None):
                 pipe.write(self._down, kind, data)
-                self._written += len(data) + 1
+                with self._progress:
+                    self._written += len(data) + 1
+                    self._progress.notify()
 
     def _read(self) -> None:
         with suppress(EOFError), cast(IO[bytes], self._process.stdout) as up:

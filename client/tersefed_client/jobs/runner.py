@@ -36,7 +36,7 @@ class Runner(ABC):
         self._answered = threading.Condition()
 
     def feed(self, frame: bytes, completes: Send | None = None) -> None:
-        """Never blocks. `completes` is where the answer goes, if this frame ends a message."""
+        """Never waits for a step. `completes` is where the answer goes, if this ends a message."""
         idle = not self._owed
         if completes:
             self._owed.append(completes)
