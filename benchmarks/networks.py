@@ -27,15 +27,8 @@ def both(codec):
 FEDAVG = {"`fedavg`, float32": {"name": "fedavg"}}
 FEDAVG_RATE = 0.2
 """Its best of 0.1, 0.2 and 0.4 on the MLP at 8 sites. All else keeps the example's 0.1."""
-AUTO = {"`auto`, uncompressed": both("none"), "`auto`": {}}
-EVERY_SITE = {
-    **FEDAVG,
-    "`fedadam`, `outer_step = 0.03`": {"name": "fedadam", "outer_step": 0.03},
-    "`scaffold`": {"name": "scaffold"},
-    **AUTO,
-    "`auto`, `lowrank:5` both ways": both("lowrank:5"),
-}
-SAMPLED = {**FEDAVG, **AUTO, '`auto`, `codec_down = "lowrank:2"`': {"codec_down": "lowrank:2"}}
+SAMPLED = {**FEDAVG, "`auto`": {}}
+EVERY_SITE = {**SAMPLED, "`fedadam`, `outer_step = 0.03`": {"name": "fedadam", "outer_step": 0.03}}
 TEXT = {
     "Plain, uncompressed": ({"adversarial": False}, both("none")),
     "Adversarial, uncompressed": ({}, both("none")),
@@ -102,7 +95,7 @@ def print_images(title, rows):
 def start_text(options, pool):
     rows, data = {}, options.data / "sst2"
     for label, (params, method) in TEXT.items():
-        changes = under("task.params", params) | under("method", method)
+        changes = under("task.params", params) | under("method", {"name": "diloco"} | method)
         rows[label] = pool.submit(outcome, "adversarial_text", changes, data, 2, options.cache)
     return rows
 
