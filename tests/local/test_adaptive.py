@@ -136,6 +136,22 @@ def test_it_falls_back_where_only_its_momentum_diverges():
     np.testing.assert_allclose(result.tensors["x"], 3, atol=1e-3)
 
 
+@pytest.mark.parametrize(("rounds", "falls_back"), [(2, False), (10, True)])
+def test_a_spike_in_the_loss_is_waited_out_unless_it_lasts(rounds, falls_back):
+    class Spiking(Stiff):
+        start = 0
+
+        def train(self, z, period):
+            self.start = period.start
+            return super().train(z, period)
+
+        def loss(self, z):
+            return super().loss(z) * (1000 if 3 <= self.start < 3 + rounds else 1)
+
+    result = simulate(Spiking, 2, 30, period=1)
+    assert (result.status, bool(result.record["notes"])) == ("finished", falls_back)
+
+
 @pytest.mark.parametrize(
     ("name", "sites_too"), [("auto", False), ("auto", True), ("diloco", False)]
 )
@@ -151,5 +167,6 @@ def test_a_restart_costs_no_quality(name, sites_too):
     for bench in (calm, shaken):
         bench.connect()
         bench.play()
+    assert name == "diloco" or "took all 300 local steps" in shaken.record["message"]
     calm, shaken = (bench.record["metrics"]["test_loss"] for bench in (calm, shaken))
     assert shaken < 1.03 * calm

@@ -21,6 +21,7 @@ METHODS = [
     {"name": "fedavg", "codec_up": "rotate:8", "codec_down": "rotate:8", **LOCAL},
     {"name": "fedavg", **LOCAL},
     {"name": "scaffold", **LOCAL},
+    {"name": "adaptive", **LOCAL},
 ]
 LOCAL_ROUNDS = 40
 
@@ -49,13 +50,15 @@ def check_schedule(seed):
     assert record["status"] == ("finished" if local else "converged"), record["message"]
     assert set(record["sites"]) | set(record["left_out"]) == set(bench.names)
     members = [name for name in record["sites"] if name not in record["left_out"]]
-    if method["name"] == "fedavg":
+    if method["name"] in ("fedavg", "adaptive"):
         members = [name for name in members if name not in dead]
     assert len(members) >= sites.get("quorum", count)
     best = bowls.solution([bench.names.index(name) for name in members])
     residual = np.linalg.norm(bowls.CURVATURE * (bench.point - best))
     # Compressed local steps hover near the answer, as the sites' updates never shrink.
-    tolerance = 0.02 if local and "codec_up" in method else TOLERANCE
+    tolerance = (
+        0.02 if local and ("codec_up" in method or method["name"] == "adaptive") else TOLERANCE
+    )
     assert residual <= tolerance * np.linalg.norm(bowls.CURVATURE * best)
 
 

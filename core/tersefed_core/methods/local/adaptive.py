@@ -48,6 +48,8 @@ OPPOSED = (-0.35, -0.6)
 """β fades to zero between these cosines of Δ and v. Noise alone reaches about the first."""
 DISTRUST, RECOVERY = 0.7, 1.1
 """Factors on β for a round whose loss is surely above the best, and for any other."""
+LOST_TRUST = 0.2
+"""Five such rounds. A shorter spike may pass, as when BatchNorm's statistics lag at first."""
 
 # The grid, by the clock and the direction.
 OPENING = 1.5
@@ -94,12 +96,21 @@ class Adaptive(LocalSteps[LocalSettings]):
 
     # The coordinator's half.
 
+    def next_period(self, lead: Lead) -> int:
+        """A little longer where a fault has used up a round, so that no steps are lost."""
+        period, clock = super().next_period(lead), lead.state.typed(Clock)
+        if clock.budget > period * lead.rounds:  # the job itself has too few rounds
+            return period
+        needed = ceil((clock.budget - clock.steps) / lead.rounds_left)
+        return min(max(needed, period), 2 * period)
+
     def update(self, lead: Lead, total: Total) -> list[Packet]:
         """Its last packet announces the sites' grid for the next round."""
         watch, caution = lead.state.typed(Watch), lead.state.typed(Caution)
         if not caution.fell_back:
-            watch.require_below(ASTRAY)
             caution.trust = min(caution.trust * (DISTRUST if watch.has_worsened() else RECOVERY), 1)
+            if caution.trust < LOST_TRUST:
+                watch.require_below(ASTRAY)
         measured = lead.state.typed(Spacing)
         measured.see_harm(total["harm"] / (abs(total["loss"]) or 1.0))
         packets = super().update(lead, total)

@@ -142,7 +142,7 @@ class LocalSteps(Method[S]):
 
     # What a method may change.
 
-    def next_period(self, state: State) -> int:
+    def next_period(self, lead: Lead) -> int:
         assert self.settings.period
         return self.settings.period
 
@@ -216,7 +216,7 @@ class LocalSteps(Method[S]):
     def _period(self, lead: Lead, packets: list[Packet]) -> Script[list[Packet]]:
         """Broadcasts `packets`, lets the sites train, and returns the next ones."""
         problem, clock, watch = lead.problem, lead.state.typed(Clock), lead.state.typed(Watch)
-        steps = min(self.next_period(lead.state), clock.budget - clock.steps)
+        steps = min(self.next_period(lead), clock.budget - clock.steps)
         total = yield Ask(
             Broadcast(Action.TRAIN, packets, [clock.steps, steps, *self._shared_curvature]),
             fields=list(self.told),
@@ -298,6 +298,9 @@ class LocalSteps(Method[S]):
         return self.train(turn, self.correction(turn))
 
     def train(self, turn: Turn, correction: Correction | None) -> Answer:
+        start, *_ = turn.scalars
+        if not start:  # the run may have begun again, on other data
+            turn.memory.clear()
         shared = self.shared_loss(turn)
         moved = feedback.resume(self.layout, turn.replica["point"], turn.memory)
         trained = self._take_steps(turn, moved, correction)

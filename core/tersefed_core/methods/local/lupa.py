@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import NonNegativeFloat
 
 from tersefed_core.errors import InputError
-from tersefed_core.methods.ends import Lead, State, Turn
+from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Packet, Total
 from tersefed_core.methods.local.loop import Clock, LocalSteps
 from tersefed_core.methods.local.settings import (
@@ -91,10 +91,10 @@ class AdaLupa(LocalSteps[AdaLupaSettings]):
         # Σ (1 + iα) over n periods is n + α n(n − 1)/2.
         return filled(settings, growth=max(2 * (fixed - n) / (n * (n - 1)), 0.0))
 
-    def next_period(self, state: State) -> int:
-        first, losses = super().next_period(state), state.typed(Losses)
+    def next_period(self, lead: Lead) -> int:
+        first, losses = super().next_period(lead), lead.state.typed(Losses)
         if self.settings.growth is not None:
-            return ceil((1 + state.typed(Clock).periods * self.settings.growth) * first)
+            return ceil((1 + lead.state.typed(Clock).periods * self.settings.growth) * first)
         if min(losses.start, losses.latest) <= 0:
             return first
         return ceil(cbrt(min(losses.start / losses.latest, _LARGEST_FALL))) * first
