@@ -1,6 +1,8 @@
 """The coordinator's peak memory in a run, beside what it works out beforehand. Linux only.
 
 python benchmarks/footprint.py [METHOD[,CODEC] ...]
+
+Each job is run in both types, on a model of 40 MB.
 """
 
 import re
@@ -9,6 +11,7 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,18 +20,20 @@ import tersefed
 from tersefed_core.coordinator.footprint import footprint
 from tersefed_core.coordinator.plan import make_plan
 from tersefed_core.job import Job
+from tersefed_core.methods import METHODS as REGISTRY
 
-SIZE, SITES, ROUNDS = 5_000_000, 2, 12
-METHODS = ["lbfgs", "mixed-extragradient", "masha1", "masha2", "fedavg", "diloco", "scaffold"]
+BYTES, SITES, ROUNDS = 40_000_000, 2, 12
+METHODS = ["lbfgs", "mixed-extragradient", "masha2", "adaptive", "fedadam", "scaffold"]
 
 
 class Bowl(tersefed.Task):
     rows = 100
 
     def __init__(self, site):
-        size, rng = site.params["size"], np.random.default_rng(site.index)
-        self.blocks = {"x": tersefed.Block((size // 1000, 1000))}
-        self.centre, self.curvature = rng.random((2, size // 1000, 1000))
+        self.dtype, rng = site.params["dtype"], np.random.default_rng(site.index)
+        shape = (site.params["bytes"] // np.dtype(self.dtype).itemsize // 1000, 1000)
+        self.blocks = {"x": tersefed.Block(shape)}
+        self.centre, self.curvature = rng.random((2, *shape), self.dtype)
 
     def operator(self, z):
         return {"x": self.curvature * (z["x"] - self.centre)}
@@ -43,11 +48,11 @@ class Bowl(tersefed.Task):
         return 1.0
 
 
-def make_job(spec, size):
+def make_job(spec, size, dtype):
     name, _, codec = spec.partition(",")
     method = {"name": name} | ({"codec_up": codec, "codec_down": codec} if codec else {})
-    method |= {"period": 1} if name in ("fedavg", "diloco", "scaffold") else {}
-    task = {"kind": "custom", "params": {"size": size}}
+    method |= {"period": 1} if REGISTRY.find(name).averages else {}
+    task = {"kind": "custom", "params": {"bytes": size, "dtype": dtype}}
     return Job.load({"task": task, "method": method, "stop": {"rounds": ROUNDS}})
 
 
@@ -61,7 +66,7 @@ def peak(process):
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
 
-def measure(spec):
+def measure(spec, dtype):
     """The rise of the peak, over that after the same job on a tiny model."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -78,15 +83,15 @@ def measure(spec):
             stack.callback(worker.stop)
             pool.submit(worker.run)
         peaks = []
-        for size in (1000, SIZE):
-            result = client.wait(client.submit(make_job(spec, size)))
+        for size in (8000, BYTES):
+            result = client.wait(client.submit(make_job(spec, size, dtype)))
             assert result.rounds, result.message
             peaks.append(peak(process))
         return peaks[1] - peaks[0]
 
 
 if __name__ == "__main__":
-    print("| Method | Measured, MB | Worked out, MB |\n|---|--:|--:|")
-    for spec in sys.argv[1:] or METHODS:
-        measured, expected = measure(spec), estimate(make_job(spec, SIZE))
-        print(f"| `{spec}` | {measured / 1e6:,.0f} | {expected / 1e6:,.0f} |", flush=True)
+    print("| Method | Type | Measured, MB | Worked out, MB |\n|---|---|--:|--:|")
+    for spec, dtype in product(sys.argv[1:] or METHODS, ("float32", "float64")):
+        sizes = measure(spec, dtype), estimate(make_job(spec, BYTES, dtype))
+        print(f"| `{spec}` | {dtype} |", *(f"{size / 1e6:,.0f} |" for size in sizes), flush=True)

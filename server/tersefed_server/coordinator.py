@@ -37,6 +37,7 @@ from tersefed_server.authority import Authority
 from tersefed_server.callers import OWN_OPERATOR, OWN_VIEWER, Callers
 from tersefed_server.connections import Connections
 from tersefed_server.crashes import Crashes
+from tersefed_server.database import settle
 from tersefed_server.disk import WRITE_ERRORS, Disk
 from tersefed_server.folder import check_authority, lock_folder, open_whole
 from tersefed_server.memory import Memory
@@ -60,7 +61,7 @@ class Coordinator:
         listen: The HOST:PORT to listen on. Port 0 takes a free one.
         advertise: The address that join tokens hold, if sites reach it under another.
         max_memory: What all runs together may take, in bytes or as in "8GB". The default is
-            three quarters of what the machine, or its container, has to spare.
+            nearly three quarters of what the machine, or its container, has.
 
     Example:
         with tersefed.Coordinator("hub"), tersefed.Client("hub") as client:
@@ -137,6 +138,7 @@ class Coordinator:
             service.trail.flush()
             service.store.purge()
             service.disk.refill()
+            settle(self._database)
         service.scheduler.arrange_soon()
 
     @asynccontextmanager
@@ -146,6 +148,7 @@ class Coordinator:
             stack.enter_context(lock_folder(state))
             shutil.rmtree(scratch, ignore_errors=True)
             database = stack.enter_context(closing(disk.urgently(partial(open_whole, state))))
+            self._database = database
             callers, store = Callers(database), Store(database, state)
             callers.verify()
             authority, server = Authority(state), grpc.aio.server(options=SERVER_OPTIONS)
@@ -176,6 +179,7 @@ class Coordinator:
             disk.urgently(
                 partial(self._admit_own, callers, own, IDENTITY_FILE, OWN_OPERATOR, "operator")
             )
+            self._tick()
             yield
 
     def _bind(self, server: grpc.aio.Server, authority: Authority) -> str:

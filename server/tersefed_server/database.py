@@ -159,6 +159,19 @@ def open_database(folder: Path, state: Path | None = None) -> sqlite3.Connection
     return database
 
 
+def settle(database: sqlite3.Connection) -> None:
+    """Moves the write-ahead log into the file, unless a backup is reading.
+
+    SQLite takes a damaged log for a shorter one, and would undo what follows in silence.
+    """
+    [patience] = database.execute("PRAGMA busy_timeout").fetchone()
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {patience}")
+
+
 def keep_checksums(database: sqlite3.Connection) -> None:
     """By triggers of this connection alone, so that any tool can still open the file."""
     database.execute("PRAGMA temp_store = MEMORY")

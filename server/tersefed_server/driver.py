@@ -20,6 +20,8 @@ from tersefed_server.store import Entry, Store
 from tersefed_server.streams import Stream
 
 log = logging.getLogger("tersefed.coordinator")
+_events = log.getChild("events")
+_events.addHandler(logging.NullHandler())  # `run` shows them itself, so they need no last resort
 
 FLUSH_SECONDS = 0.25
 RETRY_SECONDS = 2.0
@@ -27,6 +29,16 @@ MAX_UNSAVED = 20_000
 """How many rounds and events wait in memory for a full disk. Later ones are lost, with a note."""
 _BATCH = 500
 _TROUBLE = ("late", "rejected", "error", "damaged")
+
+
+def log_event(run: int, event: Event) -> None:
+    level = logging.WARNING if event.kind in _TROUBLE else logging.INFO
+    fields = {"run": run, "round": event.round, "event": event.kind}
+    fields |= {"site": event.site} if event.site else {}
+    if event.kind == "ended":
+        fields["status"] = status = event.text.partition(":")[0]
+        level = logging.ERROR if status in ("failed", "diverged") else level
+    _events.log(level, "Run %d: %s", run, event.text, extra=fields)
 
 
 class Driver:
@@ -128,10 +140,7 @@ class Driver:
         else:
             self.run.note("The curve lacks some rounds, as the coordinator's disk was full.")
         if isinstance(news, Event):
-            level = logging.WARNING if news.kind in _TROUBLE else logging.INFO
-            fields = {"run": self.entry.id, "round": news.round, "event": news.kind}
-            fields |= {"site": news.site} if news.site else {}
-            log.log(level, "Run %d: %s", self.entry.id, news.text, extra=fields)
+            log_event(self.entry.id, news)
         if self._flush_timer is None:
             self._flush_timer = self._loop.call_later(FLUSH_SECONDS, self._flush)
 
@@ -148,6 +157,8 @@ class Driver:
             self._complain(error)
             if not self._ending:
                 self._flush_timer = self._loop.call_later(RETRY_SECONDS, self._flush)
+        if self._flush_failed and not self._news:
+            self._disk_trouble = ""
         self._flush_failed = bool(self._news)
         return not self._news
 

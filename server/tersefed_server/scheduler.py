@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from tersefed_core.coordinator.instructions import Event
 from tersefed_core.coordinator.plan import check_job
 from tersefed_core.coordinator.record import Outcome, make_record
 from tersefed_core.coordinator.run import Run
@@ -23,7 +24,7 @@ from tersefed_server.callers import Callers
 from tersefed_server.connections import Connections
 from tersefed_server.crashes import Crashes
 from tersefed_server.disk import WRITE_ERRORS
-from tersefed_server.driver import Driver
+from tersefed_server.driver import Driver, log_event
 from tersefed_server.memory import Memory
 from tersefed_server.store import Entry, Store
 from tersefed_server.streams import Stream
@@ -160,11 +161,14 @@ class Scheduler:
         if driver := self.drivers.get(entry.id):
             return driver.tell(driver.run.resume)
         try:
+            if verdict := self._crashes.verdict(entry.id):
+                raise TersefedError(verdict)
             run, fell_back = self._load(entry)
         except Exception as error:  # one bad run must not keep the others from starting
-            cause = str(error) if isinstance(error, TersefedError) else repr(error)
+            known = isinstance(error, TersefedError)
+            message = str(error) if known else f"The run cannot be loaded: {error!r}"
             with suppress(*WRITE_ERRORS):  # it is tried again at the next tick
-                self._end_unstarted(entry, "failed", f"The run cannot be loaded. {cause}")
+                self._end_unstarted(entry, "failed", message)
             return None
         driver = self.drivers[entry.id] = Driver(
             entry, run, self._store, self._sites.streams, self._crashes, self._changed
@@ -182,8 +186,6 @@ class Scheduler:
         return driver.tell(run.tick)
 
     def _load(self, entry: Entry) -> tuple[Run, bool]:
-        if verdict := self._crashes.verdict(entry.id):
-            raise TersefedError(verdict)
         self._crashes.mark(entry.id, 0)
         try:
             init, checkpoint, fell_back = self._store.load(entry)
@@ -197,6 +199,7 @@ class Scheduler:
 
     def _end_unstarted(self, entry: Entry, status: str, message: str) -> None:
         self._store.finish(entry, Outcome(make_record(status, message, entry.job), None))
+        log_event(entry.id, Event(0, "ended", f"{status}: {message}"))
         self._forget(entry.id)
 
     def _changed(self, driver: Driver) -> None:

@@ -30,6 +30,8 @@ def test_only_the_run_that_killed_the_coordinator_three_times_fails(fleet):
 
     lines = [json.loads(line) for line in fleet.coordinator.output.splitlines()]
     assert {"level": "warning", "run": poison}.items() <= lines[0].items()
+    errors = [(line["run"], line["status"]) for line in lines if line["level"] == "error"]
+    assert errors == [(poison, "failed")]
     assert any(line.get("site") == "s0" for line in lines)
 
 

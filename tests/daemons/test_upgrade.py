@@ -1,11 +1,13 @@
 """The present code goes on from all that the release stored, with no new token."""
 
 import json
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
@@ -31,6 +33,20 @@ def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
     of_clinics, of_wards = write_tables(released.CLINICS, 0), write_tables(released.WARDS, 1)
     left = release(released.__file__)
     assert left.returncode == 0, left.stderr
+
+    # A backup taken for the upgrade leaves the folder as the release can open it, and restores.
+    assert tersefed.backup("hub", "hub.tar").runs == 5
+    with tarfile.open("hub.tar") as tar:
+        copy = tar.extractfile("tersefed.db").read()
+    for database in (Path("hub/tersefed.db").read_bytes(), copy):
+        assert int.from_bytes(database[60:64]) == 1  # SQLite's user_version
+    tersefed.restore("hub.tar", "restored")
+    model = Path("restored/runs/1/model.safetensors")
+    model.write_bytes(model.read_bytes()[:-4] + bytes(4))
+    with tersefed.Coordinator("restored", "127.0.0.1:0"), tersefed.Client("restored") as client:
+        assert client.describe(2)["record"]["rounds"] >= 3
+        with pytest.raises(tersefed.TersefedError, match="Run 1's model is damaged"):
+            client.result(1)
 
     with ExitStack() as stack:
         coordinator = stack.enter_context(tersefed.Coordinator("hub", "127.0.0.1:0"))

@@ -2,6 +2,9 @@
 
 import csv
 import io
+import shutil
+import time
+from urllib.parse import quote
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -161,3 +164,28 @@ def test_while_the_coordinator_is_down_the_api_says_so(hub, watcher):
     hub.address = "127.0.0.1:0"  # and it comes back at another port
     hub.restart()
     eventually(lambda: watcher.status("/api/runs") == 200)
+
+
+def test_the_metrics_to_alert_on(hub, watcher):
+    hub.worker(0)
+    eventually(lambda: hub.site("s0")["online"])
+    hub.client.invite("absent")
+    submitted = hub.client.describe(hub.client.submit(bowls.job()))["submitted"]
+    began = time.time()
+    found = samples(watcher)
+    wait = found["tersefed_oldest_wait_seconds"][0].value
+    assert began - submitted <= wait <= time.time() - submitted
+    [contact] = found["tersefed_site_last_contact_timestamp_seconds"]
+    assert (contact.labels["site"], contact.value) == ("s0", pytest.approx(began, abs=30))
+    free = shutil.disk_usage(hub.state).free
+    assert found["tersefed_disk_free_bytes"][0].value == pytest.approx(free, rel=0.2)
+
+
+def test_a_site_has_its_part_in_each_run(history):
+    site = history.json(f"/api/sites/{quote(MARKUP)}")
+    record = history.hub.record(1)
+    assert (site["state"], site["invited_by"]) == ("online", "(coordinator)")
+    assert [run["id"] for run in site["runs"]] == [2, 1]
+    assert site["runs"][1]["site"] == record["sites"][MARKUP]
+    assert {event["site"] for event in site["events"]} == {MARKUP}
+    assert history.status("/api/sites/no/body") == 404

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 
@@ -14,7 +15,15 @@ playwright = pytest.importorskip("playwright.sync_api", reason="install the brow
 expect = playwright.expect
 pytestmark = pytest.mark.slow
 
-VIEWS = ["", "runs/1", "runs/1/sites", "runs/1/events", "runs/1/settings", "compare"]
+VIEWS = [
+    "",
+    f"site?name={quote(MARKUP)}",
+    "runs/1",
+    "runs/1/sites",
+    "runs/1/events",
+    "runs/1/settings",
+    "compare",
+]
 
 
 @pytest.fixture(scope="module")
@@ -202,3 +211,27 @@ def test_a_missing_token_or_run_is_explained(page, history):
     for view in ("runs/99", "runs/nonsense"):
         visit(page, view)
         expect(page.get_by_text("There is no such run")).to_be_visible()
+
+
+def test_the_overview_stays_short_and_says_who_why_and_how_long(page, hub, watcher):
+    hub.client.invite("a/b & c's")
+    for _ in range(40):
+        hub.client.stop(hub.client.submit(paced_job()))
+    failed = hub.client.submit(paced_job() | {"name": "doomed"})
+    hub.client.revoke("a/b & c's")
+    hub.client.invite("a/b & c's")
+    for _ in range(10):
+        hub.client.submit(paced_job())
+    page.goto(watcher.url)
+    rows = page.locator("tbody tr")
+    expect(rows).to_have_count(1 + 5 + 15)
+    expect(rows.first).to_contain_text("waitingfor < 1 min")
+    doomed = rows.filter(has_text=f"#{failed} ")
+    expect(doomed).to_contain_text("but it was revoked")
+    expect(doomed).to_contain_text("by (coordinator)")
+    page.get_by_label("Filter runs").fill("#1 stopped")
+    expect(rows).to_have_count(11)
+    page.get_by_role("link", name="a/b & c's").click()
+    expect(page.get_by_role("heading", name="a/b & c's")).to_be_visible()
+    expect(page.get_by_text("It has not joined yet")).to_be_visible()
+    expect(rows.filter(has_text="doomed")).to_contain_text("failed")

@@ -121,6 +121,17 @@ def test_a_lost_model_to_start_from_fails_only_its_own_run(hub, result, harm):
     assert hub.client.wait(second).status == "converged"
 
 
+def test_a_job_that_is_not_as_submitted_is_not_run(hub):
+    token = hub.client.invite("s0")
+    first, second = hub.client.submit(STEADY), hub.client.submit(STEADY)
+    hub.coordinator.close()
+    edit(hub.state, "UPDATE runs SET job = replace(job, '0.3', '0.2') WHERE id = 1")
+    hub.restart()
+    hub.worker(0, join=token)
+    assert "entry is damaged" in hub.client.wait(first).message
+    assert hub.client.wait(second).status == "converged"
+
+
 HARMS = {
     "model": lambda state: flip(state / "runs/1/model.safetensors"),
     "no model": lambda state: (state / "runs/1/model.safetensors").unlink(),
@@ -217,3 +228,16 @@ def test_an_older_database_overwrites_no_model(hub, tmp_path):
     hub.restart()
     assert hub.client.wait(hub.client.submit(bowls.job())).status == "converged"
     assert (hub.state / "runs/2/model.safetensors").read_bytes() == model
+
+
+def test_a_lost_log_undoes_nothing_older_than_a_tick(hub, tmp_path):
+    hub.client.invite("gone")
+    hub.client.revoke("gone")
+    hub.coordinator._loop.call_soon_threadsafe(hub.coordinator._tick)
+    hub.client.status()
+    shutil.copytree(hub.state, tmp_path / "copy", ignore=shutil.ignore_patterns("*-wal", "*-shm"))
+    with (
+        tersefed.Coordinator(tmp_path / "copy", "127.0.0.1:0"),
+        tersefed.Client(tmp_path / "copy") as client,
+    ):
+        assert [site["state"] for site in client.status()["sites"]] == ["revoked"]

@@ -21,7 +21,7 @@ def full(hub):
     """The database takes no write meanwhile."""
 
     async def refuse(writes):
-        hub.coordinator._service.callers._database.execute(f"PRAGMA query_only = {writes}")
+        hub.coordinator._database.execute(f"PRAGMA query_only = {writes}")
 
     asyncio.run_coroutine_threadsafe(refuse(True), hub.coordinator._loop).result()
     yield

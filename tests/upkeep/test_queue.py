@@ -1,9 +1,12 @@
 """Nothing that waits holds up a job that could run."""
 
+import resource
+
 import numpy as np
 import pytest
 
 import bowls
+import tersefed
 from hub import Gate, eventually
 from tersefed_core.coordinator import footprint
 from tersefed_proto.heartbeat import Heartbeat
@@ -109,3 +112,23 @@ def test_runs_that_fit_only_one_at_a_time_take_turns(hub, monkeypatch):
     gate.opened.set()
     assert_solved(hub, first, [0])
     assert_solved(hub, second, [1])
+
+
+@pytest.mark.parametrize(
+    ("labels", "index", "objective"),
+    [(2, 60_000_000, "pooled"), (2, 60_000_000, "worst-site"), (1000, 250_000, "pooled")],
+)
+def test_a_model_too_large_for_the_coordinator_is_refused_before_it_is_allocated(
+    hub, tmp_path, labels, index, objective
+):
+    lines = [f"{row % labels} 1:{row} {index}:1" for row in range(max(60, 6 * labels))]
+    (tmp_path / "wide.svm").write_text("\n".join(lines))
+    hub.coordinator.close()
+    hub.coordinator = tersefed.Coordinator(hub.state, hub.address, max_memory="1GB").start()
+    hub.worker(0, task=None, data=tmp_path / "wide.svm")
+    job = {"task": {"kind": "logistic", "objective": objective}, "method": {"name": "masha1"}}
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    result = hub.client.wait(hub.client.submit(job))
+    assert (result.status, result.record["bad_input"]) == ("failed", True)
+    assert "runs may use 1 GB" in result.message
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 300_000

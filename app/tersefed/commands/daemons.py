@@ -39,7 +39,7 @@ def serve(
     threads: Threads = None,
     max_memory: Annotated[
         str | None,
-        Option(metavar="SIZE", help="For all runs together. Default: 3/4 of what there is."),
+        Option(metavar="SIZE", help="For all runs together. Default: nearly 3/4 of all."),
     ] = None,
     log_json: o.LogJson = False,
 ) -> None:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from tersefed_core.coordinator.plan import Plan
 from tersefed_core.errors import InputError
 from tersefed_core.memory import safe_share, show_size
@@ -29,10 +27,9 @@ def default_limit() -> int:
 
 def footprint(plan: Plan) -> int:
     """An upper estimate in bytes: the vectors of a round, the solver's history, and Hessians."""
-    layout = plan.problem.layout
-    vectors = plan.method.vectors * layout.size * np.dtype(layout.dtype).itemsize
-    hessians = _EXACT_HESSIANS * 8 * layout.size**2 if plan.problem.finish_after else 0
-    return vectors + plan.method.history_bytes() + hessians
+    size = plan.problem.layout.size
+    hessians = _EXACT_HESSIANS * 8 * size**2 if plan.problem.finish_after else 0
+    return plan.method.footprint() + hessians
 
 
 def check_fits(plan: Plan, limit: int) -> int:

@@ -6,6 +6,7 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
+import numpy as np
 from pydantic import PositiveFloat
 
 from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction
@@ -104,7 +105,7 @@ class Method(ABC, Generic[S]):
     """It carries blocks that are statistics. Otherwise a task that has any is refused."""
     hands_over: ClassVar[bool] = False
     """It stops at `Problem.finish_after`, and lets the task finish the fit by Newton steps."""
-    vectors: ClassVar[int] = 16
+    vectors: ClassVar[int] = 20
     """The most vectors of the model's size that a run holds at once at the coordinator, with its
     replies, checkpoints and codecs' working space. A run that would not fit is refused."""
     fields: Mapping[str, Coded | Number] = MappingProxyType({})
@@ -163,9 +164,9 @@ class Method(ABC, Generic[S]):
     def answer(self, turn: Turn) -> Answer:
         """A site's half: the fields that the broadcast in `turn` calls for."""
 
-    def history_bytes(self) -> int:
-        """What the coordinator's half may come to hold beyond `vectors`, such as past steps."""
-        return 0
+    def footprint(self) -> int:
+        """The most bytes that a run holds at the coordinator. Add any history to it."""
+        return self.vectors * self.layout.size * np.dtype(self.layout.dtype).itemsize
 
     def advice(self, lead: Lead) -> str | None:
         """What to try after the run has diverged, in place of the general advice."""

@@ -1,6 +1,7 @@
 """The coordinator's side of a job on tables."""
 
 from dataclasses import replace
+from functools import cached_property
 
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.arrays import Vector
@@ -105,7 +106,11 @@ class TableAgreement(Agreement):
         described = settlement.description
         self.rows = settlement.rows
         self.notes = list(dict.fromkeys(filter(None, [described.rows, *described.notes])))
-        self.first_point = design.layout.project(design.layout.zeros())
+
+    @cached_property
+    def first_point(self) -> Vector:  # type: ignore[override]
+        """Made only once the run knows that the model fits in memory."""
+        return self.design.layout.project(self.design.layout.zeros())
 
     def saved(self) -> Document:
         return Document(self._settlement.dump())

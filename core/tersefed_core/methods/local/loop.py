@@ -89,6 +89,7 @@ class LocalSteps(Method[S]):
     """FedAvg, with a hook wherever another method differs from it."""
 
     Settings = LocalSettings
+    vectors = 13
     exact = False
     keeps_sums = False
     keeps_memory = True

@@ -25,6 +25,7 @@ _KEEPS_UP = 8
 class Scaffold(LocalSteps[LocalSettings]):
     """FedAvg with a corrected gradient, and a second vector each way."""
 
+    vectors = 15
     keeps_sums = True
     keeps_memory = False
 

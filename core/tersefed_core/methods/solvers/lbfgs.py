@@ -82,11 +82,11 @@ class Lbfgs(OracleMethod[MethodSettings]):
         """Only the coordinator builds it, and it outlives epochs."""
         return InverseHessian(self.layout.size)
 
-    def history_bytes(self) -> int:
-        history, hessians = (
-            each.bytes_for(self.layout.size) for each in (InverseHessian, self.hessians)
-        )
-        return 2 * history + hessians if hessians else history  # Newton has a history of its own
+    def footprint(self) -> int:
+        size = self.layout.size
+        history, hessians = InverseHessian.bytes_for(size), self.hessians.bytes_for(size)
+        newton = hessians + history if hessians else 0  # it has a history of its own
+        return super().footprint() + history + newton
 
     def lead(self, lead: Lead) -> Script[str | None]:
         problem, saved, penalty = (

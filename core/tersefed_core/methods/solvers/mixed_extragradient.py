@@ -67,6 +67,8 @@ class _Saved(SavedStep):
 class MixedExtragradient(OracleMethod[MethodSettings]):
     """The default for a game, for constraints, and for an operator with no loss."""
 
+    vectors = 23
+
     @classmethod
     def plan(cls, settings: MethodSettings, problem: Problem, sample: int) -> MethodSettings:
         if settings.step_size != "auto":
@@ -78,8 +80,8 @@ class MixedExtragradient(OracleMethod[MethodSettings]):
         """Only the coordinator builds it, and it outlives epochs."""
         return Anderson(self.layout)
 
-    def history_bytes(self) -> int:
-        return Anderson.bytes_for(self.layout.size)
+    def footprint(self) -> int:
+        return super().footprint() + Anderson.bytes_for(self.layout.size)
 
     def lead(self, lead: Lead) -> Script[str | None]:
         oracle, past, saved = Oracle(self, lead), self._past, lead.state.typed(_Saved)

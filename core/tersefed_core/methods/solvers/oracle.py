@@ -58,6 +58,7 @@ class OracleMethod(Method[S], Generic[S]):
     """A method that only evaluates the pooled operator at points of its choice: the sites' half."""
 
     fields = FIELDS
+    vectors = 16
     hessians: Hessians
     """Set by a method that asks for any."""
 
@@ -74,6 +75,9 @@ class OracleMethod(Method[S], Generic[S]):
         if spec != ADAPTIVE:
             return self.codec(spec)
         return self.codec(f"{spec}:{ceil(bits / ceil(bits / PACKET_BITS))}")
+
+    def footprint(self) -> int:
+        return self.vectors * self.layout.size * 8  # it works in float64, whatever the task's type
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         for packet in broadcast.packets:
