@@ -1,6 +1,7 @@
 """A task that does what its job's params say, to the process that it runs in."""
 
 import logging
+import mmap
 import os
 import subprocess
 import sys
@@ -18,6 +19,19 @@ HOARDER = "import time; x = b'x' * 400_000_000; time.sleep(600)"
 
 def hoard(megabytes):
     HOARD.extend(np.ones(1_250_000) for _ in range(megabytes // 10))
+
+
+def hoard_shared():
+    np.frombuffer(shared := mmap.mmap(-1, 600_000_000), np.uint8)[:] = 1
+    time.sleep(len(shared))
+
+
+def map_a_file():
+    with Path("holes").open("wb") as file:
+        file.truncate(400_000_000)
+    HOARD.append(np.memmap("holes", mode="r"))
+    HOARD[-1][::4096].sum()
+    time.sleep(0.5)  # so that the keeper looks
 
 
 def spin():
@@ -58,6 +72,8 @@ DEEDS = {
     "hoard": hoard_and_sleep,
     "hoard in one C call": lambda: sum(range(len(b"x" * 600_000_000) ** 2)),
     "hoard in a child": lambda: subprocess.run([sys.executable, "-c", HOARDER]),
+    "hoard shared memory": hoard_shared,
+    "map a file": map_a_file,
     "reserve": lambda: HOARD.append(np.empty(1 << 30, np.uint8)),
     "abort": os.abort,
     "exit": lambda: os._exit(0),

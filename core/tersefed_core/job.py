@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from math import isfinite
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -30,6 +31,8 @@ from tersefed_core.tasks.agreement import TaskSpec
 from tersefed_core.toml_text import MAX_DEPTH, parse_toml
 
 MAX_JOB_BYTES = 1 << 20
+_TOML_VALUE = re.compile(r"""[-+\d"'\[{]|(true|false|inf|nan)\b""")
+"""How one starts. Other texts are held to none of TOML's limits."""
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 """What could move a terminal's cursor, forge a line or turn text round. Scripts need the rest."""
 
@@ -207,10 +210,10 @@ def _assign(values: dict[str, Any], assignment: str) -> None:
     path, equals, text = assignment.partition("=")
     if not equals or not path.strip():
         raise InputError(f"--set needs section.key=value, but got '{assignment}'.")
-    try:
-        value = parse_toml(f"value = {text}", f"--set {path:.60}: the value")["value"]
-    except tomllib.TOMLDecodeError:
-        value = text.strip()  # a bare word, since shells eat quotes
+    value = text.strip()  # a bare word, since shells eat quotes
+    if _TOML_VALUE.match(value):
+        with suppress(tomllib.TOMLDecodeError):
+            value = parse_toml(f"value = {text}", f"--set {path:.60}: the value")["value"]
     *sections, key = (part.strip() for part in path.split("."))
     for section in sections:
         values = values.setdefault(_spelled(section, values), {})

@@ -101,7 +101,12 @@ def test_an_idle_worker_holds_no_jobs_memory(site):
 
 @pytest.mark.parametrize(
     ("when", "deed"),
-    [("build", "hoard"), ("step", "hoard in one C call"), ("step", "hoard in a child")],
+    [
+        ("build", "hoard"),
+        ("step", "hoard in one C call"),
+        ("step", "hoard in a child"),
+        ("step", "hoard shared memory"),
+    ],
 )
 def test_a_job_over_the_owners_memory_is_ended_by_name(site, when, deed):
     result = finish(site, **{when: deed})
@@ -115,8 +120,9 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_allocated(site):
     assert "north: A model of 100,000,000,000 parameters needs at least 2.4 TB" in message
 
 
-def test_address_space_that_is_only_reserved_does_not_count(site):
-    assert finish(site, build="reserve").status == "converged"
+@pytest.mark.parametrize("deed", ["reserve", "map a file"])
+def test_address_space_that_holds_no_memory_of_its_own_does_not_count(site, deed):
+    assert finish(site, build=deed).status == "converged"
 
 
 @pytest.mark.parametrize(

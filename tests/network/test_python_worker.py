@@ -1,10 +1,12 @@
 """A worker in Python. A task that is a function runs in a thread, which a stop leaves behind."""
 
+import re
 import threading
 from pathlib import Path
 
 import pytest
 
+import shell
 import unruly
 from hub import eventually
 from tersefed_client.jobs import process
@@ -66,3 +68,15 @@ def test_a_machine_that_can_start_no_process_fails_the_run_and_not_the_worker(hu
         failed = hub.client.wait(hub.client.submit(unruly.job(step="exit")))
     assert "cannot start a process" in failed.message
     assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
+
+
+def test_a_stored_job_with_control_characters_in_its_name_still_runs(hub, monkeypatch):
+    token = hub.client.invite("s0")
+    with monkeypatch.context() as release:
+        release.setattr("tersefed_core.job._CONTROL", re.compile("(?!)"))
+        run = hub.client.submit(unruly.job() | {"name": "a\x1b[2J\nb"})
+    hub.restart()
+    hub.worker(0, join=token)
+    result = hub.client.wait(run)
+    assert (result.status, result.record["name"]) == ("converged", "a [2J b")
+    assert "\x1b" not in shell.tersefed("status", "--state", hub.state).stdout

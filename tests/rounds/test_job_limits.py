@@ -48,6 +48,11 @@ def test_set_has_the_same_limits(value):
         Job.load(bowls.job(), [f"task.params.x={value}"])
 
 
+def test_a_bare_text_may_be_long():
+    text = "Say it again. " * 100 + "Done."
+    assert Job.load(bowls.job(), [f"task.params.x={text}"]).task.params == {"x": text}
+
+
 def test_dots_in_texts_comments_and_numbers_are_no_keys(tmp_path):
     text = HEAD + "\n".join(
         [

@@ -6,11 +6,13 @@ far more than it uses, and Windows has no such cap.
 """
 
 import os
+import re
 import sys
 import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -25,8 +27,11 @@ _SEARCH_SHARE = 0.01
 
 def held(process: psutil.Process) -> int:
     """Resident bytes, less those of mapped files, which the system can take back at any time."""
-    info = process.memory_info()
-    return int(info.rss - getattr(info, "shared", 0))
+    with suppress(OSError):  # only Linux tells them apart, and psutil adds shared memory to them
+        status = Path(f"/proc/{process.pid}/status").read_bytes()
+        if kilobytes := re.findall(rb"Rss(?:Anon|Shmem):\s*(\d+)", status):
+            return 1024 * sum(map(int, kilobytes))
+    return int(process.memory_info().rss)
 
 
 def pause_within(room: int) -> float:
