@@ -12,7 +12,13 @@ JOBS = {
     "unpenalised": BASE | {"l2": 0, "reference": {"ward": "SOUTH"}, "on_missing": "indicator"},
     "classes": BASE | {"target": "gene", "site_intercepts": True},
     "positive": BASE | {"target": "ward", "positive": ["East", "north"], "objective": "auc"},
-    "linear": BASE | {"kind": "linear", "target": "stay", "ignore": [], "missing": {"age": [44]}},
+    "linear": BASE
+    | {
+        "kind": "linear",
+        "target": "stay",
+        "ignore": [],
+        "missing": {"age": [44], "gene": ["aa"], "code": [7]},
+    },
 }
 
 

@@ -10,11 +10,11 @@ from tersefed_core.coordinator.record import Record
 _MOST_ROWS = 60
 
 
-def result_html(record: Record, coefficients: Mapping[str, Array] | None) -> str:
+def result_html(record: Record, notes: list[str], coefficients: Mapping[str, Array] | None) -> str:
     cost = f"{record['rounds']:,} rounds, {record['bytes_up'] + record['bytes_down']:,} bytes."
     parts = [f"<p><b>{escape(record['status'])}</b>: {escape(record['message'])} {cost}</p>"]
-    if record["notes"]:
-        parts.append(f"<ul>{_each('li', record['notes'])}</ul>")
+    if notes:
+        parts.append(f"<ul>{_each('li', notes)}</ul>")
     if coefficients:
         count = len(coefficients["term"])
         rows = zip(*(column[:_MOST_ROWS].tolist() for column in coefficients.values()), strict=True)

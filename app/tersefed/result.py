@@ -52,7 +52,8 @@ class Result:
     @property
     def notes(self) -> list[str]:
         """All that the command prints beside the figures, the notes on the schema included."""
-        return list(dict.fromkeys([*self.record["notes"], *self.record["agreement"]["notes"]]))
+        notes = [*self.record["notes"], *self.record["agreement"]["notes"]]
+        return list(dict.fromkeys([*notes, *_sites_left_out(self.record)]))
 
     @property
     def rounds(self) -> int:
@@ -159,14 +160,19 @@ class Result:
 
         listed = self.model and "schema" in self.model.fields
         small = listed and self.record["parameters"] <= MAX_LISTED
-        return result_html(self.record, self.coefficient_table() if small else None)
+        return result_html(self.record, self.notes, self.coefficient_table() if small else None)
 
 
 def with_warnings(result: Result) -> Result:
     """A script prints no summary, so the notes on the schema and on its terms become warnings."""
     on_terms = result.model.fields.get("warnings", ()) if result.model else ()
-    _warn([*result.record["agreement"]["notes"], *on_terms])
+    _warn([*result.record["agreement"]["notes"], *on_terms, *_sites_left_out(result.record)])
     return result
+
+
+def _sites_left_out(record: Record) -> list[str]:
+    reasons = record["left_out"].items()
+    return [f"Left out: the site {site}, as {reason.rstrip('.')}." for site, reason in reasons]
 
 
 def _warn(notes: Iterable[str]) -> None:

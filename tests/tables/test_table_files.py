@@ -336,7 +336,7 @@ def test_a_long_file_is_read_like_a_short_one(tmp_path, name):
 def test_a_late_word_or_decimal_comma_is_seen(tmp_path):
     rows = [{"x": str(n % 7), "outcome": "ab"[n % 3 > 0]} for n in range(20_000)]
     files = [
-        changed(19_999, x=x)(tmp_path / f"{n}.csv", rows) for n, x in enumerate(["1,5", "1.5", "x"])
+        changed(19_999, x=x)(tmp_path / f"{n}.csv", rows) for n, x in enumerate(["8,7", "8.7", "x"])
     ]
     one, other = (fit([file], ignore=[]).tensors["weights"] for file in files[:2])
     assert np.array_equal(one, other)

@@ -174,6 +174,10 @@ def test_value_labels_name_the_levels_in_the_order_of_their_codes(tmp_path, suff
     assert_fit(result := analyse([file]), theirs, ["ward=south", "ward=east", "x"])
     assert result.predict(file)["prediction"][2:] == pytest.approx(theirs.predict())
     assert "ward=north" in analyse([file], reference={"ward": 3}).coefficients()
+    assert result.predict(frame.assign(x=X))["prediction"][2:] == pytest.approx(theirs.predict())
+    for merge in ({"east": "south"}, {3: 2}):
+        merged = analyse([file], columns={"ward": {"recode": merge}})
+        assert_fit(merged, least_squares(Y[2:], WARD[2:] != "north", X[2:]), ["ward=south", "x"])
     as_codes = analyse([file], columns={"ward": {"range": [1, 3]}})
     assert_fit(as_codes, least_squares(Y[2:], codes[2:], X[2:]), ["ward", "x"])
     split = tersefed.simulate({"task": {"kind": "linear", "target": "y", "l2": 0}}, file, sites=1)
@@ -189,6 +193,14 @@ def test_a_labelled_code_that_the_file_does_not_declare_missing_stops_the_job(tm
         analyse([file])
     for code in (99, "unknown"):
         assert_fit(analyse([file], missing={"x": [code]}), least_squares(Y[2:], X[2:]), ["x"])
+
+
+def test_a_scale_whose_ends_are_labelled_the_other_way_round_stops_the_job(tmp_path):
+    frame = pd.DataFrame({"x": np.resize([1, 2, 3], COUNT), "y": Y})
+    for name, ends in (("a", {1: "low", 3: "high"}), ("b", {1: "high", 3: "low"})):
+        pyreadstat.write_dta(frame, tmp_path / f"{name}.dta", variable_value_labels={"x": ends})
+    with pytest.raises(tersefed.InputError, match="'x' is written in different ways"):
+        analyse(sorted(tmp_path.iterdir()))
 
 
 def test_a_sas_transport_file_is_read(tmp_path):

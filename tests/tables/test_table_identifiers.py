@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tersefed
@@ -29,6 +30,8 @@ FEATURES = {
     "index": RANDOM.integers(15, size=COUNT),
     "visit number": RANDOM.integers(1, 20, size=COUNT),
     "lines of code": RANDOM.integers(5000, size=COUNT),
+    "platelet_number": RANDOM.normal(250_000, 40_000, size=COUNT).round(),
+    "reads": RANDOM.normal(4e7, 6e6, size=COUNT).round(),
     "id": RANDOM.normal(size=COUNT),
     "platelets": RANDOM.normal(250_000, 40_000, size=COUNT).round(),
 }
@@ -42,10 +45,15 @@ def test_a_name_alone_drops_no_feature(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("subject", ["art", "law", "maths"]), ("phone", ["fixed", "mobile"]), ("ward_id", [3, 7, 12])],
+    [
+        ("subject", ["art", "law", "maths"]),
+        ("phone", ["fixed", "mobile"]),
+        ("ward_id", [3, 7, 12]),
+        ("titre", ["1:10", "1:20", "1:40"]),
+    ],
 )
 def test_a_short_list_is_a_category_whatever_its_name(tmp_path, name, values):
-    cells = RANDOM.choice(values, COUNT)
+    cells = RANDOM.permutation(np.resize(values, COUNT // 2)).repeat(2)
     theirs = least_squares(Y, *(cells == value for value in values[1:]), X)
     terms = [f"{name}={value}" for value in values[1:]]
     assert_fit(analyse(sites(tmp_path, **{name: cells})), theirs, [*terms, "x"])
@@ -58,6 +66,8 @@ IDENTIFIERS = {
     "sparse, and named": ("MRN", 777_000 + RANDOM.choice(999, COUNT, replace=False) * 1001),
     "padded": ("ref", [f"0777{n * n:05}" for n in range(COUNT)]),
     "one for several rows": ("patient", 777_000 + np.arange(COUNT) // 10),
+    "a donor's, in any order": ("donor_id", 777_000 + np.arange(COUNT) // 2 % 15),
+    "addresses": ("contact", [f"u777{n // 12}@example.org" for n in range(COUNT)]),
     "words for several rows": (
         "patient name",
         [f"Name777 {'abcdefghijklmnop'[n // 10]}" for n in range(COUNT)],
@@ -75,6 +85,29 @@ def test_no_name_keeps_an_identifier_and_its_values_stay(tmp_path, name, values)
     assert "777" not in json.dumps([opened.summary.document.fields, result.record["agreement"]])
 
 
+def test_a_longer_list_of_names_is_a_category_if_each_has_many_rows(tmp_path):
+    drugs = np.resize([f"drug{letter}" for letter in "abcdefghijk"], COUNT)
+    rows = table(drug_name=drugs, y=Y)
+    assert len(analyse(write_sites(tmp_path, [rows])).coefficients()) == 11
+    with pytest.raises(tersefed.InputError, match="'drug_name' could name people"):
+        analyse(write_sites(tmp_path, [rows[:80]]))
+
+
+def test_a_frames_categories_can_be_identifiers_too():
+    keys = pd.Categorical([f"R777{n // 10:02}" for n in range(COUNT)])
+    assert list(analyse([pd.DataFrame({"patient": keys, "x": X, "y": Y})]).coefficients()) == [
+        "(intercept)",
+        "x",
+    ]
+
+
+def test_many_small_sites_add_up_to_no_evidence():
+    income = np.random.default_rng(1).lognormal(11, 1, 1200).round()
+    frame = pd.DataFrame({"income": income, "y": np.resize(Y, len(income))})
+    job = {"task": {"kind": "linear", "target": "y"}}
+    assert "income" in tersefed.simulate(job, frame, sites=120).coefficients()
+
+
 def test_a_few_people_with_many_rows_each_stop_the_job_unnamed(tmp_path):
     people = np.repeat(["Ada Secret", "Bo Secret", "Cy Secret", "Di Secret"], COUNT // 4)
     for column in (people, 777_001 + np.arange(COUNT) // 40):
@@ -86,13 +119,13 @@ def test_a_few_people_with_many_rows_each_stop_the_job_unnamed(tmp_path):
 
 def test_a_serial_number_that_goes_with_the_target_is_asked_about(tmp_path):
     day = np.arange(COUNT)
-    files, y = sites(tmp_path, Y + day / 50, day=day), Y + day / 50
-    with pytest.raises(
-        tersefed.InputError, match="'day' has a different whole number in every row"
-    ):
+    files, y = sites(tmp_path, Y + day / 50, v=day), Y + day / 50
+    with pytest.raises(tersefed.InputError, match="'v' has a different whole number in every row"):
         analyse(files)
-    for keys in ({"columns": {"day": {"range": [0, 365]}}}, {"features": ["day", "x"]}):
-        assert_fit(analyse(files, **keys), least_squares(y, day, X), ["day", "x"])
+    for keys in ({"columns": {"v": {"range": [0, 365]}}}, {"features": ["v", "x"]}):
+        assert_fit(analyse(files, **keys), least_squares(y, day, X), ["v", "x"])
+    with pytest.raises(tersefed.InputError, match="'day' has a different whole number"):
+        analyse(sites(tmp_path, day=day))
 
 
 @pytest.mark.parametrize(
@@ -105,4 +138,4 @@ def test_a_serial_number_that_goes_with_the_target_is_asked_about(tmp_path):
 )
 def test_numbers_that_are_dates_are_left_out_as_such(tmp_path, name, values):
     notes = analyse(sites(tmp_path, **{name: values})).notes
-    assert f"Left out: '{name}', as it holds dates or times at a, b." in notes
+    assert f"Left out: '{name}', as it holds dates or times at a, b" in notes[1]

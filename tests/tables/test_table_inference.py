@@ -130,6 +130,11 @@ COLLINEAR = {
         {*"uv"},
         [(HARD["one far row"][0] + Z) / 1e12],
     ),
+    "a shift beside a far row": (
+        {"u": np.where(FAR, 1e8, Z.round(2)), "v": 3 * np.where(FAR, 1e8, Z.round(2)) + 1},
+        {"u", "v", "(intercept)"},
+        [np.where(FAR, 1e8, Z.round(2)) / 1e7],
+    ),
     "a level's own copy": (
         {"g": GROUP, "v": (GROUP == "c") * 1},
         {"g=c", "v"},
@@ -208,6 +213,20 @@ def test_a_term_that_separates_some_rows_is_marked_at_any_scale(scale):
     assert_term(result, "x", logit(EVENT[~exposed], X[~exposed]), 1)
 
 
+def test_a_far_row_and_a_separated_term_spoil_no_other():
+    exposed, x = (GROUP == "c") & ~FAR, np.where(FAR, 1e9, X)
+    result = analyse(sites(x=x, z=Z, exposed=exposed * 1, y=EVENT | exposed | FAR), "logistic")
+    kept = ~exposed & ~FAR
+    assert marked(result) == {"exposed": "separation"}
+    assert_term(result, "x", logit(EVENT[kept], X[kept], Z[kept]), 1)
+
+
+def test_a_site_with_no_events_has_a_separated_intercept_wherever_a_column_lies():
+    y = EVENT * (np.arange(COUNT) < 200)
+    result = analyse(sites(x=X + 1e6, y=y), "logistic", site_intercepts=True)
+    assert marked(result) == {"(intercept)=site-3": "separation"}
+
+
 def test_a_reference_level_that_separates_takes_its_contrasts_with_it():
     kept = GROUP != "a"
     result = analyse(sites(x=X, g=GROUP, y=EVENT * kept), "logistic")
@@ -275,7 +294,7 @@ def test_a_misshapen_report_is_refused_by_its_sites_name(monkeypatch, topic):
     def report(task, point, asked, given):
         reply = dict(honest(task, point, asked, given))
         if (asked, task.site.name) == (topic, "site-2"):
-            reply |= {"own": type(given)()} if topic == "metrics" else {"hessian": np.zeros(2)}
+            reply |= {"own": type(given)()} if topic == "metrics" else {"matrix": np.zeros(2)}
         return reply
 
     monkeypatch.setattr(TableTask, "report", report)

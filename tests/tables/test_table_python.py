@@ -80,6 +80,21 @@ def test_a_frames_categories_keep_their_order_and_are_no_quantities():
     assert_fit(analyse([pl.DataFrame({"dose": levels, "y": y})]), theirs, terms)
 
 
+def test_sparse_columns_infinities_and_levels_of_floats_are_read():
+    x, y = np.resize([0.5, 1.0, 2.0, np.inf], 60), np.random.default_rng(0).normal(size=60)
+    frame, kept = pd.DataFrame({"x": pd.arrays.SparseArray(x), "y": y}), np.isfinite(x)
+    assert_fit(analyse([frame], missing=["inf"]), least_squares(y[kept], x[kept]), ["x"])
+    result = analyse([frame[kept]], columns={"x": {"levels": [0.5, 1.0, 2.0]}})
+    assert_fit(result, least_squares(y[kept], x[kept] == 1, x[kept] == 2), ["x=1.0", "x=2.0"])
+
+
+def test_a_site_that_stands_aside_is_a_note_and_a_warning(tmp_path):
+    with pytest.warns(tersefed.DataWarning) as caught:
+        result = fit(write_sites(tmp_path, [ROWS[0], ROWS[1][:5]]), skip_small_sites=True)
+    assert result.notes[-1].startswith("Left out: the site b, as it has fewer usable rows")
+    assert str(caught[-1].message) == result.notes[-1]
+
+
 def test_predict_keeps_every_digit_of_a_frames_keys(files):
     keys = 2**60 + np.arange(len(ROWS[0]))
     for frame in (

@@ -32,6 +32,8 @@ APART = {
     "genotypes": ["AA", "Aa", "aa"],
     "two loci": ["AABB", "AaBb", "Aabb", "aabb"],
     "ratings": ["AAA", "Aaa", "BB"],
+    "haplotypes": ["CDE", "Cde", "cde"],
+    "short ratings": ["BAA", "Baa"],
     "letters": ["A", "a", "Y", "y"],
     "elements": ["CO", "Co", "Fe"],
     "stages": ["T1A", "T1a", "T2"],
@@ -83,6 +85,8 @@ TWO_WAYS = {
     "hyphens": (["non smoker", "smoker"], ["non-smoker", "smoker"]),
     "initials": (["F", "M"], ["female", "male"]),
     "synonyms": (["man", "unknown", "woman"], ["female", "male", "unknown"]),
+    "one word in common": (["alive", "dead"], ["alive", "died"]),
+    "one letter in common": (["F", "M"], ["F", "H"]),
     "one word cut short": (["neg", "unknown"], ["negative", "unknown"]),
     "from 0 and from 1": (["0", "1"], ["1", "2"]),
     "a scale from 0 and from 1": (list("01234"), list("12345")),
@@ -114,6 +118,56 @@ def test_numbers_that_are_coded_in_two_ways_stop_the_job(tmp_path, here, there):
 )
 def test_sites_may_simply_hold_different_values(tmp_path, here, there):
     assert analyse(sites(tmp_path, list(here), list(there))).status == "converged"
+
+
+@pytest.mark.parametrize("stray", [0, 3, -9, 99])
+def test_a_few_stray_codes_do_not_hide_two_codings(tmp_path, stray):
+    with pytest.raises(tersefed.InputError, match="0, 1 at a; 1, 2 at b"):
+        analyse(sites(tmp_path, [0, 1], [stray, *[1, 2] * 30]))
+
+
+def test_levels_under_the_floor_do_not_look_like_another_coding(tmp_path):
+    rare = [f"{letter}{n}" for letter in "pqrs" for n in range(4)]
+    here, there = ([*pair * 20, *rare, *other] for pair, other in (("AB", "CD"), ("CD", "AB")))
+    assert analyse(sites(tmp_path, here, there)).status == "converged"
+
+
+def test_a_site_with_no_positive_label_and_one_of_its_own_stops_the_job(tmp_path):
+    labels = (["home", "icu"], ["home", "intensive care"])
+    files = write_sites(tmp_path, [table(x=Y[0], y=np.resize(own, COUNT)) for own in labels])
+    with pytest.raises(tersefed.InputError, match="'y' is written in different ways"):
+        analyse(files, "logistic", positive="icu")
+    assert "each have a level that the other lacks: 'y'" in " ".join(
+        analyse(files, "logistic").notes
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "keys", "used"),
+    [
+        (["A", "B", "C"], {"missing": ["a"]}, COUNT),
+        (["1", "2", "ND"], {"missing": ["nd"]}, 80),
+        (["1.0", "2.5", "99.0"], {"missing": [99], "categorical": "x"}, 80),
+        (["70 kg", "80kg", "999 kg"], {"missing": [999], "columns": {"x": {"unit": "kg"}}}, 80),
+    ],
+)
+def test_a_missing_code_meets_only_what_surely_is_it(tmp_path, cells, keys, used):
+    assert analyse(sites(tmp_path, cells), **keys).sites["a"]["rows"] == used
+
+
+def test_predict_refuses_another_unit_than_the_models(tmp_path):
+    [percent], [plain] = (
+        sites(tmp_path, ["45%", "61%"]),
+        write_sites(tmp_path / "p", [table(x=np.resize([45, 61], COUNT), y=Y[0])]),
+    )
+    for own, other in ((percent, plain), (plain, percent)):
+        with pytest.raises(tersefed.InputError, match="this file has it otherwise"):
+            analyse([own]).predict(other)
+
+
+def test_total_may_be_the_last_of_a_sorted_column(tmp_path):
+    cells = ["partial"] * (COUNT - 5) + ["total"] * 5
+    assert_levels(analyse(sites(tmp_path, cells)), [cells], ["partial", "total"])
 
 
 @pytest.mark.parametrize("keys", [{}, {"positive": 1}, {"positive_above": 0.5}])
@@ -168,6 +222,12 @@ UNCLEAR = {
     "None": (["None", "1", "3"], "may mean zero or missing", {"recode": {"none": 0}}, [0, 1, 3]),
     "a dash": (["-", "1", "3"], "may mean zero or missing", {"recode": {"-": 0}}, [0, 1, 3]),
     "ticked boxes": (["1,3", "2", "2,4"], "ticked boxes", {"range": [0, 9]}, [1.3, 2, 2.4]),
+    "boxes in any order": (
+        ["3,1", "1", "2", "1,2"],
+        "ticked boxes",
+        {"range": [0, 9]},
+        [3.1, 1, 2, 1.2],
+    ),
     "points and commas": (
         ["1.5", "2,1", "3"],
         "points and commas",
@@ -235,7 +295,7 @@ def test_a_point_before_three_digits_is_not_guessed_among_semicolons(tmp_path):
     assert large == pytest.approx(1000 * small)
 
 
-@pytest.mark.parametrize("late", ["12%", "1,2", "007", "None"])
+@pytest.mark.parametrize("late", ["12%", "1,2", "007", "038.9", "None"])
 def test_an_odd_cell_is_seen_however_late_it_comes(tmp_path, late):
     numbers = np.random.default_rng(0).integers(10_000, size=9000).astype(str).astype(object)
     numbers[-2] = late

@@ -34,8 +34,8 @@ _FAULTS = {
 }
 _UNSETTLED = (
     "Exact Newton steps did not settle, so no coefficient is given. The columns are too nearly "
-    "collinear for 16 digits, or the budget ran out. Centre any powers, leave a column out, or "
-    "raise stop.rounds."
+    "collinear for 16 digits, or the budget ran out. Centre any powers, look for a row with "
+    "an extreme value, leave a column out, or raise stop.rounds."
 )
 
 

@@ -28,8 +28,8 @@ DETERMINED, PROJECTION = "determined", "projection"
 _ROUNDING = 1e-12
 """Columns that agree to this share of their size are collinear. Files keep about 15 digits."""
 _NOISE = 1e-15
-_INVOLVED = 1e-7
-"""A smaller part in a direction of length 1 is rounding."""
+_LEAST_PART, _SURE_PART = 1e-11, 1e-7
+"""A smaller part in a direction of length 1 is rounding. How small depends on the others' gap."""
 
 
 class Fault(IntEnum):
@@ -58,8 +58,9 @@ class Estimability:
 def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
     """The coordinator's half."""
     faults, width = np.zeros(design.size, np.uint8), design.width
-    sums = yield from whole(Query(DETERMINED, {"sites": Sum((width,))}), trainers)
-    suspects = np.setdiff1d(np.flatnonzero(sums["sites"] == 0), design.references)
+    sums = yield from whole(Query(DETERMINED, {"sites": Sum((design.size,))}), trainers)
+    undetermined = sums["sites"] == 0
+    suspects = np.setdiff1d(np.flatnonzero(undetermined[:width]), design.references)
     if not len(suspects):
         return Estimability(faults, np.zeros((design.size, 0)))
     places = np.append(suspects, np.arange(width, design.size))
@@ -69,20 +70,22 @@ def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
     values, vectors = np.linalg.eigh(projections)
     null = np.zeros((design.size, np.count_nonzero(values < _ROUNDING * len(trainers))))
     null[places] = vectors[:, : null.shape[1]]
-    faults[_involved(design, null)] = Fault.CONFOUNDED_WITH_SITE
-    faults[_involved(design, _with_equal_intercepts(null, width))] = Fault.COLLINEAR
+    least = min(_LEAST_PART / values[null.shape[1] :].min(initial=1), _SURE_PART)
+    faults[undetermined & _involved(design, null, least)] = Fault.CONFOUNDED_WITH_SITE
+    everywhere = _with_equal_intercepts(null, width)
+    faults[undetermined & _involved(design, everywhere, least)] = Fault.COLLINEAR
     faults[places[projections.diagonal() < _ROUNDING]] = Fault.NEVER_VARIES
     return Estimability(faults, null)
 
 
 def tell_determined(site: SiteRows) -> Reply:
-    width = site.design.width
-    determined, features = np.zeros(width), np.setdiff1d(range(width), site.design.references)
+    determined = np.zeros(site.design.size)
+    features = np.setdiff1d(range(site.design.width), site.design.references)
     if len(site.rows):
         values, vectors, _ = _decompose(site, features)
         # A term's variance, in its parts from the flat directions and from the others.
         parts, flat = (vectors / np.maximum(values, _NOISE)) ** 2, values < _ROUNDING
-        determined[features] = (parts @ flat < 100 * (parts @ ~flat))[:-1]
+        determined[np.append(features, site.places[-1])] = parts @ flat < 100 * (parts @ ~flat)
     return {"sites": determined}
 
 
@@ -125,12 +128,12 @@ def _decompose(site: SiteRows, features: Array) -> tuple[Array, Array, Array]:
     return np.pad(values, (0, len(vectors) - len(values))), vectors.T, lengths
 
 
-def _involved(design: Design, null: Array) -> Array:
+def _involved(design: Design, null: Array, least: float) -> Array:
     """The terms that these directions change, where an intercept is that of uncentred features."""
     weights, offsets = null[: design.width], np.multiply(*design.standardisation)
-    moved = np.linalg.norm(weights, axis=1) > _INVOLVED
+    moved = np.linalg.norm(weights, axis=1) > least
     shifts = np.linalg.norm(null[design.width :] - offsets[moved] @ weights[moved], axis=1)
-    return np.append(moved, shifts > _INVOLVED * (1 + abs(offsets[moved]).sum()))
+    return np.append(moved, shifts > least * (1 + abs(offsets[moved]).sum()))
 
 
 def _with_equal_intercepts(null: Array, width: int) -> Array:

@@ -4,6 +4,7 @@ Of many classes the first is the reference, so a Hessian has only the others' co
 """
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -15,15 +16,16 @@ from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.inference.sums import SiteRows, to_triangle
 
-HESSIAN, TRIAL, SLOPES, RIDGE = "hessian", "trial", "slopes", "ridge"
+HESSIAN, TRIAL, RIDGE = "hessian", "trial", "ridge"
 LENGTHS = 2.0 ** np.array([*range(-60, -4, 2), *range(-4, 6), *range(6, 21, 2)])
 """The multiples of a step that a line search tries."""
 
-_LEAST_WEIGHT = 1e-11
-"""Each row adds this much to its weight in the Hessian, and a far row less by its size squared.
+_LEAST_PULL, _LEAST_CURVATURE = 1e-11, 1e-6
+"""Each row adds a ridge to its weight: the greatest that keeps its part in the gradient under the
+first, and its part in the Hessian under the second.
 
 Where the classes are separated, the true weights fall towards 0 and soon below the rounding of the
-other rows' sums. This ridge stops the coefficients there, and it is then all that holds them.
+other rows' sums. The ridge stops the coefficients there, and it is then all that holds them.
 """
 _STEADY = 1e-5
 """A step that changes no row's weight by a greater share leaves the Hessian as it is."""
@@ -39,39 +41,44 @@ class Likelihood:
     def __init__(self, site: SiteRows, family: Family) -> None:
         self._site, self._family = site, family
         self._outputs = family.schema.outputs
+        self._contrasts = count_contrasts(self._outputs)
 
     def answer(self, point: Array, topic: str, given: Document) -> Reply:
-        point = point.reshape(-1, self._outputs)
-        if topic == HESSIAN:
-            return self._hessian(point, given.arrays.get("basis"))
-        if topic == RIDGE:
-            return self._ridge(given.arrays.get("basis"))
-        step = given.arrays["step"]
-        return self._trial(point, step) if topic == TRIAL else self._slopes(point, step)
-
-    def _hessian(self, point: Array, basis: Array | None) -> Reply:
-        """The Hessian is in the `basis`, so that near-collinear columns cancel before squaring."""
-        contrasts, gradient = count_contrasts(self._outputs), np.zeros_like(point)
-        size, places = self._in(basis)
-        own = np.zeros((contrasts, len(places), contrasts, len(places)))
+        point, basis = point.reshape(-1, self._outputs), given.arrays.get("basis")
+        if topic == TRIAL:
+            step = given.arrays["step"]
+            slopes = {"slopes": self._slopes(point, step)} if given.fields["search"] else {}
+            return {**self._trial(point, step), **slopes}
+        size = self._contrasts * self._site.design.size if basis is None else basis.shape[1]
+        hessian, gradient = np.zeros((size, size)), np.zeros_like(point)
+        add = self._add_plain if basis is None else partial(self._add_rotated, basis)
         for rows, least in self._blocks():
-            scores, columns = self._scores(rows, point), self._columns(rows, basis)
-            weights = self._family.variances(scores)[-contrasts:, -contrasts:]
-            for j, k in combinations_with_replacement(range(contrasts), 2):
-                own[k, :, j] += (columns.T * (weights[j, k] + least * (j == k))) @ columns
-            self._add_gradient(gradient, rows, scores)
-        hessian = np.zeros((contrasts, size, contrasts, size))
-        every = np.arange(contrasts)
-        hessian[np.ix_(every, places, every, places)] = own
-        return {"hessian": to_triangle(hessian.reshape(contrasts * size, -1)), "gradient": gradient}
+            scores = self._scores(rows, point)
+            add(hessian, rows.dense(), scores if topic == HESSIAN else None, least)
+            self._add_gradient(gradient, rows, scores, least)
+        return {"matrix": to_triangle(hessian), "gradient": gradient}
 
-    def _ridge(self, basis: Array | None) -> Reply:
-        size, places = self._in(basis)
-        ridge = np.zeros((size, size))
-        for rows, least in self._blocks():
-            columns = self._columns(rows, basis)
-            ridge[np.ix_(places, places)] += (columns.T * least) @ columns
-        return {"ridge": to_triangle(ridge)}
+    def _add_plain(self, hessian: Array, x: Array, scores: Array | None, least: Array) -> None:
+        """Adds the rows' ridge to the lower blocks, and with their `scores` their curvature."""
+        count, places = self._contrasts, self._site.places
+        weights = np.eye(count)[..., None] * least
+        if scores is not None:
+            weights += self._family.variances(scores)[-count:, -count:]
+        blocks = hessian.reshape(count, -1, count, len(hessian) // count)
+        for j, k in combinations_with_replacement(range(count), 2):
+            blocks[k, :, j][np.ix_(places, places)] += (x.T * weights[j, k]) @ x
+
+    def _add_rotated(
+        self, basis: Array, hessian: Array, x: Array, scores: Array | None, least: Array
+    ) -> None:
+        """The same in a basis. Columns and classes that nearly cancel do so before the squaring."""
+        moves = x @ basis.reshape(self._contrasts, -1, basis.shape[1])[:, self._site.places]
+        hessian += sum((own.T * least) @ own for own in moves)
+        for signs in np.eye(self._outputs) if scores is not None else ():
+            assert scores is not None
+            roots = self._family.root(scores, np.broadcast_to(signs[:, None], scores.shape))
+            factor = (roots[-self._contrasts :, :, None] * moves).sum(axis=0)
+            hessian += factor.T @ factor
 
     def _trial(self, point: Array, step: Array) -> Reply:
         """What follows from a whole step. It says whether any row's weight moves, not how many."""
@@ -81,25 +88,25 @@ class Likelihood:
             before, after = map(self._weights, (self._scores(rows, point), scores))
             moves |= bool((abs(after - before) > _STEADY * before + least).any())
             vanishes |= bool((after < _NEARLY_LEAST * least).any())
-            loss += self._add_gradient(gradient, rows, scores)
+            loss += self._add_gradient(gradient, rows, scores, least)
         return {"loss": loss, "gradient": gradient, "moves": moves, "vanishes": vanishes}
 
-    def _slopes(self, point: Array, step: Array) -> Reply:
+    def _slopes(self, point: Array, step: Array) -> Array:
         """The loss's slope along the step, which has digits left where the loss itself has none."""
         slopes = np.zeros(len(LENGTHS))
-        for rows, _ in self._blocks():
+        for rows, least in self._blocks():
             scores, change = self._scores(rows, point), self._scores(rows, step)
             for place, length in enumerate(LENGTHS):
-                _, gradient = self._family.loss(scores + length * change, rows.targets)
+                _, gradient = self._loss(scores + length * change, rows, least)
                 slopes[place] += np.vdot(gradient, change)
-        return {"slopes": slopes}
+        return slopes
 
     def _blocks(self) -> Iterator[tuple[Rows, Array]]:
         """Some rows, and the least weight of each."""
-        rows, length = self._site.rows, 1 + _BLOCK // (self._site.design.width + self._outputs**2)
-        least = (
-            np.zeros(len(rows)) if self._family.quadratic else _LEAST_WEIGHT / self._site.sizes**2
-        )
+        rows, length = self._site.rows, 1 + _BLOCK // (self._site.design.size * self._outputs**2)
+        least = np.zeros(len(rows))
+        if not self._family.quadratic:
+            least = np.minimum(_LEAST_PULL, _LEAST_CURVATURE / self._site.sizes) / self._site.sizes
         for start in range(0, len(rows), length):
             yield rows[start : start + length], least[start : start + length]
 
@@ -110,17 +117,13 @@ class Likelihood:
     def _weights(self, scores: Array) -> Array:
         return self._family.variances(scores).diagonal().T
 
-    def _add_gradient(self, gradient: Array, rows: Rows, scores: Array) -> float:
-        """Returns the loss."""
+    def _loss(self, scores: Array, rows: Rows, least: Array) -> tuple[float, Array]:
+        """A row that is predicted as surely as its ridge is small no longer pulls."""
         loss, slopes = self._family.loss(scores, rows.targets)
+        return loss, slopes * (abs(slopes).max(axis=0) >= least)
+
+    def _add_gradient(self, gradient: Array, rows: Rows, scores: Array, least: Array) -> float:
+        """Returns the loss."""
+        loss, slopes = self._loss(scores, rows, least)
         gradient[self._site.places] += np.vstack([rows.pull_back(slopes), slopes.sum(axis=1)])
         return loss
-
-    def _in(self, basis: Array | None) -> tuple[int, Array]:
-        """How many coordinates there are, and those that this site's rows have."""
-        if basis is None:
-            return self._site.design.size, self._site.places
-        return basis.shape[1], np.arange(basis.shape[1])
-
-    def _columns(self, rows: Rows, basis: Array | None) -> Array:
-        return rows.dense() if basis is None else rows.dense() @ basis[self._site.places]

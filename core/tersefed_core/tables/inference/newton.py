@@ -14,21 +14,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from tersefed_core.aggregation.fields import Dialogue, Query, Sum
-from tersefed_core.arrays import Array, Tensors
+from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.inference.likelihood import (
     HESSIAN,
     LENGTHS,
     RIDGE,
-    SLOPES,
     TRIAL,
     count_contrasts,
 )
 from tersefed_core.tables.inference.sums import from_triangle, symmetric, whole
 
-QUERIES_PER_STEP = 3
-_MOST_STEPS = 32
+QUERIES_PER_STEP = 2
+_MOST_STEPS = 48
 _SETTLED = 1e-10
 """For each row, the most that a last step may promise to take off the loss."""
 _NEAR = 1e-2
@@ -36,6 +35,9 @@ _NEAR = 1e-2
 _FLATTEST = 1e-15
 _SMALL_MODEL, _SMALL_CONDITION, _LARGE_CONDITION = 50, 1e3, 1e7
 """A Hessian of this condition gives errors with 13 digits, or 9 where a basis would be dear."""
+_ROUNDING = 1e-18
+"""A step that promises less is taken whole, as rounding hides the slope along it."""
+_LONG = 1.2
 _SPENT = 1e-6
 """A line search ends where the slope has fallen to this share of the first."""
 
@@ -61,7 +63,9 @@ class Newton:
         self._trainers: Collection[str] = rows
         self._rows, self._contrasts = sum(rows.values()), count_contrasts(family.schema.outputs)
         self._spare = _redundant(null)
-        self._basis = np.delete(np.eye(len(null)), self._spare, axis=1)
+        kept = np.delete(np.eye(len(null)), self._spare, axis=1)
+        self._basis = np.kron(np.eye(self._contrasts), kept)
+        """Its rows go by contrast, and then as the point's."""
         self._rotated = False
 
     def solve(self, point: Array) -> Dialogue[Fit | None]:
@@ -69,84 +73,66 @@ class Newton:
         # As R does, it fits without the columns that the others make up.
         point = point - self._null @ np.linalg.solve(self._null[self._spare], point[self._spare])
         steps = min(self._rounds // QUERIES_PER_STEP or _MOST_STEPS, _MOST_STEPS)
+        length = 1.0
         for number in range(steps):
-            hessian, gradient = yield from self._derivatives(point)
-            whitener, _ = _whiten(hessian)
-            white = (gradient[:, -self._contrasts :].T @ self._basis).ravel() @ whitener
-            step, promise = np.zeros_like(point), float(white @ white)
-            moves = (whitener @ white).reshape(self._contrasts, -1)
-            step[:, -self._contrasts :] = -self._basis @ moves.T
-            fields = dict.fromkeys(("loss", "moves", "vanishes"), Sum()) | {
-                "gradient": Sum(point.shape)
-            }
-            trial = yield from self._ask(TRIAL, fields, point, {"step": step})
+            hessian, gradient = yield from self._second_order(HESSIAN, point)
+            whitener, condition = _whiten(hessian)
+            directions, step = self._basis @ whitener, np.zeros_like(point)
+            white = gradient[:, -self._contrasts :].T.ravel() @ directions
+            step[:, -self._contrasts :] = -(directions @ white).reshape(self._contrasts, -1).T
+            promise = float(white @ white)
+            # The first step is nearly always the last, and a search costs many passes.
+            search = number > 0 and promise > _ROUNDING and not self._family.quadratic
+            trial = yield from self._try(point, step, search)
             if not (self._rounds or number) and promise > _NEAR * self._dispersion(trial["loss"]):
                 return None
-            rotation = self._rotation(hessian)
-            settled = rotation is None and not trial["moves"] and promise <= _SETTLED * self._rows
+            most = _SMALL_CONDITION if len(hessian) <= _SMALL_MODEL else _LARGE_CONDITION
+            small = promise <= _SETTLED * self._rows
+            settled = condition <= most and small and not trial["moves"]
             if settled or number == steps - 1:
                 break
-            point = point + step * (yield from self._length(point, step, promise))
-            if rotation is not None:
-                self._basis, self._rotated = self._basis @ rotation, True
+            # A long step overshoots wherever a whole one was right, so the next must not be long.
+            longest = 1.0 if length > _LONG else np.inf
+            length = min(_length(promise, trial["slopes"]), longest) if search else 1.0
+            if number or self._family.quadratic:
+                point = point + length * step
+            if condition > most:
+                self._basis, self._rotated = directions, True
         shares = np.zeros(len(whitener))
         if settled and trial["vanishes"]:
-            shares, turn = np.linalg.eigh(whitener.T @ (yield from self._ridge()) @ whitener)
-            whitener = whitener @ turn
-        directions = np.vstack([self._basis @ own for own in np.split(whitener, self._contrasts)])
+            ridge, _ = yield from self._second_order(RIDGE, point)
+            shares, turn = np.linalg.eigh(whitener.T @ ridge @ whitener)
+            directions = directions @ turn
         loss = float(trial["loss"])
         return Fit(point + step, loss, trial["gradient"], settled, directions, shares)
 
-    def _derivatives(self, point: Array) -> Dialogue[tuple[Array, Array]]:
-        size = self._contrasts * self._basis.shape[self._rotated]
-        fields = {"hessian": symmetric(size), "gradient": Sum(point.shape)}
-        sums = yield from self._ask(HESSIAN, fields, point, self._given_basis)
-        return self._in_basis(from_triangle(sums["hessian"])), sums["gradient"]
+    def _second_order(self, topic: str, point: Array) -> Dialogue[tuple[Array, Array]]:
+        """The Hessian or its ridge, in the basis, and the gradient."""
+        size = self._basis.shape[1] if self._rotated else len(self._basis)
+        given = Document(arrays={"basis": self._basis} if self._rotated else {})
+        fields = {"matrix": symmetric(size), "gradient": Sum(point.shape)}
+        counts = bool(self._rounds) and topic == HESSIAN
+        sums = yield from whole(Query(topic, fields, given, point.ravel(), counts), self._trainers)
+        matrix, kept = from_triangle(sums["matrix"]), self._basis.any(axis=1)
+        return matrix if self._rotated else matrix[np.ix_(kept, kept)], sums["gradient"]
 
-    def _ridge(self) -> Dialogue[Array]:
-        fields = {"ridge": symmetric(self._basis.shape[self._rotated])}
-        query = Query(RIDGE, fields, Document(arrays=self._given_basis))
-        ridge = from_triangle((yield from whole(query, self._trainers))["ridge"])
-        return self._in_basis(np.kron(np.eye(self._contrasts), ridge))
-
-    def _length(self, point: Array, step: Array, promise: float) -> Dialogue[float]:
-        """The multiple of the step at which the loss stops falling."""
-        if self._family.quadratic:
-            return 1.0
-        sums = yield from self._ask(SLOPES, {"slopes": Sum(LENGTHS.shape)}, point, {"step": step})
-        lengths, slopes = np.append(0, LENGTHS), np.append(-promise, sums["slopes"])
-        end = next(iter(np.flatnonzero(slopes >= -_SPENT * promise)), -1)
-        if slopes[end] <= 0:
-            return float(lengths[end])
-        return float(np.interp(0, slopes[end - 1 : end + 1], lengths[end - 1 : end + 1]))
-
-    def _rotation(self, hessian: Array) -> Array | None:
-        """A change of basis, if the classes' Hessians together are too ill conditioned."""
-        size = self._basis.shape[1]
-        blocks = hessian.reshape(self._contrasts, size, self._contrasts, size)
-        rotation, condition = _whiten(blocks.trace(axis1=0, axis2=2))
-        most = _SMALL_CONDITION if size <= _SMALL_MODEL else _LARGE_CONDITION
-        return rotation if condition > most else None
+    def _try(self, point: Array, step: Array, search: bool) -> Dialogue[dict[str, Array]]:
+        fields = {"loss": Sum(), "gradient": Sum(point.shape), "moves": Sum(), "vanishes": Sum()}
+        fields |= {"slopes": Sum(LENGTHS.shape)} if search else {}
+        given = Document({"search": search}, {"step": step})
+        return whole(Query(TRIAL, fields, given, point.ravel(), bool(self._rounds)), self._trainers)
 
     def _dispersion(self, loss: Array) -> float:
         return max(2 * float(loss) / self._rows, 1e-6) if self._family.quadratic else 1.0
 
-    @property
-    def _given_basis(self) -> Tensors:
-        return {"basis": self._basis} if self._rotated else {}
 
-    def _in_basis(self, matrix: Array) -> Array:
-        """Until there is a rotation, the sites send every coordinate."""
-        if self._rotated:
-            return matrix
-        kept = np.tile(self._basis.any(axis=1), self._contrasts)
-        return np.asarray(matrix[np.ix_(kept, kept)])
-
-    def _ask(
-        self, topic: str, fields: Mapping[str, Sum], point: Array, given: Tensors
-    ) -> Dialogue[dict[str, Array]]:
-        query = Query(topic, fields, Document(arrays=given), point.ravel(), bool(self._rounds))
-        return whole(query, self._trainers)
+def _length(promise: float, slopes: Array) -> float:
+    """The multiple of a step at which the loss stops falling, from its slopes at LENGTHS."""
+    lengths, slopes = np.append(0, LENGTHS), np.append(-promise, slopes)
+    end = next(iter(np.flatnonzero(slopes >= -_SPENT * promise)), -1)
+    if slopes[end] <= 0:
+        return float(lengths[end])
+    return float(np.interp(0, slopes[end - 1 : end + 1], lengths[end - 1 : end + 1]))
 
 
 def _whiten(matrix: Array) -> tuple[Array, float]:

@@ -19,16 +19,30 @@ def standard_errors(
 
     Both have a row for each feature and intercept, and a column for each contrast.
     """
-    contrasts = count_contrasts(design.schema.outputs)
-    loadings = np.stack([design.to_units(own) for own in np.split(fit.directions, contrasts)], 1)
+    directions = np.split(fit.directions, count_contrasts(design.schema.outputs))
     endless = fit.ridge_shares > _HELD_BY_THE_RIDGE
-    variances = loadings[..., ~endless] ** 2 @ (1 / (1 - fit.ridge_shares[~endless]))
-    separated = np.square(loadings[..., endless]).sum(axis=-1) > variances
+    loadings = np.stack([design.to_units(own[:, ~endless]) for own in directions], axis=1)
+    variances = loadings**2 @ (1 / (1 - fit.ridge_shares[~endless]))
+    separated = np.column_stack([_separated(design, own, endless) for own in directions])
     found = np.where(separated, Fault.SEPARATION, Fault.NONE)
     if not fit.settled:
         found[:] = Fault.NOT_RESOLVED
     faults = np.where(faults[:, None], faults[:, None], found).astype(np.uint8)
     return np.where(faults, np.nan, np.sqrt(dispersion * variances)), faults
+
+
+def _separated(design: Design, directions: Array, endless: Array) -> Array:
+    """The terms that have most of their variance from the endless directions."""
+
+    def drifts(rows: Array) -> Array:
+        return np.asarray(rows**2 @ endless > rows**2 @ ~endless)
+
+    weights, offsets = directions[: design.width], np.multiply(*design.standardisation)
+    features = drifts(weights)
+    # Only those are uncentred, as another far from 0 would give an intercept a vast variance.
+    return np.append(
+        features, drifts(directions[design.width :] - offsets[features] @ weights[features])
+    )
 
 
 def wald_table(

@@ -105,10 +105,9 @@ class Collector:
             floats = _FLOATS.validate_python(cells)
         except ValueError:
             return None
-        marked = bool(self._mark) and self._mark in joined
-        if not marked and _PADDED.search(f"\n{joined}"):
+        if _PADDED.search(f"\n{joined}"):
             return None
-        self._marked |= marked
+        self._marked |= bool(self._mark) and self._mark in joined
         return np.frombuffer(struct.pack(f"{len(floats)}d", *floats))  # twice np.array's speed
 
     def _learn_mark(self, texts: Sequence[str]) -> None:

@@ -63,10 +63,10 @@ def load_columns(path: Path) -> InMemory:
 
 
 def _from_pandas(name: str, series: Any) -> Cells:
-    kind = getattr(series.dtype, "numpy_dtype", series.dtype)
-    if kind.kind in "iuf":
-        numbers = series.to_numpy(kind if kind.kind == "f" else float, na_value=np.nan)
-        if kind.kind == "f" or not (abs(numbers) > _EXACT).any():
+    if (kind := series.dtype.kind) in "iuf":
+        narrow = "float32" in str(series.dtype).lower() or str(series.dtype) == "float[pyarrow]"
+        numbers = series.to_numpy(np.float32 if narrow else float, na_value=np.nan)
+        if kind == "f" or not (abs(numbers) > _EXACT).any():
             return Cells.of_numbers(name, numbers)
     values = zip(series.tolist(), series.isna().tolist(), strict=True)
     cells = Cells.of_texts(name, ("" if absent else as_text(value) for value, absent in values))

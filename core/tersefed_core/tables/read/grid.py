@@ -1,6 +1,6 @@
 """Rows of texts under a header, read in chunks, from delimited text or a workbook."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import chain
@@ -105,8 +105,9 @@ def _columns(rows: list[Row], width: int) -> Columns:
 
 
 def _rows_below_totals(last: Sequence[str]) -> int | None:
-    """From the first column's last cells. Notes may follow, but an earlier "total" is data."""
-    words = _TOTALS + _MEANS if len(set(last)) > _FEW_VALUES else _TOTALS
-    totals = [fold(cell).rstrip(":") in words for cell in last]
+    """From the first column's last cells. Notes may follow, but a "total" that recurs is data."""
+    counts = Counter(last)
+    words = _TOTALS + _MEANS if len(counts) > _FEW_VALUES else _TOTALS
+    totals = [fold(cell).rstrip(":") in words and counts[cell] == 1 for cell in last]
     below = len(last) - 1 - totals.index(True) if any(totals) else len(last)
     return below if len(last) > 1 and below <= min(_FOOT_ROWS, len(last) // 4) else None

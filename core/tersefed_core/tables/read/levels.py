@@ -16,6 +16,7 @@ from tersefed_core.tables.read.spellings import Vocabulary, in_order, is_same, l
 from tersefed_core.tables.spelling import tidy
 
 ABSENT = -1
+_LONG_WORD = 5
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,9 @@ def as_levels(cells: Cells, declared: Sequence[str] | None = None, strict: bool 
         what = "has a value that is none of its levels in [task.columns]"
         raise fault(cells, cells.rows_of(strays), what, remedy)
     variants = defaultdict(list)
-    for code in held:
-        if level := level_of.get(written[code]):
-            variants[level].append(written[code])
+    for spelling in {cells.texts[code]: written[code] for code in held}.values():
+        if level := level_of.get(spelling):
+            variants[level].append(spelling)
     stored = {tidy(label): code for code, label in cells.labels.items()}
     order = dict.fromkeys([*(literal or stored), *in_order(variants)])
     places = {name: place for place, name in enumerate(filter(variants.__contains__, order))}
@@ -100,8 +101,8 @@ def _merged(spellings: list[str]) -> dict[str, str | None]:
     level_of: dict[str, str | None] = {}
     exact = Vocabulary(spellings).is_exact
     for spelling in spellings:
-        # Beside the codes A and a, Y and y are codes too.
-        alike = [] if exact and len(spelling) < 3 else levels[likeness(spelling)]
+        # Beside the codes Bbb and BBB, Bab and BAB are codes too.
+        alike = [] if exact and len(spelling) < _LONG_WORD else levels[likeness(spelling)]
         level_of[spelling] = next((own for own in alike if is_same(own, spelling)), spelling)
         if level_of[spelling] == spelling:
             alike.append(spelling)
@@ -110,7 +111,14 @@ def _merged(spellings: list[str]) -> dict[str, str | None]:
 
 def _among(declared: list[str], spellings: list[str]) -> dict[str, str | None]:
     own, known = Vocabulary(spellings), Vocabulary(declared)
-    return {spelling: own.counterpart(spelling, known) for spelling in spellings}
+    found = {spelling: own.counterpart(spelling, known) for spelling in spellings}
+    # A typed file has the number 1 where the codebook, or a text file, has 1.0.
+    for spelling in spellings:
+        alike = known.groups.get(likeness(spelling), [])
+        whole = {spelling, *alike} == {key := likeness(spelling), f"{key}.0"}
+        if whole and len(alike) == len(own.groups[key]) == 1:
+            found[spelling] = alike[0]
+    return found
 
 
 def _others(name: str, spellings: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import nan
@@ -20,7 +19,7 @@ LARGEST = 1e100
 NO_VALUE = "."
 """Missing among numbers, as SAS and Stata write it."""
 ZERO_OR_MISSING = frozenset(("-", "--", "–", "—", "−", "none", "nil"))
-_OPTIONS = re.compile(r"[1-9]\d?(, ?[1-9]\d?)+")
+_OPTIONS = re.compile(r"(0|[1-9]\d{0,2})(, ?(0|[1-9]\d{0,2}))+")
 _FRACTIONS = (",5", ",25", ",75")
 
 
@@ -58,9 +57,6 @@ def is_gap(word: str) -> bool:
 
 def as_numbers(cells: Cells, entry: Entry, notation: Notation, remedy: str) -> Array:
     """NaN where a value is missing. `remedy` is what else to do about words than to recode them."""
-    if entry.unit:
-        unit = re.compile(rf"^{re.escape(entry.unit)}|{re.escape(entry.unit)}$", re.IGNORECASE)
-        cells = replace(cells, texts=[unit.sub("", text.strip()) or text for text in cells.texts])
     if not entry.is_quantity:
         _require_one_notation(cells, notation)
     _require_no_words(cells, remedy)
@@ -94,9 +90,18 @@ def read_numbers(cells: Cells, notation: Notation) -> Array:
     return numbers
 
 
-def unit_of(cells: Cells, entry: Entry) -> str:
-    units = (numeral.unit for numeral in cells.numerals.values())
-    return "" if entry.unit else max(units, default="")
+def without_unit(cells: Cells, unit: str) -> Cells:
+    sign = re.compile(rf"^{re.escape(unit)} *| *{re.escape(unit)}$", re.IGNORECASE)
+    return replace(cells, texts=[sign.sub("", text.strip()) or text for text in cells.texts])
+
+
+def unit_of(cells: Cells) -> str:
+    return max((numeral.unit for numeral in cells.numerals.values()), default="")
+
+
+def are_fractions(numbers: Array, unit: str) -> bool:
+    """Whether most numbers, as they are written, are at most 1."""
+    return bool(np.median(abs(numbers[:1000])) <= (0.01 if unit == "%" else 1))
 
 
 def fault(cells: Cells, rows: Array, what: str, remedy: str) -> InputError:
@@ -139,7 +144,7 @@ def _require_no_words(cells: Cells, remedy: str) -> None:
 def _require_one_notation(cells: Cells, notation: Notation) -> None:
     marks, name = marks_proved(cells), cells.name
     commas = [code for code in (*cells.numerals, *cells.words) if "," in cells.texts[code]]
-    if _lists_options(cells):
+    if _lists_options(cells, "," in notation.marks):
         what = "has what could be a list of ticked boxes or a number with a decimal comma"
         raise fault(cells, cells.rows_of(commas), what, code_or_quantity(name))
     if len(marks) > 1:
@@ -173,14 +178,18 @@ def _require_one_unit(cells: Cells) -> None:
         raise fault(cells, rows, "mixes plain numbers with percentages, which are", remedy)
 
 
-def _lists_options(cells: Cells) -> bool:
-    """Whether every comma could part the rising numbers of a survey's ticked boxes, as in 1,3."""
-    texts = (cells.texts[code] for code in (*cells.numerals, *cells.words))
-    lists = [text.strip() for text in texts if "," in text]
-    if cells.marks or all(text.count(",") == 1 and text.endswith(_FRACTIONS) for text in lists):
+def _lists_options(cells: Cells, decimal_commas: bool = False) -> bool:
+    """Whether every comma could part the numbers of a survey's ticked boxes, as in 1,3.
+
+    Where other columns have `decimal_commas`, only rising numbers that are no halves are in doubt.
+    """
+    texts = [cells.texts[code].strip() for code in (*cells.numerals, *cells.words)]
+    lists = [text for text in texts if "," in text]
+    if cells.marks or not lists or not all(map(_OPTIONS.fullmatch, lists)):
         return False
-    return all(_OPTIONS.fullmatch(text) and _rise(map(int, text.split(","))) for text in lists)
-
-
-def _rise(numbers: Iterable[int]) -> bool:
-    return all(one < other for one, other in pairwise(numbers))
+    ticks = [list(map(int, text.split(","))) for text in lists]
+    halves = all(text.count(",") == 1 and text.endswith(_FRACTIONS) for text in lists)
+    if not halves and all(0 < one < other < 100 for own in ticks for one, other in pairwise(own)):
+        return True
+    options = {int(first) for text in texts if (first := text.partition(",")[0]).isdecimal()}
+    return not decimal_commas and all(len({*own} & options) == len(own) for own in ticks)

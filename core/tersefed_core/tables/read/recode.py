@@ -8,8 +8,8 @@ import numpy as np
 
 from tersefed_core.tables.read.cells import NO_TEXT, Cells
 from tersefed_core.tables.read.numerals import PADDED, parse_number, spell
-from tersefed_core.tables.read.spellings import Vocabulary
-from tersefed_core.tables.spelling import tidy
+from tersefed_core.tables.read.spellings import Vocabulary, is_same, likeness
+from tersefed_core.tables.spelling import fold, tidy
 
 
 def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: bool) -> Cells:
@@ -19,7 +19,8 @@ def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: 
     """
     if not changes:
         return cells
-    changes = {tidy(old): new for old, new in changes.items()}
+    codes_of = {label: text for text, label in cells.labels.items()}
+    changes = {tidy(old): codes_of.get(new, new) for old, new in changes.items()}
     results = list(dict.fromkeys(changes.values()))
     chosen = np.full(len(cells.texts) + 1, -1)
     matches = _matches(cells, list(changes), mark, literal)
@@ -27,7 +28,7 @@ def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: 
         chosen[code] = results.index(changes[old])
     result = chosen[cells.codes]
     for old, new in changes.items():
-        if (number := parse_number(old)) is not None and not PADDED.fullmatch(old):
+        if (number := _value(old)) is not None:
             result[cells.plain == number] = results.index(new)
     if "" in changes:
         result[(cells.codes == NO_TEXT) & np.isnan(cells.plain)] = results.index(changes[""])
@@ -38,9 +39,14 @@ def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: 
     codes, plain = cells.codes.copy(), cells.plain.copy()
     codes[rows] = np.where(np.isnan(numbers), len(cells.texts) + result[rows], NO_TEXT)
     plain[rows] = numbers
-    gone = {cells.texts[code] for code in matches}
+    # Within the file's own codes the labels hold. Other codes are the study's, and have none.
+    own_codes = all(new in cells.labels for new in results if new)
+    gone = set() if own_codes else {cells.texts[code] for code in matches}
     labels = {text: label for text, label in cells.labels.items() if text not in gone}
-    return replace(cells, codes=codes, texts=[*cells.texts, *results], plain=plain, labels=labels)
+    recoded = replace(
+        cells, codes=codes, texts=[*cells.texts, *results], plain=plain, labels=labels
+    )
+    return recoded.spelled() if labels else recoded
 
 
 def holds(cells: Cells, values: Iterable[str]) -> bool:
@@ -48,24 +54,44 @@ def holds(cells: Cells, values: Iterable[str]) -> bool:
 
 
 def _matches(cells: Cells, keys: list[str], mark: str | None, literal: bool) -> dict[int, str]:
-    """By code, the key that a text or its label stands for."""
+    """By code, the key that a text or its label stands for. Its spelling may differ only safely."""
     written = {code: tidy(cells.texts[code]) for code in cells.counts.nonzero()[0].tolist()}
     own, known = Vocabulary(dict.fromkeys(written.values())), Vocabulary(keys)
-    by_value = {parse_number(key): key for key in keys if not PADDED.fullmatch(key)}
-    by_value.pop(None, None)
+    # In a category, 99 also means 99.0, unless the file has both or the code has decimals.
+    numeric = [k for k in keys if not literal or (k.lstrip("-").isdecimal() and k not in own.names)]
+    by_value = {_value(key): key for key in numeric if _value(key) is not None}
+    among_numbers = not literal and len(cells.words) <= len(keys) and _has_numbers(cells)
+
+    def key_of(text: str) -> str | None:
+        alike = known.groups.get(likeness(text), [])
+        if text in alike:
+            return text
+        safe = (
+            key
+            for key in alike
+            if is_same(text, key) or (among_numbers and fold(key) == fold(text))
+        )
+        return next((key for key in safe if among_numbers or not own.is_exact), None)
+
     found = {}
     for code, text in written.items():
-        numeral, label = cells.numerals.get(code), cells.labels.get(cells.texts[code])
-        key = None
-        if numeral and not literal and text not in keys and not PADDED.fullmatch(text):
+        key, numeral = key_of(text), cells.numerals.get(code)
+        if key is None and numeral and not PADDED.fullmatch(text):
             key = by_value.get(numeral.value(mark))
-        else:
-            key = own.counterpart(text, known)
-        if key is None and label is not None:
-            key = own.counterpart(tidy(label), known)
+        if key is None and cells.texts[code] in cells.labels:
+            key = key_of(tidy(cells.labels[cells.texts[code]]))
         if key is not None:
             found[code] = key
     return found
+
+
+def _has_numbers(cells: Cells) -> bool:
+    return bool(cells.numerals) or not np.isnan(cells.plain).all()
+
+
+def _value(key: str) -> float | None:
+    infinite = fold(key).lstrip("+-") in ("inf", "infinity")
+    return float(fold(key)) if infinite else None if PADDED.fullmatch(key) else parse_number(key)
 
 
 def _plain(text: str) -> float:

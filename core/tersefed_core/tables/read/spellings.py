@@ -18,7 +18,33 @@ from tersefed_core.tables.read.numerals import parse_number, spell
 from tersefed_core.tables.spelling import fold, tidy
 
 YES_OR_NO = frozenset(("1", "yes", "y", "true", "t", "0", "no", "n", "false", "f"))
-_SHORT_WORDS = frozenset(("no", "y", "n", "m", "f", "ok", "on", "ja", "si", "sí", "да"))
+_SHORT_WORDS = frozenset(
+    [
+        "no",
+        "y",
+        "n",
+        "m",
+        "f",
+        "ok",
+        "on",
+        "ja",
+        "si",
+        "да",
+        "old",
+        "ill",
+        "off",
+        "dry",
+        "two",
+        "any",
+        "end",
+        "arm",
+        "flu",
+        "pre",
+    ]
+)
+_CONSONANTS = re.compile("[b-df-hj-np-tv-xz]+")
+_SYLLABLE = re.compile(r"(?!.?(.)\1)([^aeiou][aeiou].|[aeiou].[aeiou])")
+"""Three letters that can be spoken, as in cat, sea or age, and unlike cde or Baa."""
 _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 """From the full-width letters of East Asian keyboards."""
 _ACCENTS = re.compile("[\u0300-\u036f]")
@@ -124,7 +150,12 @@ def _shape(text: str) -> int | None:
 def _is_word(text: str) -> bool:
     if any(map(str.isdigit, text)) or _ALLELES.fullmatch(fold(text)):
         return False
-    return sum(map(str.isalpha, text)) > 2 or fold(text) in _SHORT_WORDS
+    key = likeness(text)
+    if key.isascii() and len(key) <= 3:
+        return key in _SHORT_WORDS or bool(_SYLLABLE.fullmatch(key))
+    return key in _SHORT_WORDS or (
+        sum(map(str.isalpha, key)) > 2 and not _CONSONANTS.fullmatch(key)
+    )
 
 
 def _is_in_capitals(capitals: str, other: str) -> bool:

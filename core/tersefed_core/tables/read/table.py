@@ -11,7 +11,7 @@ from tersefed_core.tables.read.cells import Cells
 from tersefed_core.tables.read.formats import open_source
 from tersefed_core.tables.read.header import Header, Hints
 from tersefed_core.tables.read.libsvm import for_training, from_one, is_libsvm, read_libsvm
-from tersefed_core.tables.read.quantities import Notation, entry_for, marks_proved
+from tersefed_core.tables.read.quantities import Notation, entry_for, marks_proved, without_unit
 from tersefed_core.tables.read.recode import recode
 from tersefed_core.tables.read.source import Source
 from tersefed_core.tables.settings import TableSettings
@@ -126,6 +126,7 @@ def read_columns(
     categories = {*literal, *(place for name in settings.categorical for place in names.find(name))}
     categories.update(place for place in places if entries[place].levels)
     cells = source.read(places, categories)
+    cells |= {n: without_unit(cells[n], entry.unit) for n, entry in entries.items() if entry.unit}
     proved = [marks_proved(cells[place]) for place in places if place not in categories]
     notation = Notation(frozenset().union(*proved) or source.marks, settings.decimal, source.point)
     columns = {}

@@ -16,7 +16,7 @@ from tersefed_core.tables.read.frames import Frame, read_frame
 from tersefed_core.tables.read.header import Hints, NamesError
 from tersefed_core.tables.read.levels import Levels, Values, as_levels, is_missing
 from tersefed_core.tables.read.libsvm import from_one, is_libsvm, read_libsvm
-from tersefed_core.tables.read.quantities import as_numbers, unit_of
+from tersefed_core.tables.read.quantities import are_fractions, as_numbers, unit_of
 from tersefed_core.tables.read.recode import holds
 from tersefed_core.tables.read.source import Source
 from tersefed_core.tables.read.table import (
@@ -26,7 +26,7 @@ from tersefed_core.tables.read.table import (
     read_columns,
     study_names,
 )
-from tersefed_core.tables.report.first_version import values_as_first_read
+from tersefed_core.tables.report.first_version import read_as_first_version
 from tersefed_core.tables.report.model import Model
 from tersefed_core.tables.schema.schema import Column
 from tersefed_core.tables.spelling import Names, fold
@@ -98,26 +98,31 @@ def _read(model: Model, table: Path | Frame, reader: Site, hints: Hints) -> dict
         if len(places) < len(columns):
             raise InputError("The model has columns that differ only in case. Give each of them.")
         categories = [n for n, c in zip(places, columns, strict=True) if c.levels is not None]
+        if model.schema.version == 1:
+            return read_as_first_version(source, names, places, columns, settings)
         raw = read_columns(source, names, places, settings, reader.name or None, categories)
     values = {}
     for column, place in zip(columns, places, strict=True):
         if not reader.name:
             _require_site(model, raw[place].cells, names)
-        values[column.name] = _values(model, column, raw.pop(place))
+        values[column.name] = _values(column, raw.pop(place))
     return values
 
 
-def _values(model: Model, column: Column, raw: RawColumn) -> Values:
-    if model.schema.version == 1:
-        return values_as_first_read(column, raw)
+def _values(column: Column, raw: RawColumn) -> Values:
     if column.levels is None:
         # A new row may well lie beyond the range that the study's rows had.
         entry = raw.entry.model_copy(update={"range": raw.entry.range and (-np.inf, np.inf)})
         numbers = as_numbers(raw.cells, entry, raw.notation, "empty the cell")
-        if unit_of(raw.cells, entry) == "%" and abs(column.mean) > 1 + column.scale:
+        unit, known = unit_of(raw.cells), numbers[~np.isnan(numbers)]
+        shares = not known.any() or (are_fractions(known, unit) and abs(column.mean) > 0.01)
+        if (unit == "%") != column.percent and not (column.percent and shares):
+            written = (
+                "percentages, which count in hundredths" if column.percent else "plain numbers"
+            )
             raise InputError(
-                f"Column '{column.name}' has percentages, which count as hundredths, but the model "
-                f"was fitted to numbers near {column.mean:.3g}. Remove the % signs."
+                f"The model was fitted to '{column.name}' as {written}, and this file has it "
+                "otherwise. Write it as the sites did."
             )
         return numbers
     return as_levels(raw.cells, raw.entry.levels, strict=False)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 
 from tersefed_core.errors import InputError, listing
 from tersefed_core.tables.read.quantities import entry_for
@@ -15,10 +15,12 @@ from tersefed_core.tables.read.spellings import (
     plainest,
 )
 from tersefed_core.tables.schema.profile import ColumnProfile
+from tersefed_core.tables.schema.words import are_synonyms
 
 BySite = Mapping[str, ColumnProfile]
 _SHORT_LIST = 12
 """Longer lists of levels, such as each hospital's doctors, differ between sites by nature."""
+_FEW_WORDS = 3
 _COMPARED = 16
 """Only so many of the commonest lists are compared in pairs."""
 
@@ -60,10 +62,11 @@ def ordered(level_of: Mapping[str, str], views: BySite, declared: Sequence[str])
 
 def require_one_unit(name: str, views: BySite) -> None:
     units = {view.unit: site for site, view in views.items() if view.unit}
-    plain = (site for site, view in views.items() if view.kind == "number" and not view.unit)
-    large = [site for site in plain if not (views[site].fractions or views[site].withheld)]
-    if "%" in units and large:
-        units["plain numbers"] = large[0]
+    plain = [s for s, v in views.items() if v.kind == "number" and not (v.unit or v.withheld)]
+    # 0.45 goes with 45%, but 0.5 could be 0.5% as well as 50%.
+    tiny = any(view.fractions for view in views.values() if view.unit == "%")
+    if "%" in units and (unclear := [site for site in plain if tiny or not views[site].fractions]):
+        units["plain numbers"] = unclear[0]
     if len(units) > 1:
         ways = "; ".join(f"{unit} at {site}" for unit, site in units.items())
         remedy = entry_for(name, f'unit = "{next(iter(units))}"')
@@ -77,7 +80,7 @@ def require_one_numbering(name: str, views: BySite, pairs: bool = True) -> None:
     """0 and 1 here, and 1 and 2 there. `pairs` also refuses any two pairs, such as −1 and 1."""
 
     def clash(one: Sequence[int], other: Sequence[int]) -> bool:
-        shifted = one[0] == 0 and [code + 1 for code in one] == list(other)
+        shifted = (one[0], other[0]) == (0, 1) and other[-1] > one[-1]
         return shifted or (pairs and len(one) == len(other) == 2)
 
     codings = {site: tuple(view.coding) for site, view in views.items()}
@@ -93,16 +96,21 @@ def require_one_numbering(name: str, views: BySite, pairs: bool = True) -> None:
             )
 
 
-def require_one_wording(name: str, views: BySite, level_of: Mapping[str, str]) -> None:
-    """M and F here, and male and female there."""
+def require_one_wording(
+    name: str, views: BySite, level_of: Mapping[str, str], fewest: int = 2
+) -> None:
+    """M and F here, and male and female there. `fewest` levels of its own set a site apart."""
     lists = {site: frozenset(map(level_of.__getitem__, v.levels)) for site, v in views.items()}
     counts = Counter(own for own in lists.values() if 0 < len(own) <= _SHORT_LIST)
-    partial = {lists[site] for site, view in views.items() if view.withheld}
-    everyone = set(lists.values())
+    whole = {lists[site] for site, view in views.items() if not view.scattered}
     for (one, _), (other, _) in combinations(counts.most_common(_COMPARED), 2):
         here, there = one - other, other - one
-        strangers = min(len(here), len(there)) > 1 and not (one & other and partial & {one, other})
-        if (strangers or _are_synonyms(here, there)) and not _meet(here, there, everyone):
+        apart = min(len(here), len(there)) >= fewest and min(len(one), len(other)) > 1
+        strangers = apart and {one, other} <= whole
+        synonyms = any(are_synonyms(*pair) for pair in product(here, there))
+        # Among the letters of a longer list, F and K are no words for one sex.
+        synonyms &= max(len(one), len(other)) <= _FEW_WORDS or max(map(len, here | there)) > 1
+        if (strangers or synonyms) and not _meet(here, there, set(lists.values())):
             ways = {_first(lists, own.__eq__): in_order(own) for own in (one, other)}
             raise _two_ways(name, ways, "levels = [...]")
     keys = {likeness(level) for level in level_of.values()}
@@ -111,11 +119,15 @@ def require_one_wording(name: str, views: BySite, level_of: Mapping[str, str]) -
         raise _two_ways(name, ways, "levels = [...]")
 
 
-def _are_synonyms(here: frozenset[str], there: frozenset[str]) -> bool:
-    """Whether one site cuts short a word that the other writes out."""
-    words = [[key for key in map(likeness, own) if key.isalpha()] for own in (here, there)]
-    pairs = (sorted((one, other), key=len) for one in words[0] for other in words[1])
-    return any(long.startswith(short) and len(long) > len(short) + 2 for short, long in pairs)
+def require_same_captions(name: str, views: BySite) -> None:
+    """A scale whose labelled end is 1 here and 5 there."""
+    seen: dict[str, tuple[str, str]] = {}
+    for site, view in views.items():
+        for label, code in (view.stored or {}).items() if view.kind == "number" else ():
+            first, known = seen.setdefault(likeness(label), (site, code))
+            if known != code:
+                ways = {first: [known, label], site: [code, label]}
+                raise _two_ways(name, ways, "range = [least, greatest]")
 
 
 def _meet(here: frozenset[str], there: frozenset[str], lists: set[frozenset[str]]) -> bool:

@@ -16,8 +16,10 @@ from tersefed_core.tables.schema.codings import (
     require_one_numbering,
     require_one_unit,
     require_one_wording,
+    require_same_captions,
     unite,
 )
+from tersefed_core.tables.schema.identifiers import Hint
 from tersefed_core.tables.schema.profile import ColumnProfile, Profile
 from tersefed_core.tables.schema.schema import Column
 from tersefed_core.tables.settings import TableSettings
@@ -28,6 +30,7 @@ _MOST_LEVELS = 1000
 _SERIAL, _ENOUGH_ROWS = 8, 30
 """Evidence and rows that make numbers serial ones. A short run may be an experiment's design."""
 _FREE_TEXT = "it holds free text or codes with very many values (task.categorical can ask for it)"
+_IF_NOT = "(if not, give its range in [task.columns], or list it in task.categorical)"
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,8 @@ def merge(settings: TableSettings, column: Shared, trainers: Sequence[str]) -> C
     if column.is_number:
         _require_only_numbers(column)
         flag = settings.missing_rule == "indicator" and gaps
-        return Column(name=name, position=column.position, flag=flag)
+        percent = any(view.unit == "%" for view in views.values())
+        return Column(name=name, position=column.position, flag=flag, percent=percent)
     levels, aliases = merge_levels(column, trainers)
     if not levels:
         raise InputError(
@@ -106,9 +110,9 @@ def merge(settings: TableSettings, column: Shared, trainers: Sequence[str]) -> C
         )
     if not column.entry.levels:
         require_one_wording(name, views, {level: level for level in _reported(views)} | aliases)
-    merged = Column(name=name, levels=levels, aliases=only_of(levels, aliases))
+    merged = with_levels(column, levels, aliases)
     wish = column.reference
-    reference = levels[0] if wish is None else find_level(wish, merged, views)
+    reference = levels[0] if wish is None else find_level(wish, merged)
     return merged.model_copy(
         update={
             "position": column.position,
@@ -130,18 +134,24 @@ def merge_levels(column: Shared, trainers: Sequence[str]) -> tuple[list[str], di
     return ordered(level_of, column.at(trainers), declared), aliases
 
 
-def only_of(levels: list[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    return {spelling: level for spelling, level in aliases.items() if level in levels}
+def with_levels(column: Shared, levels: list[str], aliases: Mapping[str, str]) -> Column:
+    labels = defaultdict(set)
+    for view in column.views.values():
+        for label, code in (view.stored or {}).items():
+            labels[code].add(aliases.get(label, label))
+    sure = {code: min(own) for code, own in labels.items() if len(own) == 1 and own <= {*levels}}
+    return Column(
+        name=column.name,
+        levels=levels,
+        aliases={spelling: level for spelling, level in aliases.items() if level in levels},
+        codes={code: level for code, level in sure.items() if code not in {*levels, *aliases}},
+    )
 
 
-def find_level(wish: str, column: Column, views: BySite) -> str:
-    """The level that a job names: by one of its spellings, or by the code that files store."""
+def find_level(wish: str, column: Column) -> str:
+    """The level that a job names, by one of its spellings or by its code."""
     places, wish = column.places(), tidy(wish)
     if (found := Vocabulary([wish]).counterpart(wish, Vocabulary(places))) is None:
-        stored = (pair for view in views.values() for pair in (view.stored or {}).items())
-        coded = {column.aliases.get(label, label) for label, code in stored if code == wish}
-        found = coded.pop() if len(coded) == 1 else None
-    if found is None or found not in places:
         hint = suggest(wish, column.known)
         raise InputError(f"No site reports '{wish}' as a value of '{column.name}'. {hint}")
     return column.known[places[found]]
@@ -212,10 +222,10 @@ def _unusable(column: Shared, profiles: Profiles) -> str:
     if sites["identifier"]:
         return (
             "it is an identifier: its values tell rows or people apart at "
-            f"{listing(sites['identifier'])}"
+            f"{listing(sites['identifier'])} {_IF_NOT}"
         )
     if sites["date"]:
-        return f"it holds dates or times at {listing(sites['date'])}"
+        return f"it holds dates or times at {listing(sites['date'])} {_IF_NOT}"
     text, categories = (sum(profiles[s].rows for s in sites[k]) for k in ("text", "category"))
     if text > categories and not sites["number"]:
         return _FREE_TEXT
@@ -227,12 +237,13 @@ def _serial(column: Shared, profiles: Profiles) -> str:
     if not looks_serial([(view, profiles[site].rows) for site, view in views.items()]):
         return ""
     # Far out in the tail of χ² with one degree of freedom for each site.
-    if sum(view.association for view in views.values()) > len(views) + 6 * len(views) ** 0.5 + 4:
+    bound = len(views) + 6 * len(views) ** 0.5 + 4
+    if Hint(column.name).counts or sum(view.association for view in views.values()) > bound:
         quantity = entry_for(column.name, "range = [least, greatest]")
         raise InputError(
             f"Column '{column.name}' has a different whole number in every row, as identifiers "
-            "do, and yet it goes with the target. If it is an identifier, list it in task.ignore. "
-            f"If it is a quantity, such as a day's number, write {quantity}."
+            "do, and yet it may bear on the target. If it is an identifier, list it in "
+            f"task.ignore. If it is a quantity, such as a day's number, write {quantity}."
         )
     return (
         "it is an identifier: it has a different whole number in every row, which measured values "
@@ -276,3 +287,5 @@ def _require_only_numbers(column: Shared) -> None:
     if column.reference is not None:
         raise InputError(f"task.reference names '{name}'. List it in task.categorical too.")
     require_one_unit(name, views)
+    if not column.entry.range:
+        require_same_captions(name, views)

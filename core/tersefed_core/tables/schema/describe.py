@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import combinations
 
 from pydantic import Field
 
@@ -250,6 +251,8 @@ def _on_columns(
         "With no value in common between two sites: {}. Check the spelling.": lambda name: (
             _strangers(views[name])
         ),
+        "Two sites each have a level that the other lacks: {}. If those mean the same, recode one "
+        "in [task.columns].": lambda name: _swapped(views[name]),
         "Too few values for a mean (--min-count), so the other sites' is used: {}.": where(
             lambda view: view.withheld and view.kind == "number"
         ),
@@ -266,3 +269,13 @@ def _strangers(views: BySite) -> list[str]:
     richest = max(levels, key=lambda site: len(levels[site]), default="")
     apart = (site for site, own in levels.items() if own.isdisjoint(levels[richest]))
     return next(([richest, site] for site in apart), [])
+
+
+def _swapped(views: BySite) -> list[str]:
+    """Two sites whose lists of levels differ in just one each, which no site has together."""
+    lists = {frozenset(Vocabulary(v.levels).groups): s for s, v in views.items() if not v.withheld}
+    for one, other in combinations(list(lists)[:_SIDE_BY_SIDE], 2):
+        odd = one ^ other
+        if len(odd) == 2 and len(one) == len(other) > 1 and not any(odd <= own for own in lists):
+            return [lists[one], lists[other]]
+    return []

@@ -12,32 +12,47 @@ from tersefed_core.arrays import Array
 FEW = 10
 """So few different values can be a category's, whatever their column is called."""
 
+LONG = 1000
+"""A number from here on is too long for a short list's code."""
+
 _SOMEONE = (
     "pat(ient)?|subj(ect)?|participant|person|respondent|record|case|customer|user|member"
-    "|student|employee|account|chart|encounter|nhs"
+    "|student|employee|account|chart|encounter|nhs|pt|study|donor|child|mother"
 )
 _PERSON = re.compile(
-    rf"p? ?id|u?subjid|seqn|[ug]uid|mrn|ssn|({_SOMEONE}) ?(id|no|nr|num|number|code|key|name)"
-    r"|patient|subject|participant|respondent|(first|last|full|given|family|sur) ?name"
+    rf"p? ?id|u?subjid|seqn|[ug]uid|mrn|ssn|({_SOMEONE}) ?"
+    r"(id|no|nr|num|number|code|key|name|initials)"
+    r"|name|patient|subject|participant|respondent|(first|last|full|given|family|sur) ?name"
 )
-_PERSON_OR_THING = re.compile(r"(.* )?(name|e ?mail|phone|case|record|person)")
+_PERSON_OR_THING = re.compile(r"(.* )?(name|initials|e ?mail( address)?|phone|case|record|person)")
 _CODE = re.compile(r"(?!.* of code)(.* )?(code|icd ?\d*)")
 _KEY = re.compile(r".* id|id .*")
 _NUMBERING = re.compile(r"(.* )?(no|nr|num|number|key|[ug]uid|mrn|ssn)|index|idx|row ?(id|number)?")
 _POSTCODE = re.compile(r"(?!.* (by|per|in|of|for) (zip|post))(.* )?(zip|(zip|post|postal) ?code)")
+_COUNTING = re.compile(
+    r"(.* )?(t|time|hour|day|week|month|year|period|age|dose|rank|order)s?( .*)?"
+)
 _DATE = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date of .*")
 _DATE_HINT = re.compile(r".*date.*|.* (at|on|dt)|admitted|admission|discharged?")
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_MONTH = (
+    r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
+)
 DATE_TEXT = re.compile(
-    r"(\d{1,4}([-/.]) ?\d\d?\2 ?\d{1,4}|(19|20)\d\d[-/][01]\d|[01]?\d/(19|20)\d\d|\d\d?:\d\d"
+    r"(\d{1,4}([-/.]) ?\d\d?\2 ?\d{1,4}|(19|20)\d\d[-/][01]\d|[01]?\d/(19|20)\d\d"
+    r"|(-?\d+ days?,? \+?)?\d\d?:[0-5]\d"
     rf"|(\w+, )?(\d\d?(st|nd|rd|th|\.)?[- ]?)?{_MONTH}[- ]?(\d\d?(st|nd|rd|th)?,? )?\d{{2,4}})"
     r"([t ,:].*)?"
 )
+SURE_DATE = re.compile(r".*((19|20)\d\d|[a-z]{3}|:\d\d:).*")
+"""With a year, a month's name or seconds. A few values such as 1:20 or 10-10-10 may be levels."""
 SERIAL_DATES = range(36_526, 51_136)
 """The days of 2000 to 2039, as a spreadsheet numbers them."""
 _CLOCKS = ((3_000, 60_000), (1e8, 3e9), (1e11, 3e12))
 """Dates as days since 1900 or 1960, and as seconds or milliseconds since 1970."""
 _SAMPLE = 2000
+_EVEN = 0.38
+"""The middle half of even values spans 0.5 of their range, and of normal ones under 0.35."""
 
 
 class Hint:
@@ -53,6 +68,8 @@ class Hint:
         self.key = self.person or self.code or bool(_KEY.fullmatch(words))
         """Whole numbers under it would be codes. Under a `code` any number would."""
         self.numbering = self.key or self.maybe_person or bool(_NUMBERING.fullmatch(words))
+        self.counts = bool(_COUNTING.fullmatch(words))
+        """It could be a quantity that rises by steps, and so never repeats."""
         self.date, self.maybe_date = bool(_DATE.fullmatch(words)), bool(_DATE_HINT.fullmatch(words))
 
 
@@ -65,11 +82,16 @@ def is_nearly_unique(numbers: Array) -> bool:
 
 
 def identifies(hint: Hint, numbers: Array) -> bool:
-    """Whether whole numbers bear a name out: one for each row, or for each one's run of rows."""
+    """Whether whole numbers bear a name out: one for each row, or for each one's few rows."""
     if hint.postcode or not hint.numbering or (distinct := len(np.unique(numbers))) < FEW:
         return False
+    if is_nearly_unique(numbers):
+        return hint.key or _lie_evenly(numbers) or serial_evidence(numbers) > FEW
+    if hint.code and not hint.person:
+        return False
     in_runs = int(np.count_nonzero(np.diff(numbers))) < distinct
-    return is_nearly_unique(numbers) or (hint.person and (in_runs or numbers.min() >= 1000))
+    few_each = hint.person and len(numbers) < FEW * distinct
+    return hint.key and bool(in_runs or few_each or numbers.min() >= LONG)
 
 
 def serial_evidence(numbers: Array) -> float:
@@ -80,8 +102,9 @@ def serial_evidence(numbers: Array) -> float:
     if not is_nearly_unique(numbers) or len(distinct := np.unique(numbers)) < 2:
         return 0.0
     expected = len(distinct) / (2 * float(np.median(np.diff(distinct))))
-    if distinct[0] >= 1e7 and len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}"):
-        expected = len(distinct) / 2  # too long to be counts, and as even as only keys are
+    one_length = len(f"{distinct[0]:.0f}") == len(f"{distinct[-1]:.0f}")
+    if distinct[0] >= 1e7 and one_length and _lie_evenly(distinct):
+        expected = len(distinct) / 2  # long keys lie too far apart to repeat, however many
     return expected if len(numbers) - len(distinct) <= expected / 10 else 0.0
 
 
@@ -93,3 +116,9 @@ def holds_dates(hint: Hint, numbers: Array) -> bool:
         return bool(((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all())
     spans = _CLOCKS if hint.date else [(SERIAL_DATES.start, SERIAL_DATES.stop)] * hint.maybe_date
     return any(first <= low and high < last for first, last in spans)
+
+
+def _lie_evenly(numbers: Array) -> bool:
+    """Measured values crowd together, and numbers that are dealt out do not."""
+    low, lower, upper, high = np.quantile(numbers, [0, 0.25, 0.75, 1])
+    return bool(upper - lower > _EVEN * (high - low))

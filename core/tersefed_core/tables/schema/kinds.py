@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -27,6 +28,8 @@ from tersefed_core.tables.read.table import RawColumn
 from tersefed_core.tables.schema.identifiers import (
     DATE_TEXT,
     FEW,
+    LONG,
+    SURE_DATE,
     Hint,
     holds_dates,
     identifies,
@@ -45,7 +48,8 @@ MAX_LABELS = 1000
 _SHORT_LIST = 20
 _COMMON = 5
 """So many rows with one spelling are no slip."""
-_NUMBERED = re.compile(r"\d{3}|@")
+_NUMBERED, _PERSONAL = re.compile(r"\d{3}|@"), re.compile(r"\d{6}|\w@\w")
+_FULL_NAME = re.compile(r"[A-ZÀ-Þ]\S*,? [A-ZÀ-Þ]")
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Typed:
     kind: Kind
     values: Values | None = None
     unit: str = ""
+    captions: Mapping[str, str] = field(default_factory=dict)
+    """The code of each label that the file gives to a point of its scale."""
     serial: float = 0.0
     """The evidence that its numbers are serial ones, which only all sites together can weigh."""
     could_be_na: bool = False
@@ -65,7 +71,7 @@ class Typed:
 def settle(column: RawColumn, wanted: bool = False) -> Typed:
     """`wanted` says that the job lists it in `features`."""
     cells, name = column.cells, column.cells.name
-    if column.categorical or (_is_labelled(cells) and not column.entry.is_quantity):
+    if column.categorical:
         return _category(column)
     if column.entry.is_quantity:
         return _quantity(column, "list the column in task.ignore")
@@ -74,14 +80,14 @@ def settle(column: RawColumn, wanted: bool = False) -> Typed:
     if not numbers and all(tidy(word) == NO_VALUE for word in cells.words.values()):
         return Typed(name, "empty")
     hint, wordy = Hint(name), cells.counts[list(words)].sum()
-    dated = sum(cells.counts[code] for code in words if DATE_TEXT.fullmatch(fold(words[code])))
-    if 2 * dated > wordy + numbers:
+    dates = {code: fold(word) for code, word in words.items() if DATE_TEXT.fullmatch(fold(word))}
+    sure = len(dates) > FEW or hint.maybe_date or any(map(SURE_DATE.fullmatch, dates.values()))
+    if sure and 2 * cells.counts[list(dates)].sum() > wordy + numbers:
         return Typed(name, "date")
-    if hint.maybe_person and len(words) > FEW:
-        return Typed(name, "identifier")
     if len(words) > MAX_TEXTS and wordy > numbers:
-        return Typed(name, "text")
-    if numbers and (numbers >= wordy or _distinct_numbers(cells) > len(words)):
+        return Typed(name, "identifier" if hint.maybe_person or hint.key else "text")
+    numeric = numbers and (numbers >= wordy or _distinct_numbers(cells) > len(words))
+    if numeric and not _is_labelled(cells):
         return _of_numbers(column, hint, wanted)
     return _of_words(column, hint)
 
@@ -127,7 +133,8 @@ def _quantity(column: RawColumn, remedy: str) -> Typed:
     numbers = as_numbers(cells, entry, column.notation, remedy)
     if cells.labels and not entry.is_quantity:
         _require_no_labelled_code(cells, numbers)
-    return Typed(cells.name, "number", numbers, unit_of(cells, entry))
+    captions = {label: code for code, label in cells.labels.items() if len(code) < 3}
+    return Typed(cells.name, "number", numbers, unit_of(cells), captions)
 
 
 def _of_numbers(column: RawColumn, hint: Hint, wanted: bool) -> Typed:
@@ -148,17 +155,19 @@ def _of_numbers(column: RawColumn, hint: Hint, wanted: bool) -> Typed:
     if padded and whole and len(numbers) > _SHORT_LIST and is_nearly_unique(numbers):
         return Typed(name, "identifier")
     if padded or ((hint.key if whole else hint.code) and not np.isin(numbers, (0, 1)).all()):
-        return _of_codes(column, hint, padded)
+        return _of_codes(column, hint, padded, numbers)
     if twins := _twin_spellings(cells):
         what = "often spells one number with more and with fewer zeros, as codes do, such as"
         raise fault(cells, cells.rows_of(twins)[:1], what, code_or_quantity(name))
     return replace(typed, serial=serial_evidence(numbers) if whole and not wanted else 0.0)
 
 
-def _of_codes(column: RawColumn, hint: Hint, padded: list[int]) -> Typed:
+def _of_codes(column: RawColumn, hint: Hint, padded: list[int], numbers: Array) -> Typed:
     """Numbers that their name or their zeros show to be codes. A short list is a category."""
     cells, name = column.cells, column.cells.name
-    most = 0 if hint.person else MAX_CATEGORIES if hint.key else _SHORT_LIST
+    most = MAX_CATEGORIES if hint.code else _SHORT_LIST
+    if hint.person or (hint.key and not hint.code and numbers.max() >= LONG):
+        most = 0
     if _distinct_numbers(cells) <= most:
         return _category(column)
     if padded:
@@ -171,20 +180,29 @@ def _of_codes(column: RawColumn, hint: Hint, padded: list[int]) -> Typed:
 
 
 def _of_words(column: RawColumn, hint: Hint) -> Typed:
-    name = column.cells.name
+    name, named = column.cells.name, hint.maybe_person or (hint.key and not hint.code)
     if _distinct_numbers(column.cells) > MAX_CATEGORIES:
-        return Typed(name, "text")
+        return Typed(name, "identifier" if named else "text")
     typed = _category(column)
     assert isinstance(typed.values, Levels)
     names, counts = typed.values.names, typed.values.counts()
+    numbered, few_each = all(map(_NUMBERED.search, names)), counts.sum() < FEW * len(names)
+    keys = (
+        all(map(_PERSONAL.search, names))
+        or (named and numbered)
+        or (named and hint.key and few_each)
+    )
+    if len(names) > FEW and keys:
+        return Typed(name, "identifier")
     lengths = np.array([level.count(" ") + 1 for level in names])
     scattered = 5 * np.count_nonzero(counts == 1) > counts.sum()
-    numbered = all(map(_NUMBERED.search, names))
     long_list = len(names) > _SHORT_LIST and (scattered or numbered)
     if long_list or len(names) > MAX_CATEGORIES or lengths @ counts > 12 * counts.sum():
-        return replace(typed, kind="text")
-    personal = "name" in fold(name) or any(re.search(r"[\d ]", level) for level in names)
-    if hint.maybe_person and (numbered or (personal and len(names) > 2)):
+        return Typed(name, "identifier") if named else replace(typed, kind="text")
+    full_names = hint.maybe_person and len(names) > 2 and all(map(_FULL_NAME.match, names))
+    marked = len(names) > FEW or any(re.search(r"[\d ]", level) for level in names)
+    people = hint.person and len(names) > 2 and (marked or "name" in fold(name))
+    if (named and (numbered or (few_each and len(names) > FEW))) or full_names or people:
         raise InputError(
             f"Column '{name}' could name people, so its values stay here. List it in task.ignore, "
             "or in task.categorical if it is a category."

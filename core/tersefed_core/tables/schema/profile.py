@@ -1,6 +1,6 @@
 """What a site says about its table by name. No value in it rests on fewer rows than the floor."""
 
-from math import ceil
+from itertools import takewhile
 from typing import Annotated, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from tersefed_core.arrays import Array
 from tersefed_core.tables.read.levels import Levels, Values, is_missing
 from tersefed_core.tables.read.libsvm import MAX_INDEX
 from tersefed_core.tables.read.numerals import parse_number
+from tersefed_core.tables.read.quantities import are_fractions
 from tersefed_core.tables.read.spellings import Vocabulary, likeness
 from tersefed_core.tables.schema.kinds import Kind, Typed
 from tersefed_core.tables.schema.schema import Fields
@@ -20,7 +21,8 @@ Shown = Annotated[str, AfterValidator(tidy)]
 """Text from another machine that people will see."""
 
 USUAL_PAIRS = ([0, 1], [1, 2], [-1, 1])
-_CODES = np.arange(-1, 11)
+_CODES = range(-1, 11)
+_FIRST_UNKNOWN, _OTHER_CODES = 7, 3
 _ENOUGH_EVIDENCE = 100
 
 
@@ -32,19 +34,21 @@ class ColumnProfile(Fields):
     """Whether the floor keeps back its moments, or some of its levels."""
 
     levels: list[Shown] = Field(default_factory=list)
+    scattered: bool = False
+    """Whether over a tenth of its rows have a level that the floor keeps back."""
     merged: dict[Shown, list[Shown]] = Field(default_factory=dict)
     """The other spellings of a level in this file."""
     apart: list[Shown] = Field(default_factory=list)
     """The levels that this file tells from another only by their spelling."""
     stored: dict[Shown, Shown] | None = None
-    """Where the file gives the levels' names and order, the code that it stores for each."""
+    """The code that the file stores for each label, in its order, if it has labels."""
     could_be_na: bool = False
 
     coding: Annotated[list[int], Field(max_length=len(_CODES))] = Field(default_factory=list)
     """Its values, if they are a pair or a run of small whole numbers."""
     unit: Shown = ""
     fractions: bool = False
-    """Whether its numbers could be shares, to go with another site's percentages."""
+    """Whether most of its numbers, as they are written, are at most 1."""
     serial: Annotated[float, Field(ge=0, le=_ENOUGH_EVIDENCE)] = 0
     association: Annotated[float, Field(ge=0, le=_ENOUGH_EVIDENCE)] = 0
     """For serial numbers, n·r² with the target: about 1 if they say nothing about it."""
@@ -62,9 +66,10 @@ class ColumnProfile(Fields):
         else:
             numbers = values[~absent]
             told |= {"withheld": 0 < len(numbers) < min_count, "unit": column.unit}
+            told["stored"] = column.captions or None
             if len(numbers) >= min_count:
-                told["fractions"] = bool(np.median(abs(numbers[:1000])) <= 1)
-                told["serial"] = ceil(10 * min(column.serial, _ENOUGH_EVIDENCE)) / 10
+                told["fractions"] = are_fractions(numbers, column.unit)
+                told["serial"] = float(f"{min(column.serial, _ENOUGH_EVIDENCE):.1g}")
             if told.get("serial") and target is not None:
                 told["association"] = _association(numbers, target[rows][~absent])
         told["coding"] = _coding(values if column.raw is None else column.raw[rows], min_count)
@@ -112,6 +117,7 @@ def _levels(values: Levels, min_count: int) -> dict[str, object]:
     return {
         "levels": levels,
         "withheld": len(held.names) > len(levels),
+        "scattered": sum(map(counts.__getitem__, levels)) < 0.9 * sum(counts.values()),
         "merged": {name: values.merged[name] for name in levels if name in values.merged},
         "apart": [name for name in levels if len(held.groups[likeness(name)]) > 1],
         "stored": stored and {name: stored[name] for name in levels if name in stored},
@@ -119,23 +125,25 @@ def _levels(values: Levels, min_count: int) -> dict[str, object]:
 
 
 def _coding(values: Values, min_count: int) -> list[int]:
-    """A run's ends reach the floor. Of a usual pair such as 0 and 1, one may be rarer."""
+    """Its common values from 0 or 1 up, or its only two. Of 0 and 1, one may be under the floor."""
     if isinstance(values, Levels):
-        numbers = np.array([*map(parse_number, values.names), None], float)[values.codes]
-        numbers[np.isnan(numbers) & (values.codes >= 0)] = np.inf
-    else:
-        numbers = values
-    numbers = numbers[~np.isnan(numbers)]
-    if not all(np.isin(part, _CODES).all() for part in (numbers[:100], numbers)):
+        names = np.array([*map(parse_number, values.names)], float)
+        held, counts = np.nan_to_num(names, nan=np.inf), values.counts()
+    elif len(np.unique(values[:100])) > len(_CODES) + _OTHER_CODES:
         return []
-    counts = np.bincount((numbers - _CODES[0]).astype(int), minlength=len(_CODES))
-    codes = _CODES[counts > 0].tolist()
-    if len(codes) > 2:  # what follows a gap, such as 9, is likely a code for "unknown"
-        codes = [code for place, code in enumerate(codes) if code == codes[0] + place]
-    if codes in USUAL_PAIRS and len(numbers) >= 2 * min_count:
-        return list(codes)
-    common = len(codes) > 1 and min(counts[code - _CODES[0]] for code in (codes[0], codes[-1]))
-    return list(codes) if common >= min_count else []
+    else:
+        held, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    count = {code: int(counts[held == code].sum()) for code in _CODES if counts[held == code].any()}
+    others = np.count_nonzero(counts[~np.isin(held, _CODES)])
+    if len(count) == 2 and not others:
+        usual = list(count) in USUAL_PAIRS and counts.sum() >= 2 * min_count
+        return list(count) if usual or min(count.values()) >= min_count else []
+    first = 0 if count.get(0, 0) >= min_count else 1
+    run = list(takewhile(lambda code: count.get(code, 0) >= min_count, range(first, _CODES.stop)))
+    # A few slips do not hide a coding, and nor do codes for "unknown" such as 9 or −99.
+    slips = sum(n for code, n in count.items() if code not in run and 0 <= code < _FIRST_UNKNOWN)
+    clear = slips <= 0.1 * sum(count[code] for code in run) and others <= _OTHER_CODES
+    return run if clear and len(run) > 1 else []
 
 
 def _association(numbers: Array, target: Values) -> float:

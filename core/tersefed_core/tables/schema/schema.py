@@ -32,6 +32,10 @@ class Column(Fields):
     """The level that the others are contrasted with. It has a weight only under a penalty."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """The level of each other spelling that a site reported."""
+    codes: dict[str, str] = Field(default_factory=dict)
+    """The level of each code that labelled files store."""
+    percent: bool = False
+    """Whether its numbers were percentages, and so count in hundredths."""
     other: bool = False
     """Whether the levels that no site reported have a weight."""
     flag: bool = False
@@ -50,7 +54,8 @@ class Column(Fields):
     def places(self) -> dict[str, int]:
         """Each spelling's place in `known`."""
         places = {level: place for place, level in enumerate(self.known)}
-        return places | {spelling: places[level] for spelling, level in self.aliases.items()}
+        others = self.codes | self.aliases
+        return places | {spelling: places[level] for spelling, level in others.items()}
 
 
 class Schema(Fields):

@@ -1,35 +1,26 @@
 """From the sites' labels to the model's classes."""
 
-import re
 from collections.abc import Sequence
 
 from tersefed_core.errors import InputError, listing
-from tersefed_core.tables.read.spellings import likeness, plainest
+from tersefed_core.tables.read.spellings import plainest
 from tersefed_core.tables.schema.codings import (
     require_one_numbering,
     require_one_unit,
     require_one_wording,
+    require_same_captions,
 )
 from tersefed_core.tables.schema.columns import (
     Profiles,
     Shared,
     find_level,
     merge_levels,
-    only_of,
+    with_levels,
 )
 from tersefed_core.tables.schema.schema import NO, YES, Column, Schema
+from tersefed_core.tables.schema.words import eventfulness
 from tersefed_core.tables.settings import TableSettings
-from tersefed_core.tables.spelling import Names, fold
-
-_EVENT = re.compile(
-    "y|yes|true|ja|oui|si|da|case|cases|cas|caso|fall|event|pos|positive|present|dead|died|death"
-    "|deceased|expired|ill|sick|disease|diseased|cancer|abnormal|malignant|infected|affected|fraud"
-)
-_NO_EVENT = re.compile(
-    "n|no|false|nein|nee|nej|non|net|controls?|ctrl|controle|kontrolle|temoin|neg|negative|absent"
-    "|none|alive|living|survived|survivor|censored|healthy|well|normal|benign"
-)
-_NEGATION = re.compile(r"(no|not|non|without|never)[-_ ].+")
+from tersefed_core.tables.spelling import Names
 
 
 def merge_target(settings: TableSettings, profiles: Profiles, trainers: Sequence[str]) -> Schema:
@@ -42,25 +33,24 @@ def merge_target(settings: TableSettings, profiles: Profiles, trainers: Sequence
     require_one_unit(name, views)
     if column.is_number:
         if not declared:
+            require_same_captions(name, views)
             require_one_numbering(name, views)
         return Schema(target=Column(name=name))
     levels, aliases = merge_levels(column, trainers)
     if len(levels) < 2:
         raise InputError(_too_few_labels(settings, column))
-    if len(levels) == 2 and not declared and _eventful(levels[0]) > _eventful(levels[1]):
+    if len(levels) == 2 and not declared and eventfulness(levels[0]) > eventfulness(levels[1]):
         levels.reverse()
-    target = Column(name=name, levels=levels, aliases=only_of(levels, aliases))
-    positive = [find_level(label, target, views) for label in settings.positive or ()]
+    target = with_levels(column, levels, aliases)
+    positive = [find_level(label, target) for label in settings.positive or ()]
     level_of = {level: aliases.get(level, level) for v in views.values() for level in v.levels}
     # A job that finds both classes at every site has said what each site's labels mean.
-    classes = ({level_of[level] in positive for level in view.levels} for view in views.values())
-    told = all(
-        len(own) == 2 for own, v in zip(classes, views.values(), strict=True) if v.levels[1:]
-    )
+    varied = (view.levels for view in views.values() if len(view.levels) > 1)
+    told = all(len({level_of[level] in positive for level in own}) == 2 for own in varied)
     if not declared:
         require_one_numbering(name, views, pairs=not told)
     if not (declared or told):
-        require_one_wording(name, views, level_of)
+        require_one_wording(name, views, level_of, fewest=1 if positive else 2)
     labels = _classes(levels, list(dict.fromkeys(positive))) if positive else levels
     if settings.objective == "auc" and len(labels) > 2:
         raise InputError(
@@ -68,13 +58,6 @@ def merge_target(settings: TableSettings, profiles: Profiles, trainers: Sequence
             "Name the positive ones in task.positive."
         )
     return Schema(target=target, labels=labels, positive=positive or None)
-
-
-def _eventful(label: str) -> int:
-    """1 for a word that says that something happened, and −1 for one that says it did not."""
-    if _NO_EVENT.fullmatch(likeness(label)) or _NEGATION.fullmatch(fold(label)):
-        return -1
-    return int(bool(_EVENT.fullmatch(likeness(label))))
 
 
 def _classes(levels: list[str], positive: list[str]) -> list[str]:
