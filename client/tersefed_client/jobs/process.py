@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import IO, Any, cast
 
 import psutil
@@ -20,6 +21,8 @@ from tersefed_core.errors import InputError
 from tersefed_core.memory import show_size
 
 _FITS_ANY_PIPE = 4000
+_PIPE_BYTES = 1 << 18
+"""A large message crosses in half the time that it takes through Linux's usual 64 KiB."""
 _MOST_AHEAD, _STALL_SECONDS = 2 << 20, 0.2
 _LEFTOVER = 64 << 20
 """The most that a job may leave in a process that serves the next, as the libraries it loaded."""
@@ -28,13 +31,17 @@ _EXIT_SECONDS = 2.0
 
 def _start(module: str, *arguments: object, stdout: int | None = None) -> subprocess.Popen[bytes]:
     """In a group of its own, which keeps Ctrl-C for the daemon. A session would escape `nice`."""
-    return subprocess.Popen(
+    start = partial(
+        subprocess.Popen,
         [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
         stdin=subprocess.PIPE,
         stdout=stdout,
         process_group=0,
         creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # that, on Windows
     )
+    with suppress(PermissionError):  # Linux limits the pipes of one user
+        return start(pipesize=_PIPE_BYTES if stdout else -1)
+    return start()
 
 
 class ProcessRunner(Runner):

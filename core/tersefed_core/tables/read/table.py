@@ -175,7 +175,7 @@ def _read_sparse(path: Path, settings: TableSettings, owner: Site) -> RawTable:
         )
     if not all(index.isdecimal() for index in owner.exclude):
         raise InputError("For a LIBSVM file, the site's --exclude must give features' indices.")
-    labels, matrix = read_libsvm(path, owner.encoding)
+    labels, matrix = read_libsvm(path, owner.encoding, owner.max_memory)
     matrix = for_training(matrix, list(map(int, owner.exclude)))
     if settings.counts_from_zero(owner.name):
         matrix = from_one(matrix)
