@@ -31,7 +31,7 @@ _EXIT_SECONDS = 2.0
 
 def _start(module: str, *arguments: object, stdout: int | None = None) -> subprocess.Popen[bytes]:
     """In a group of its own, which keeps Ctrl-C for the daemon. A session would escape `nice`."""
-    start = partial(
+    start: Callable[..., subprocess.Popen[Any]] = partial(
         subprocess.Popen,
         [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)],
         stdin=subprocess.PIPE,
