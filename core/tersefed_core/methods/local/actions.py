@@ -17,4 +17,6 @@ class Action(IntEnum):
     INSPECT = 4
     """Tell the loss on all rows, and fail if that or its gradient is not finite."""
     COMPARE = 5
-    """As EVALUATE, on more rows."""
+    """As EVALUATE, on more rows. With packets, it is about the rival model that they lead to."""
+    ADOPT = 6
+    """Make that rival the shared model."""

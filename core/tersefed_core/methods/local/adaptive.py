@@ -17,7 +17,6 @@ import numpy as np
 
 from tersefed_core.aggregation.fields import Sum
 from tersefed_core.arrays import Vector, norm
-from tersefed_core.codecs.grid import Grid
 from tersefed_core.errors import DivergedError
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import Lead, State, Turn
@@ -90,8 +89,6 @@ class Adaptive(LocalSteps[LocalSettings]):
 
     def __init__(self, settings: LocalSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self._grid = Grid(self.trained)
-        self.codecs.append(self._grid)
         self.tell(harm=Sum())
 
     # The coordinator's half.
@@ -117,12 +114,12 @@ class Adaptive(LocalSteps[LocalSettings]):
         # The sites' errors are independent, so in their mean they shrink by √senders.
         senders = float(total.shares.sum() ** 2 / np.square(total.shares).sum())
         wider = sqrt(senders) * _between(UPLINK_OF_A_FEW, UPLINK, _asked(lead))
-        spacings = measured.spacings(self._grid, self._coarseness(lead, up=True), _asked(lead))
-        return [*packets, Packet(self._grid, self._grid.announce(wider * spacings), seed=0)]
+        spacings = measured.spacings(self.grid, self._coarseness(lead, up=True), _asked(lead))
+        return [*packets, Packet(self.grid, self.grid.announce(wider * spacings), seed=0)]
 
     def receive(self, lead: Lead, change: Vector) -> None:
         super().receive(lead, change)
-        lead.state.typed(Spacing).see_change(self._grid, change)
+        lead.state.typed(Spacing).see_change(self.grid, change)
 
     def direction(self, change: Vector, state: State) -> Vector:
         outer, momentum = state.typed(Nesterov), self.settings.momentum * state.typed(Caution).trust
@@ -141,8 +138,8 @@ class Adaptive(LocalSteps[LocalSettings]):
             return super().send_down(lead, step)
         if measured.withheld is not None:
             step += measured.withheld
-        spacings = measured.spacings(self._grid, measured.coarseness, _asked(lead))
-        packet = Packet(self._grid, self._grid.encode_on(spacings, step), seed=0)
+        spacings = measured.spacings(self.grid, measured.coarseness, _asked(lead))
+        packet = Packet(self.grid, self.grid.encode_on(spacings, step), seed=0)
         sent = packet.decode()
         step -= sent
         measured.withheld = step
@@ -192,8 +189,8 @@ class Adaptive(LocalSteps[LocalSettings]):
             replica.pop("uplink", None)
             replica.pop("downlink", None)
             replica["restored"] = np.ones(1)
-        elif packets := broadcast.packets:
-            grids = [self._grid.spacings(p.payload) for p in packets if p.codec is self._grid]
+        elif broadcast.action == Action.TRAIN and (packets := broadcast.packets):
+            grids = [self.grid.spacings(p.payload) for p in packets if p.codec is self.grid]
             replica["downlink"], replica["uplink"] = grids[0], grids[-1]
 
     # A site's half.
@@ -210,7 +207,7 @@ class Adaptive(LocalSteps[LocalSettings]):
         if not turn.task.has_loss or "downlink" not in turn.replica:
             return 0.0
         point, spacings = turn.replica["point"], turn.replica["downlink"]
-        point = spacing.with_errors(self._grid, spacings, point, turn.rng("errors"))
+        point = spacing.with_errors(self.grid, spacings, point, turn.rng("errors"))
         if (
             off := inner.estimate_loss(self.settings, turn.task, self.layout.project(point))
         ) is None:
@@ -223,8 +220,8 @@ class Adaptive(LocalSteps[LocalSettings]):
         if (spacings := turn.replica.get("uplink")) is None:
             # An epoch's first round has no announcement, so the site goes by its own change.
             opening = min(1.0, CLOSING * self._rounds**2)
-            spacings = opening * self._grid.typical(owed) * spacing.by_size(self._grid)
-        packet = Packet(self._grid, self._grid.encode_on(spacings, owed), seed=0)
+            spacings = opening * self.grid.typical(owed) * spacing.by_size(self.grid)
+        packet = Packet(self.grid, self.grid.encode_on(spacings, owed), seed=0)
         return feedback.keep_unsent(packet, owed, turn.memory)
 
     @property

@@ -1,17 +1,24 @@
 """A run's end: whether the last model is the best one, and what went wrong if it is not."""
 
+from collections.abc import Callable, Sequence
+
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.errors import DivergedError, NonFiniteError
 from tersefed_core.methods.ends import Lead
-from tersefed_core.methods.exchange import Ask, Broadcast, Script
+from tersefed_core.methods.exchange import Ask, Broadcast, Packet, Script
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.settings import LocalSettings, step_rule
 from tersefed_core.methods.local.watch import ASTRAY, LIKELY, Watch
 
 
-def judge(lead: Lead, lossless: Codec, keep_best: bool, advice: str) -> Script[None]:
-    """Notes a last model that is worse than an earlier one, or no better than the first."""
+def judge(
+    lead: Lead, way_to: Callable[[Vector], list[Packet]], keep_best: bool, advice: str
+) -> Script[None]:
+    """Notes a last model that is worse than an earlier one, or no better than the first.
+
+    `way_to` gives the packets that lead from the last model to another, or very near it.
+    """
     problem, watch = lead.problem, lead.state.typed(Watch)
     if problem.has_loss:
         lead.progress.loss = watch.loss = yield from _evaluate(Action.EVALUATE)
@@ -26,8 +33,7 @@ def judge(lead: Lead, lossless: Codec, keep_best: bool, advice: str) -> Script[N
     if worse and problem.has_loss:
         # The best of many losses on a few rows may be luck, so both are taken again on more.
         last = yield from _evaluate(Action.COMPARE)
-        yield _restore(lead, lossless, watch.best_point)
-        best = yield from _evaluate(Action.COMPARE)
+        best = yield from _evaluate(Action.COMPARE, way_to(watch.best_point))
         worse = last > best + watch.margin(best)
     if worse:
         earlier = f"the model after round {watch.best_round}" if watch.best_round else "the first"
@@ -36,7 +42,10 @@ def judge(lead: Lead, lossless: Codec, keep_best: bool, advice: str) -> Script[N
             f"holds the {'earlier' if keep_best else 'last'} one. {advice}"
         )
         lead.progress.loss = best if keep_best else last
-        if keep_best:
+        if keep_best and problem.has_loss:
+            yield Ask(Broadcast(Action.ADOPT))
+            lead.progress.best_point = lead.replica["point"]
+        elif keep_best:
             lead.progress.best_point = watch.best_point
     elif problem.has_loss and watch.loss >= (watch.first_loss or 0.0):
         lead.note(
@@ -53,7 +62,7 @@ def step_back(lead: Lead, lossless: Codec, error: DivergedError) -> Script[str]:
         watch.level = watch.best_level
     if lead.progress.loss is not None:
         lead.progress.loss = watch.best_level
-    yield _restore(lead, lossless, lead.state.point)
+    yield Ask(Broadcast(Action.RESTORE, [lead.encode(lossless, lead.state.point)]))
     try:
         if isinstance(error, NonFiniteError):
             yield from _evaluate(Action.INSPECT)
@@ -79,11 +88,7 @@ def advice(settings: LocalSettings, watch: Watch, outer: bool) -> str:
     return f"The sites' own steps are too long. Lower {rate}, or scale the inputs and targets."
 
 
-def _restore(lead: Lead, lossless: Codec, point: Vector) -> Ask:
-    return Ask(Broadcast(Action.RESTORE, [lead.encode(lossless, point)]))
-
-
-def _evaluate(action: Action) -> Script[float]:
-    """The loss at the replica's point, over all sites at hand."""
-    total = yield Ask(Broadcast(action), fields=["loss"], counted=False)
+def _evaluate(action: Action, packets: Sequence[Packet] = ()) -> Script[float]:
+    """A loss, over all sites at hand."""
+    total = yield Ask(Broadcast(action, packets), fields=["loss"], counted=False)
     return float(total["loss"] / total.shares.sum())

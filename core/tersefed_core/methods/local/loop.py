@@ -12,6 +12,7 @@ Before it trains, a site measures the loss at x, so the run is judged by the sha
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from math import ceil
 from typing import Any, ClassVar
 
@@ -20,6 +21,7 @@ import numpy as np
 from tersefed_core.aggregation.fields import Coded, PerSiteNumber, Sum
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec, Space
+from tersefed_core.codecs.grid import Grid
 from tersefed_core.errors import DivergedError, InputError
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import DIVERGENCE, Lead, State, Turn
@@ -55,6 +57,8 @@ _RETAKES = 10
 """Room in the default budget for rounds that faults cut short, and that are taken again."""
 _TRAINING_LOSSES = 4
 """A task with no `loss` tells only its training's, whose batches change. This many are smoothed."""
+_RIVAL_SPACING = 1 / 32
+"""The grid for an earlier model, as a share of its distance from the last: 7 bits a value."""
 
 
 @dataclass
@@ -130,6 +134,8 @@ class LocalSteps(Method[S]):
             self.codecs.append(self._exactly)
             self.tell(statistics=Coded(self._exactly.space))
         self.tell(change=Coded(self.trained))
+        self.grid = Grid(self.trained)
+        self.codecs.append(self.grid)
         self._own_curvature: inner.Curvature | None = None
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
@@ -186,10 +192,11 @@ class LocalSteps(Method[S]):
         clock.rescale(self.settings.total_steps)
         if rounds_to_measure(self.settings, lead.rounds) and not self._shared_curvature:
             yield from self._measure()
+        way_to = partial(self._way_to, lead)
         while True:
             try:
                 yield from self._periods(lead)
-                yield from ending.judge(lead, self.lossless, self.keeps_best, self.advice(lead))
+                yield from ending.judge(lead, way_to, self.keeps_best, self.advice(lead))
                 break
             except DivergedError as error:
                 self._advice_on_data = yield from ending.step_back(lead, self.lossless, error)
@@ -259,6 +266,12 @@ class LocalSteps(Method[S]):
         self._foreseen = packet, self._moved(state.point, sent, packets)
         return packets
 
+    def _way_to(self, lead: Lead, point: Vector) -> list[Packet]:
+        size, way = self.trained.size, point - lead.state.point
+        spacings = _RIVAL_SPACING * self.grid.typical(way[:size])
+        packets = [Packet(self.grid, self.grid.encode_on(spacings, way[:size]), seed=0)]
+        return [*packets, lead.encode(self._exactly, way[size:])] if self._exactly else packets
+
     def advice(self, lead: Lead) -> str:
         watch, outer = lead.state.typed(Watch), self.overshoots(lead.state)
         return self._advice_on_data or ending.advice(self.settings, watch, outer)
@@ -269,6 +282,10 @@ class LocalSteps(Method[S]):
         packets = broadcast.packets
         if broadcast.action == Action.RESTORE:
             replica["point"] = packets[0].decode()
+        elif broadcast.action == Action.ADOPT:
+            replica["point"] = replica.pop("rival")
+        elif broadcast.action == Action.COMPARE and packets:
+            replica["rival"] = self._moved(replica["point"], packets[0].decode(), packets)
         elif self._foreseen and packets and packets[0] is self._foreseen[0]:
             replica["point"], self._foreseen = self._foreseen[1], None
         elif packets:
@@ -292,7 +309,7 @@ class LocalSteps(Method[S]):
         if turn.action == Action.INSPECT:
             return Answer(loss=inner.inspect(turn.task, turn.replica["point"]))
         if turn.action == Action.COMPARE:
-            point = turn.replica["point"]
+            point = turn.replica.get("rival", turn.replica["point"])
             return Answer(loss=inner.estimate_loss(self.settings, turn.task, point, True) or 0.0)
         if turn.action == Action.EVALUATE:
             return Answer(loss=self.shared_loss(turn) or 0.0)
