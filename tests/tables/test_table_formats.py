@@ -15,7 +15,7 @@ from sklearn.datasets import dump_svmlight_file
 import tersefed
 from table_helpers import analyse, assert_fit, least_squares, pooled_chances, predicted
 from tersefed_core.job import parse_task
-from tersefed_core.tables.read import workbook as reading
+from tersefed_core.tables.read import xlsx
 from tersefed_core.tasks.task import Site
 
 COUNT = 60
@@ -133,7 +133,7 @@ def test_a_stray_cell_far_out_takes_no_memory(tmp_path, address):
     book["data"].merge_cells("A2:A21")
     book["data"][address] = " "
     book.save(file := tmp_path / "a.xlsx")
-    compact = reading._compacted(file)
+    compact = xlsx.rewritten(file)
     sheet = CalamineWorkbook.from_object(compact).get_sheet_by_index(0, load_merged_cells=False)
     assert sheet.end == (COUNT + 1, 3)
     assert_whole(analyse([file]))
@@ -189,7 +189,7 @@ def test_a_labelled_code_that_the_file_does_not_declare_missing_stops_the_job(tm
     pyreadstat.write_sav(
         frame, file := tmp_path / "a.sav", variable_value_labels={"x": {99: "unknown"}}
     )
-    with pytest.raises(tersefed.InputError, match="'x' has a labelled code beyond"):
+    with pytest.raises(tersefed.InputError, match="'x' has a labelled code among"):
         analyse([file])
     for code in (99, "unknown"):
         assert_fit(analyse([file], missing={"x": [code]}), least_squares(Y[2:], X[2:]), ["x"])
@@ -250,3 +250,60 @@ def test_libsvm_files_that_count_from_0_and_from_1_do_not_mix(tmp_path):
     for own, other in (files, files[::-1]):
         with pytest.raises(tersefed.InputError, match="this file's seem to start at"):
             fit([own]).predict(other)
+
+
+@pytest.mark.parametrize("form", ["0%", "0.0%"])
+def test_a_workbooks_percentages_are_read_as_they_show(tmp_path, form):
+    book, shares = Workbook(), abs(X) / 4
+    for row in [("x", "y"), *zip(shares.tolist(), Y.tolist(), strict=True)]:
+        book.active.append(row)
+    for cell in book.active["A"][1:]:
+        cell.number_format = form
+    book.save(file := tmp_path / "a.xlsx")
+    assert_fit(analyse([file]), least_squares(Y, shares), ["x"])
+    book.active.append((45, 1))
+    book.save(file)
+    with pytest.raises(tersefed.InputError, match="mixes plain numbers with percentages"):
+        analyse([file])
+
+
+def labelled(path, x, labels):
+    pyreadstat.write_sav(pd.DataFrame({"x": x, "y": Y}), path, variable_value_labels={"x": labels})
+    return path
+
+
+@pytest.mark.parametrize("labels", [{-1: "refused", 3: "3 or more"}, {1: "other"}])
+def test_a_labelled_code_next_to_the_numbers_stops_the_job_too(tmp_path, labels):
+    file = labelled(tmp_path / "a.sav", np.arange(COUNT) % 5 - 1, labels)
+    with pytest.raises(tersefed.InputError, match="labelled code among its numbers"):
+        analyse([file])
+
+
+@pytest.mark.parametrize("entry", [{"levels": [1, 2]}, {"range": [1, 2]}, {}])
+def test_codes_with_swapped_labels_are_never_pooled(tmp_path, entry):
+    x = np.arange(COUNT) % 2 + 1
+    files = [
+        labelled(tmp_path / "a.sav", x, {1: "m", 2: "f"}),
+        labelled(tmp_path / "b.sav", 3 - x, {1: "f", 2: "m"}),
+    ]
+    if entry:
+        with pytest.raises(tersefed.InputError, match="'f' is 2 at a, and 1 at b"):
+            analyse(files, columns={"x": entry})
+    swap = {"recode": {"1": "2", "2": "1"}, "sites": ["b"]}
+    _, effect = analyse(files, columns={"x": [entry, swap]}).coefficients().values()
+    assert effect == pytest.approx(least_squares(Y, x).params[1])
+
+
+def test_stray_quotes_around_a_short_line_stop_the_job(tmp_path):
+    lines = [f"{x},{ward},{y}" for x, ward, y in zip(X, WARD, Y, strict=True)]
+    lines[5], lines[20], lines[45] = '1,"east,2', "# checked", '3,"east,4'
+    (file := tmp_path / "a.csv").write_text("\n".join(["x,ward,y", *lines]))
+    with pytest.raises(tersefed.InputError, match="join 41 lines into one row"):
+        analyse([file])
+
+
+def test_a_site_may_be_called_na(tmp_path):
+    FRAME.assign(region=np.resize(["EU", "NA"], COUNT)).to_csv(tmp_path / "a.csv", index=False)
+    task = {"kind": "linear", "target": "y", "l2": 0, "ignore": ["region"]}
+    task["columns"] = {"region": {"levels": ["EU", "NA"]}}
+    assert_whole(tersefed.simulate({"task": task}, tmp_path / "a.csv", split_by="region"))

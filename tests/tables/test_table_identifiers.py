@@ -34,6 +34,9 @@ FEATURES = {
     "reads": RANDOM.normal(4e7, 6e6, size=COUNT).round(),
     "id": RANDOM.normal(size=COUNT),
     "platelets": RANDOM.normal(250_000, 40_000, size=COUNT).round(),
+    "candidate_salary": (SALARIES := np.random.default_rng(1).normal(44_000, 2000, COUNT).round(2)),
+    "income_to_date": SALARIES,
+    "minutes_to_code": np.arange(COUNT) % 39,
 }
 
 
@@ -68,6 +71,8 @@ IDENTIFIERS = {
     "one for several rows": ("patient", 777_000 + np.arange(COUNT) // 10),
     "a donor's, in any order": ("donor_id", 777_000 + np.arange(COUNT) // 2 % 15),
     "addresses": ("contact", [f"u777{n // 12}@example.org" for n in range(COUNT)]),
+    "long codes for several rows": ("tax code", 7_770_000_000 + np.arange(COUNT) // 8),
+    "phone numbers": ("contact", [f"777-107-{5800 + n // 8}" for n in range(COUNT)]),
     "words for several rows": (
         "patient name",
         [f"Name777 {'abcdefghijklmnop'[n // 10]}" for n in range(COUNT)],
@@ -139,3 +144,22 @@ def test_a_serial_number_that_goes_with_the_target_is_asked_about(tmp_path):
 def test_numbers_that_are_dates_are_left_out_as_such(tmp_path, name, values):
     notes = analyse(sites(tmp_path, **{name: values})).notes
     assert f"Left out: '{name}', as it holds dates or times at a, b" in notes[1]
+
+
+@pytest.mark.parametrize("form", ["Anna Secret{}", "Secret-1{:02}", "7Secret{:02}X"])
+def test_repeated_measures_keep_their_people_under_any_name(tmp_path, form):
+    people = [form.format(n // 8 if ":" in form else chr(97 + n // 8)) for n in range(COUNT)]
+    with pytest.raises(tersefed.InputError, match="'paziente' could name people") as caught:
+        analyse(sites(tmp_path, paziente=people))
+    assert "Secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(("name", "form"), [("dob", "{}/8/42"), ("nato", "{} marzo 1952")])
+def test_a_few_dates_of_birth_stay_at_their_site(tmp_path, name, form):
+    result = analyse(sites(tmp_path, **{name: [form.format(n // 20 + 1) for n in range(COUNT)]}))
+    assert_fit(result, least_squares(Y, X), ["x"])
+
+
+def test_the_order_of_the_rows_does_not_decide_about_a_clinics_code(tmp_path):
+    result = analyse(sites(tmp_path, clinic_id=np.arange(COUNT) // 16))
+    assert len(result.coefficients()) == 11

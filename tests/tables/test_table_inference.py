@@ -300,3 +300,22 @@ def test_a_misshapen_report_is_refused_by_its_sites_name(monkeypatch, topic):
     monkeypatch.setattr(TableTask, "report", report)
     result = analyse(sites(x=X, y=NOISE))
     assert (result.status, "site-2" in result.message) == ("failed", True)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_target_that_is_a_threshold_on_a_feature_is_named_separation(seed):
+    random = np.random.default_rng(seed)
+    x, w = random.normal(size=(2, 400)).round(2)
+    frame = pd.DataFrame({"x": x, "w": w, "g": random.choice([*"abc"], 400), "y": (x > 0) * 1})
+    result = analyse([frame[:200], frame[200:]], "logistic")
+    assert (result.status, marked(result)["x"]) == ("converged", "separation")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_rows_on_a_threshold_estimate_the_other_terms(seed):
+    random = np.random.default_rng(seed)
+    age, w = random.integers(40, 60, 600), random.normal(size=600)
+    y = np.where(on := age == 50, random.integers(2, size=600), age > 50)
+    result = analyse(sites(age=age, w=w, y=y), "logistic")
+    assert marked(result)["age"] == "separation"
+    assert_term(result, "w", logit(y[on], w[on]), 1, rel=1e-4)

@@ -1,7 +1,9 @@
 """A value is what the file says: levels merge only where that is safe, and numbers read one way."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import tersefed
 from table_helpers import analyse, assert_fit, least_squares, table, write, write_sites
@@ -318,3 +320,85 @@ def test_columns_that_differ_only_in_case_are_both_read(tmp_path):
     assert_fit(analyse(files, ignore="P"), least_squares(Y[0], lower), ["p"])
     with pytest.raises(tersefed.InputError, match="differ only in case"):
         result.predict(write(tmp_path / "new.csv", table(p=lower)))
+
+
+def test_heights_with_decimal_commas_are_no_ticked_boxes(tmp_path):
+    heights = np.arange(151, 199, 2) / 100
+    cells = [str(height).replace(".", ",") for height in heights]
+    rows = table(x=np.resize(cells, COUNT), y=[str(y).replace(".", ",") for y in Y[0]])
+    result = analyse([write(tmp_path / "a.csv", rows, delimiter=";")])
+    assert_fit(result, least_squares(Y[0], pooled(heights)), ["x"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [(["0", "1", "2", "0,1", "1,2"], "ticked boxes"), (["(1)", "(2)", "(3)"], "in brackets")],
+)
+def test_options_are_no_quantities_among_decimal_commas_either(tmp_path, cells, message):
+    rows = table(x=np.resize(cells, COUNT), y=[str(y).replace(".", ",") for y in Y[0]])
+    with pytest.raises(tersefed.InputError, match=message):
+        analyse([write(tmp_path / "a.csv", rows, delimiter=";")])
+
+
+def test_a_numbered_word_is_one_level_in_any_case(tmp_path):
+    stages = ["Stage 1", "Stage 2"]
+    result = analyse(sites(tmp_path, stages, ["stage 1", "stage 2"]))
+    assert_levels(result, [stages, stages], stages)
+
+
+@pytest.mark.parametrize(
+    ("columns", "keys", "values"),
+    [
+        (
+            ([0, 1, 9], [1, 2, 99]),
+            {
+                "missing": [9],
+                "columns": {"x": {"recode": {"1": 0, "2": 1, "99": 9}, "sites": ["b"]}},
+            },
+            [0, 1, np.nan],
+        ),
+        ([["10%", "30%", "999%"]] * 2, {"missing": [999]}, [0.1, 0.3, np.nan]),
+    ],
+)
+def test_a_missing_code_meets_a_recodes_result_and_a_percentage(tmp_path, columns, keys, values):
+    x = pooled(values, values)
+    theirs = least_squares(Y.ravel()[~np.isnan(x)], x[~np.isnan(x)])
+    assert_fit(analyse(sites(tmp_path, *columns), **keys), theirs, ["x"])
+
+
+@pytest.mark.parametrize(
+    ("plain", "columns"),
+    [(["0.2%", "0.4"], {"x": {"unit": "%", "sites": ["b"]}}), ([0.5, 0.9, 3], {})],
+)
+def test_small_percentages_are_not_taken_for_fractions(tmp_path, plain, columns):
+    with pytest.raises(tersefed.InputError, match="different units"):
+        analyse(sites(tmp_path, ["2%", "3%"], plain), columns=columns)
+
+
+def test_a_third_site_with_both_codings_values_hides_no_clash():
+    frames = [pd.DataFrame({"x": pooled(own), "y": Y[0]}) for own in ([0, 1], [1, 2], [0, 1, 2])]
+    with pytest.raises(tersefed.InputError, match="written in different ways: 0, 1 at"):
+        analyse(frames)
+
+
+def test_a_zero_that_only_some_sites_have_is_flagged(tmp_path):
+    notes = analyse(sites(tmp_path, range(11), range(1, 12))).notes
+    assert any("start at 0 at some sites, but at 1 at others: 'x' (b)" in note for note in notes)
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys"),
+    [
+        (["нет", "да"], {}),
+        (["hayır", "evet"], {}),
+        (["-", "+"], {}),
+        (["unexposed", "exposed"], {}),
+        (["vivo", "muerto"], {}),
+        (["b", "a"], {"reference": {"y": "b"}}),
+    ],
+)
+def test_the_event_is_modelled(labels, keys):
+    events = Y[0] + Y[1] > 0
+    result = analyse([pd.DataFrame({"x": Y[0], "y": np.take(labels, events)})], "logistic", **keys)
+    theirs = sm.Logit(events * 1, sm.add_constant(Y[0])).fit(disp=0)
+    assert_fit(result, theirs, ["x"], rel=1e-6)

@@ -78,11 +78,14 @@ def _by_column(
     if fold(column) in map(fold, [settings.target or "", *(settings.features or [])]):
         raise InputError(f"'{column}' names the sites, so it cannot be the target or a feature.")
     with open_source(path, owner, hints_of(settings, column)) as source:
-        places = locate(Names(source.header.names), [column])
+        places = locate(names := Names(source.header.names), [column])
         [cells] = source.read(places, literal=places).values()
-    levels = as_levels(cells)
+    levels = as_levels(cells, settings.entry(column, names).levels)
     if len(absent := np.flatnonzero(levels.codes < 0)):
-        raise InputError(f"Data row {absent[0] + 1:,} has no '{column}', so no site. Fill it in.")
+        raise InputError(
+            f"Data row {absent[0] + 1:,} has no '{column}', so no site. Fill it in. If NA is a "
+            "site's name, list the column in task.ignore, and its levels in [task.columns]."
+        )
     if not settings.skip_small_sites and (small := levels.counts() < owner.floor.min_rows).any():
         raise InputError(
             f"{small.sum():,} of the {len(small):,} values of '{column}' have fewer rows than the "

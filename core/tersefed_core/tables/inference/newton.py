@@ -5,6 +5,9 @@ in which one far row outweighs all others. So the fit has settled only when a st
 weight, and was taken with a Hessian that is well conditioned. Where it is not, the sites get the
 basis B in which it is the identity, and sum BᵀXᵀWXB from XB (as CholeskyQR2 does).
 
+Under separation the weights never stop falling. Then only the rest of the step need be still: its
+part in the directions that the data, and not the sites' ridge, holds.
+
 From the solver's answer, one Hessian and one trial of its step are usually all that it takes.
 """
 
@@ -27,7 +30,11 @@ from tersefed_core.tables.inference.likelihood import (
 from tersefed_core.tables.inference.sums import from_triangle, symmetric, whole
 
 QUERIES_PER_STEP = 2
+HELD_BY_THE_RIDGE = 1e-3
+"""A direction with more of its curvature from the ridge has next to none from the data."""
 _MOST_STEPS = 48
+_PATIENCE = 6
+"""Steps that gain next to nothing, before it looks whether only endless directions still move."""
 _SETTLED = 1e-10
 """For each row, the most that a last step may promise to take off the loss."""
 _NEAR = 1e-2
@@ -73,22 +80,29 @@ class Newton:
         # As R does, it fits without the columns that the others make up.
         point = point - self._null @ np.linalg.solve(self._null[self._spare], point[self._spare])
         steps = min(self._rounds // QUERIES_PER_STEP or _MOST_STEPS, _MOST_STEPS)
-        length = 1.0
+        length, idle = 1.0, 0
         for number in range(steps):
             hessian, gradient = yield from self._second_order(HESSIAN, point)
             whitener, condition = _whiten(hessian)
-            directions, step = self._basis @ whitener, np.zeros_like(point)
-            white = gradient[:, -self._contrasts :].T.ravel() @ directions
-            step[:, -self._contrasts :] = -(directions @ white).reshape(self._contrasts, -1).T
-            promise = float(white @ white)
+            directions, shares = self._basis @ whitener, np.zeros(len(whitener))
+            step, promise = self._step(directions, gradient)
             # The first step is nearly always the last, and a search costs many passes.
             search = number > 0 and promise > _ROUNDING and not self._family.quadratic
-            trial = yield from self._try(point, step, search)
+            trial = yield from self._try(point, step, search, counts=True)
             if not (self._rounds or number) and promise > _NEAR * self._dispersion(trial["loss"]):
                 return None
             most = _SMALL_CONDITION if len(hessian) <= _SMALL_MODEL else _LARGE_CONDITION
-            small = promise <= _SETTLED * self._rows
-            settled = condition <= most and small and not trial["moves"]
+            near = condition <= most and promise <= _SETTLED * self._rows
+            settled, idle = near and not trial["moves"], idle + near
+            if near and trial["vanishes"] and (settled or idle % _PATIENCE == 0):
+                ridge, _ = yield from self._second_order(RIDGE, point)
+                shares, turn = np.linalg.eigh(whitener.T @ ridge @ whitener)
+                directions = directions @ turn
+                if not settled:
+                    finite, _ = self._step(directions[:, shares <= HELD_BY_THE_RIDGE], gradient)
+                    rest = yield from self._try(point, finite, search=False, counts=False)
+                    if settled := not rest["moves"]:
+                        step, trial = finite, rest
             if settled or number == steps - 1:
                 break
             # A long step overshoots wherever a whole one was right, so the next must not be long.
@@ -98,13 +112,15 @@ class Newton:
                 point = point + length * step
             if condition > most:
                 self._basis, self._rotated = directions, True
-        shares = np.zeros(len(whitener))
-        if settled and trial["vanishes"]:
-            ridge, _ = yield from self._second_order(RIDGE, point)
-            shares, turn = np.linalg.eigh(whitener.T @ ridge @ whitener)
-            directions = directions @ turn
         loss = float(trial["loss"])
         return Fit(point + step, loss, trial["gradient"], settled, directions, shares)
+
+    def _step(self, directions: Array, gradient: Array) -> tuple[Array, float]:
+        """Newton's step within `directions`, and twice what it promises to take off the loss."""
+        white = gradient[:, -self._contrasts :].T.ravel() @ directions
+        step = np.zeros_like(gradient)
+        step[:, -self._contrasts :] = -(directions @ white).reshape(self._contrasts, -1).T
+        return step, float(white @ white)
 
     def _second_order(self, topic: str, point: Array) -> Dialogue[tuple[Array, Array]]:
         """The Hessian or its ridge, in the basis, and the gradient."""
@@ -116,11 +132,14 @@ class Newton:
         matrix, kept = from_triangle(sums["matrix"]), self._basis.any(axis=1)
         return matrix if self._rotated else matrix[np.ix_(kept, kept)], sums["gradient"]
 
-    def _try(self, point: Array, step: Array, search: bool) -> Dialogue[dict[str, Array]]:
+    def _try(
+        self, point: Array, step: Array, search: bool, counts: bool
+    ) -> Dialogue[dict[str, Array]]:
         fields = {"loss": Sum(), "gradient": Sum(point.shape), "moves": Sum(), "vanishes": Sum()}
         fields |= {"slopes": Sum(LENGTHS.shape)} if search else {}
         given = Document({"search": search}, {"step": step})
-        return whole(Query(TRIAL, fields, given, point.ravel(), bool(self._rounds)), self._trainers)
+        query = Query(TRIAL, fields, given, point.ravel(), counts and bool(self._rounds))
+        return whole(query, self._trainers)
 
     def _dispersion(self, loss: Array) -> float:
         return max(2 * float(loss) / self._rows, 1e-6) if self._family.quadratic else 1.0

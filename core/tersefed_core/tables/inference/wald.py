@@ -6,10 +6,7 @@ from tersefed_core.arrays import Array
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.inference.estimability import Fault
 from tersefed_core.tables.inference.likelihood import count_contrasts
-from tersefed_core.tables.inference.newton import Fit
-
-_HELD_BY_THE_RIDGE = 1e-3
-"""A direction with more of its curvature from the ridge has next to none from the data."""
+from tersefed_core.tables.inference.newton import HELD_BY_THE_RIDGE, Fit
 
 
 def standard_errors(
@@ -20,7 +17,7 @@ def standard_errors(
     Both have a row for each feature and intercept, and a column for each contrast.
     """
     directions = np.split(fit.directions, count_contrasts(design.schema.outputs))
-    endless = fit.ridge_shares > _HELD_BY_THE_RIDGE
+    endless = fit.ridge_shares > HELD_BY_THE_RIDGE
     loadings = np.stack([design.to_units(own[:, ~endless]) for own in directions], axis=1)
     variances = loadings**2 @ (1 / (1 - fit.ridge_shares[~endless]))
     separated = np.column_stack([_separated(design, own, endless) for own in directions])

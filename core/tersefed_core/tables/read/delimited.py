@@ -109,14 +109,19 @@ def _untangle(row: Row, lines: list[str], separator: str) -> list[Row]:
     Two stray quotes, such as an inch mark, look just like a quoted cell. But then each line is a
     whole row by itself.
     """
-    apart = [line.rstrip("\r\n").split(separator) for line in lines if line.strip()]
-    if separator == " " or len(row) < 2 or min(map(len, apart)) < len(row):
+    texts = [line.rstrip("\r\n") for line in lines if line.strip()]
+    apart = [text.split(None if separator == " " else separator) for text in texts]
+    # In a quoted text, spaces are many.
+    whole = [len(own) == len(row) if separator == " " else len(own) >= len(row) for own in apart]
+    if len(row) < 2 or not (whole[0] and whole[-1]) or 3 * sum(whole) < 2 * len(whole):
         return [row]
-    if max(map(len, apart)) == len(row):
+    if even := all(len(own) == len(row) for own in apart):
         for column in zip(*apart, strict=True):
             if all(parse_number(cell) is not None for cell in column):
                 return apart
-    if len(apart) * (len(row) - 1) < _FEW_SEPARATORS:
+    if len(apart) * (len(row) - 1) < _FEW_SEPARATORS and not (
+        even and min(len(row), len(apart)) > 2
+    ):
         return [row]
     raise InputError(
         f'Quotation marks (") join {len(apart):,} lines into one row, though each line looks like '

@@ -21,6 +21,8 @@ NO_VALUE = "."
 ZERO_OR_MISSING = frozenset(("-", "--", "–", "—", "−", "none", "nil"))
 _OPTIONS = re.compile(r"(0|[1-9]\d{0,2})(, ?(0|[1-9]\d{0,2}))+")
 _FRACTIONS = (",5", ",25", ",75")
+_MOST_OPTIONS = 20
+_BRACKETED = re.compile(r"\(\d+\)")
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,9 @@ def unit_of(cells: Cells) -> str:
 
 
 def are_fractions(numbers: Array, unit: str) -> bool:
-    """Whether most numbers, as they are written, are at most 1."""
-    return bool(np.median(abs(numbers[:1000])) <= (0.01 if unit == "%" else 1))
+    """Whether half of the percentages are at most 1%, or nearly all plain numbers at most 1."""
+    share, most = (0.5, 0.01) if unit == "%" else (0.9, 1)
+    return bool(np.quantile(abs(numbers[:1000]), share) <= most)
 
 
 def fault(cells: Cells, rows: Array, what: str, remedy: str) -> InputError:
@@ -147,6 +150,10 @@ def _require_one_notation(cells: Cells, notation: Notation) -> None:
     if _lists_options(cells, "," in notation.marks):
         what = "has what could be a list of ticked boxes or a number with a decimal comma"
         raise fault(cells, cells.rows_of(commas), what, code_or_quantity(name))
+    brackets = [code for code in cells.numerals if _BRACKETED.fullmatch(cells.texts[code].strip())]
+    if brackets and len(brackets) == len(cells.numerals) and np.isnan(cells.plain).all():
+        what = "has only numbers in brackets, which could be options or losses, as"
+        raise fault(cells, cells.rows_of(brackets), what, code_or_quantity(name))
     if len(marks) > 1:
         rarer = min(marks, key=lambda mark: len(_proving(cells, mark)) or len(cells))
         what = "mixes decimal points and commas, with the rarer"
@@ -181,7 +188,7 @@ def _require_one_unit(cells: Cells) -> None:
 def _lists_options(cells: Cells, decimal_commas: bool = False) -> bool:
     """Whether every comma could part the numbers of a survey's ticked boxes, as in 1,3.
 
-    Where other columns have `decimal_commas`, only rising numbers that are no halves are in doubt.
+    Where other columns have `decimal_commas`, halves and quarters are not in doubt.
     """
     texts = [cells.texts[code].strip() for code in (*cells.numerals, *cells.words)]
     lists = [text for text in texts if "," in text]
@@ -189,7 +196,7 @@ def _lists_options(cells: Cells, decimal_commas: bool = False) -> bool:
         return False
     ticks = [list(map(int, text.split(","))) for text in lists]
     halves = all(text.count(",") == 1 and text.endswith(_FRACTIONS) for text in lists)
-    if not halves and all(0 < one < other < 100 for own in ticks for one, other in pairwise(own)):
-        return True
+    rising = all(0 < one < other <= _MOST_OPTIONS for own in ticks for one, other in pairwise(own))
     options = {int(first) for text in texts if (first := text.partition(",")[0]).isdecimal()}
-    return not decimal_commas and all(len({*own} & options) == len(own) for own in ticks)
+    known = all(len({*own} & options) == len(own) for own in ticks)
+    return known and not decimal_commas if halves else known or rising

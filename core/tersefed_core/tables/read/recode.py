@@ -20,6 +20,11 @@ def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: 
     if not changes:
         return cells
     codes_of = {label: text for text, label in cells.labels.items()}
+    swapped = {
+        new: cells.labels[old]
+        for old, new in changes.items()
+        if old in cells.labels and new in changes and new in cells.labels and new not in codes_of
+    }
     changes = {tidy(old): codes_of.get(new, new) for old, new in changes.items()}
     results = list(dict.fromkeys(changes.values()))
     chosen = np.full(len(cells.texts) + 1, -1)
@@ -39,10 +44,14 @@ def recode(cells: Cells, changes: Mapping[str, str], mark: str | None, literal: 
     codes, plain = cells.codes.copy(), cells.plain.copy()
     codes[rows] = np.where(np.isnan(numbers), len(cells.texts) + result[rows], NO_TEXT)
     plain[rows] = numbers
-    # Within the file's own codes the labels hold. Other codes are the study's, and have none.
+    # Within the file's own codes the labels hold, or go with a swap. Other codes have none.
     own_codes = all(new in cells.labels for new in results if new)
     gone = set() if own_codes else {cells.texts[code] for code in matches}
-    labels = {text: label for text, label in cells.labels.items() if text not in gone}
+    labels = {
+        text: label for text, label in (dict(cells.labels) | swapped).items() if text not in gone
+    }
+    if cells.labels and all(text == label for text, label in cells.labels.items()):
+        labels |= {new: new for new in results if new}  # a frame's category stays one
     recoded = replace(
         cells, codes=codes, texts=[*cells.texts, *results], plain=plain, labels=labels
     )
@@ -77,7 +86,8 @@ def _matches(cells: Cells, keys: list[str], mark: str | None, literal: bool) -> 
     for code, text in written.items():
         key, numeral = key_of(text), cells.numerals.get(code)
         if key is None and numeral and not PADDED.fullmatch(text):
-            key = by_value.get(numeral.value(mark))
+            # A code is written as the file shows it, so 999 meets 999%.
+            key = by_value.get(parse_number(text.replace("%", ""), mark))
         if key is None and cells.texts[code] in cells.labels:
             key = key_of(tidy(cells.labels[cells.texts[code]]))
         if key is not None:

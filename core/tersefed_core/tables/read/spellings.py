@@ -148,6 +148,7 @@ def _shape(text: str) -> int | None:
 
 
 def _is_word(text: str) -> bool:
+    text = re.sub(r"[ _]\d+$", "", text)  # as in Stage 1
     if any(map(str.isdigit, text)) or _ALLELES.fullmatch(fold(text)):
         return False
     key = likeness(text)

@@ -133,7 +133,7 @@ def read_columns(
     for place, entry in entries.items():
         own, name = replace(cells.pop(place), name=names.names[place]), names.names[place]
         codes = set(settings.missing_codes(name, names)).difference(entry.levels or ())
-        if changes := dict.fromkeys(sorted(codes), "") | entry.recode:
+        for changes in filter(None, [entry.recode, dict.fromkeys(sorted(codes), "")]):
             own = recode(own, changes, notation.mark_of(own), place in categories)
         columns[place] = RawColumn(own, entry, notation, place in categories)
     return columns

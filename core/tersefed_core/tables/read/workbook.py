@@ -1,6 +1,5 @@
 """Excel and OpenDocument workbooks, through calamine."""
 
-import io
 import re
 import zipfile
 import zlib
@@ -13,6 +12,7 @@ from tersefed_core.memory import show_size
 from tersefed_core.tables.read.grid import Grid
 from tersefed_core.tables.read.header import Hints, Row
 from tersefed_core.tables.read.numerals import spell
+from tersefed_core.tables.read.xlsx import MOST_EMPTY_CELLS, rewritten
 from tersefed_core.tables.spelling import Names
 from tersefed_core.unpacking import MAX_RATIO, exceeds, most_by_ratio, unzipped
 
@@ -20,14 +20,9 @@ if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_MOST_EMPTY_CELLS = 1 << 22
-"""calamine holds 32 bytes for every cell up to a sheet's farthest, however empty they are."""
-_COLUMN = re.compile(rb' r="([A-Z]{1,3})\d')
-_ROW = re.compile(rb'row [^>]*?\br="(\d{1,9})"')
-_ADDRESS = re.compile(rb'((?<= r=")|(?<= ref=")|(?<=\d:))([A-Z]{0,3})(\d{1,9})(?=[":])')
 _MERGED_DOWN = re.compile(rb'number-rows-spanned="(?!1")')
 _CELL_BYTES = 32
-_EMPTY_BYTES = _CELL_BYTES * _MOST_EMPTY_CELLS
+_EMPTY_BYTES = _CELL_BYTES * MOST_EMPTY_CELLS
 _SHORT_TEXT = 100
 """Copies of one so short take little more than the cells that name it."""
 _SHARED_TEXT = re.compile(rb"<(?:\w+:)?si[\s>/]")
@@ -44,8 +39,8 @@ def read_workbook(path: Path, hints: Hints, own_sheet: str | None, memory: int) 
     try:
         if suffix != ".xls":
             _check_size(path, memory)
-        compact = _compacted(path) if suffix in (".xlsx", ".xlsm") else None
-        with CalamineWorkbook.from_object(compact or path) as book:
+        copy = rewritten(path) if suffix in (".xlsx", ".xlsm") else None
+        with CalamineWorkbook.from_object(copy or path) as book:
             names = _sheets(book, hints.sheet, own_sheet)
             sheets = {name: _rows(book, name, merges=suffix != ".ods") for name in names}
         if suffix == ".ods" and _MERGED_DOWN.search(zipfile.Path(path, "content.xml").read_bytes()):
@@ -153,46 +148,3 @@ def _rows(book: "CalamineWorkbook", name: str, merges: bool) -> tuple[list[Row],
                 if any(row):
                     row[place], filled = block[0][place], filled + 1
     return rows, filled
-
-
-def _compacted(path: Path) -> io.BytesIO | None:
-    """The workbook without its unused rows and columns, if a stray cell lies far out."""
-    with zipfile.ZipFile(path) as book:
-        sheets = [name for name in book.namelist() if re.search(r"worksheets/[^/]+\.xml$", name)]
-        if not (sparse := {name for name in sheets if _is_mostly_empty(book.read(name))}):
-            return None
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
-            for name in book.namelist():
-                copy.writestr(
-                    name, _closed_up(book.read(name)) if name in sparse else book.read(name)
-                )
-    content.seek(0)
-    return content
-
-
-def _is_mostly_empty(sheet: bytes) -> bool:
-    columns = _COLUMN.findall(sheet)
-    width = max(map(_column_number, set(columns)), default=0)
-    height = max(map(int, _ROW.findall(sheet)), default=0)
-    return width * height > 8 * len(columns) + _MOST_EMPTY_CELLS
-
-
-def _closed_up(sheet: bytes) -> bytes:
-    """Every row and column gets its rank among those that are in use."""
-    addresses = _ADDRESS.findall(sheet)
-    used = sorted({letters for _, letters, _ in addresses if letters}, key=_column_number)
-    columns = {letters: _column_letters(rank) for rank, letters in enumerate(used, 1)} | {b"": b""}
-    used = sorted({digits for _, _, digits in addresses}, key=int)
-    rows = {digits: b"%d" % rank for rank, digits in enumerate(used, 1)}
-    closed = _ADDRESS.sub(lambda address: columns[address[2]] + rows[address[3]], sheet)
-    if _is_mostly_empty(closed):
-        raise InputError("A sheet's cells are scattered, and form no table. Remove that sheet.")
-    return closed
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters)))
-
-
-def _column_letters(number: int) -> bytes:
-    return _column_letters((number - 1) // 26) + bytes([65 + (number - 1) % 26]) if number else b""

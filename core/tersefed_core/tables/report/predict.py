@@ -32,6 +32,8 @@ from tersefed_core.tables.schema.schema import Column
 from tersefed_core.tables.spelling import Names, fold
 from tersefed_core.tasks.task import Site
 
+_MANY_ROWS = 30
+
 
 def predict(
     model: Model, table: Path | Frame, reader: Site, keep: Sequence[str]
@@ -51,7 +53,8 @@ def predict(
     if isinstance(table, Path) and schema.indices:
         if keep:
             raise InputError("A LIBSVM file has no named columns to keep. Leave out --keep.")
-        return _apply(model, _indexed(model, table, reader), site), []
+        features, doubts = _indexed(model, table, reader)
+        return _apply(model, features, site), doubts
     hints = hints_of(model.settings, *(column.name for column in schema.columns))
     try:
         values = _read(model, table, reader, hints)
@@ -153,17 +156,22 @@ def _guessed(column: Column, values: Values) -> list[str]:
     return notes
 
 
-def _indexed(model: Model, path: Path, reader: Site) -> Matrix:
+def _indexed(model: Model, path: Path, reader: Site) -> tuple[Matrix, list[str]]:
     assert model.schema.indices
     (first, stop), matrix = model.schema.indices, read_libsvm(path, reader.encoding)[1]
     has_zero, shifts = bool((matrix.indices == 0).any()), model.settings.zero_based
-    if shifts and (has_zero or model.settings.counts_from_zero(reader.name)):
+    if shifted := bool(shifts and (has_zero or model.settings.counts_from_zero(reader.name))):
         matrix = from_one(matrix)
-    elif model.schema.version > 1 and (
-        has_zero if first else matrix.shape[1] == stop + 1 and not has_zero
+    start = 0 if shifted else first
+    if model.schema.version > 1 and (
+        has_zero if start else matrix.shape[1] == stop + 1 and not has_zero
     ):
         raise InputError(
-            f"The model's LIBSVM indices start at {first}, and this file's seem to start at "
-            f"{1 - first}. Number the features as the sites did."
+            f"The model's LIBSVM indices start at {start}, and this file's seem to start at "
+            f"{1 - start}. Number the features as the sites did."
         )
-    return model.design.indexed_matrix(matrix)
+    doubt = (
+        "The sites' LIBSVM indices start at 0, and no row here has index 0. Check the numbering."
+    )
+    doubtful = not (start or has_zero) and matrix.shape[0] >= _MANY_ROWS
+    return model.design.indexed_matrix(matrix), [doubt] * doubtful

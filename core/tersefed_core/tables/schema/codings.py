@@ -84,11 +84,11 @@ def require_one_numbering(name: str, views: BySite, pairs: bool = True) -> None:
         return shifted or (pairs and len(one) == len(other) == 2)
 
     codings = {site: tuple(view.coding) for site, view in views.items()}
-    counts = Counter(filter(None, codings.values()))
+    counts = Counter(own for own in codings.values() if len(own) > 1)
     for one, other in combinations(sorted(counts), 2):
         # Small sites miss a value by chance, but then most sites show a wider range.
         usual = 2 * (counts[one] + counts[other]) >= len(views)
-        if clash(one, other) and usual and not any({*one, *other} <= {*own} for own in counts):
+        if clash(one, other) and usual:
             ways = {_first(codings, own.__eq__): list(map(str, own)) for own in (one, other)}
             numeric = any(view.kind == "number" for view in views.values())
             raise _two_ways(
@@ -120,14 +120,17 @@ def require_one_wording(
 
 
 def require_same_captions(name: str, views: BySite) -> None:
-    """A scale whose labelled end is 1 here and 5 there."""
+    """A label whose code is 1 here and 5 there."""
     seen: dict[str, tuple[str, str]] = {}
     for site, view in views.items():
-        for label, code in (view.stored or {}).items() if view.kind == "number" else ():
+        for label, code in view.captions.items():
             first, known = seen.setdefault(likeness(label), (site, code))
             if known != code:
-                ways = {first: [known, label], site: [code, label]}
-                raise _two_ways(name, ways, "range = [least, greatest]")
+                recode = f'recode = {{ "{code}" = "{known}", ... }}, sites = ["{site}"]'
+                raise InputError(
+                    f"Column '{name}' is written in different ways: '{label}' is {known} at "
+                    f"{first}, and {code} at {site}. Write {entry_for(name, recode)}."
+                )
 
 
 def _meet(here: frozenset[str], there: frozenset[str], lists: set[frozenset[str]]) -> bool:

@@ -95,6 +95,7 @@ def choose(settings: TableSettings, profiles: Profiles, trainers: Sequence[str])
 def merge(settings: TableSettings, column: Shared, trainers: Sequence[str]) -> Column:
     name, views, trained = column.name, column.views, column.at(trainers)
     gaps = any(view.missing or view.kind == "empty" for view in trained.values())
+    require_same_captions(name, views)
     if not (column.entry.levels or column.entry.range):
         require_one_numbering(name, views)
     if column.is_number:
@@ -151,7 +152,9 @@ def with_levels(column: Shared, levels: list[str], aliases: Mapping[str, str]) -
 def find_level(wish: str, column: Column) -> str:
     """The level that a job names, by one of its spellings or by its code."""
     places, wish = column.places(), tidy(wish)
-    if (found := Vocabulary([wish]).counterpart(wish, Vocabulary(places))) is None:
+    own = Vocabulary([wish])
+    found = own.counterpart(wish, Vocabulary(places))
+    if (found := found or own.counterpart(wish, Vocabulary(column.known))) is None:
         hint = suggest(wish, column.known)
         raise InputError(f"No site reports '{wish}' as a value of '{column.name}'. {hint}")
     return column.known[places[found]]
@@ -287,5 +290,3 @@ def _require_only_numbers(column: Shared) -> None:
     if column.reference is not None:
         raise InputError(f"task.reference names '{name}'. List it in task.categorical too.")
     require_one_unit(name, views)
-    if not column.entry.range:
-        require_same_captions(name, views)

@@ -161,6 +161,10 @@ def _on_sites(settings: TableSettings, schema: Schema, profiles: Profiles) -> It
         "Recode them in [task.columns] to keep them.": lambda p: p.unlabelled,
         "Some labels are too rare to report at {} (--min-count). Those that are not in "
         "task.positive count as negative.": lambda p: schema.positive and p.target.withheld,
+        "Index 0 is in use, but not at {}. If only the other sites count from 0, list them in "
+        "task.zero_based.": lambda p: (
+            schema.indices and p.indices and p.indices.first > schema.indices[0]
+        ),
         "Only one class is reported at {}. With no other there, its intercept has no finite "
         "value.": lambda p: settings.site_intercepts and len(p.target.levels) == 1,
     }
@@ -253,6 +257,12 @@ def _on_columns(
         ),
         "Two sites each have a level that the other lacks: {}. If those mean the same, recode one "
         "in [task.columns].": lambda name: _swapped(views[name]),
+        "Small whole numbers that start at 0 at some sites, but at 1 at others: {}. If they are "
+        "numbered differently, recode them in [task.columns].": lambda name: (
+            where(lambda view: view.coding[:1] == [1])(name)
+            if where(lambda view: view.coding[:1] == [0])(name)
+            else []
+        ),
         "Too few values for a mean (--min-count), so the other sites' is used: {}.": where(
             lambda view: view.withheld and view.kind == "number"
         ),

@@ -4,6 +4,7 @@ A name is only ever a hint. It says how much evidence the content has to give.
 """
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,15 +26,17 @@ _PERSON = re.compile(
     r"|name|patient|subject|participant|respondent|(first|last|full|given|family|sur) ?name"
 )
 _PERSON_OR_THING = re.compile(r"(.* )?(name|initials|e ?mail( address)?|phone|case|record|person)")
-_CODE = re.compile(r"(?!.* of code)(.* )?(code|icd ?\d*)")
+_CODE = re.compile(r"(?!.* (of|to) code)(.* )?(code|icd ?\d*)")
 _KEY = re.compile(r".* id|id .*")
 _NUMBERING = re.compile(r"(.* )?(no|nr|num|number|key|[ug]uid|mrn|ssn)|index|idx|row ?(id|number)?")
 _POSTCODE = re.compile(r"(?!.* (by|per|in|of|for) (zip|post))(.* )?(zip|(zip|post|postal) ?code)")
 _COUNTING = re.compile(
     r"(.* )?(t|time|hour|day|week|month|year|period|age|dose|rank|order)s?( .*)?"
 )
-_DATE = re.compile(r"(.* )?(date|datetime|timestamp|dob)|date of .*")
-_DATE_HINT = re.compile(r".*date.*|.* (at|on|dt)|admitted|admission|discharged?")
+_DATE = re.compile(r"(?!.* to date)(.* )?(date|datetime|timestamp|dob)|date of .*")
+_DATE_HINT = re.compile(
+    r"(?!.*( to |candi|vali|man|se)date).*date.*|.* (at|on|dt)|admitted|admission|discharged?|born"
+)
 _MONTH = (
     r"(jan(uary?)?|feb(ruary?)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
     r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
@@ -41,11 +44,15 @@ _MONTH = (
 DATE_TEXT = re.compile(
     r"(\d{1,4}([-/.]) ?\d\d?\2 ?\d{1,4}|(19|20)\d\d[-/][01]\d|[01]?\d/(19|20)\d\d"
     r"|(-?\d+ days?,? \+?)?\d\d?:[0-5]\d"
+    r"|\d\d?\.? (de )?[^\W\d]{3,}\.? (de )?(19|20)\d\d"
     rf"|(\w+, )?(\d\d?(st|nd|rd|th|\.)?[- ]?)?{_MONTH}[- ]?(\d\d?(st|nd|rd|th)?,? )?\d{{2,4}})"
     r"([t ,:].*)?"
 )
 SURE_DATE = re.compile(r".*((19|20)\d\d|[a-z]{3}|:\d\d:).*")
 """With a year, a month's name or seconds. A few values such as 1:20 or 10-10-10 may be levels."""
+_NUMBERED = re.compile(r"\d{3}|@")
+_PERSONAL = re.compile(r"\d{6}|\w@\w|\d(\)?[- ]?\d){8}")
+_FULL_NAME = re.compile(r"[A-ZÀ-Þ]\S*,? [A-ZÀ-Þ]\w")
 SERIAL_DATES = range(36_526, 51_136)
 """The days of 2000 to 2039, as a spreadsheet numbers them."""
 _CLOCKS = ((3_000, 60_000), (1e8, 3e9), (1e11, 3e12))
@@ -70,7 +77,8 @@ class Hint:
         self.numbering = self.key or self.maybe_person or bool(_NUMBERING.fullmatch(words))
         self.counts = bool(_COUNTING.fullmatch(words))
         """It could be a quantity that rises by steps, and so never repeats."""
-        self.date, self.maybe_date = bool(_DATE.fullmatch(words)), bool(_DATE_HINT.fullmatch(words))
+        self.date = bool(_DATE.fullmatch(words))
+        self.maybe_date = self.date or bool(_DATE_HINT.fullmatch(words))
 
 
 def is_whole(numbers: Array) -> bool:
@@ -90,8 +98,27 @@ def identifies(hint: Hint, numbers: Array) -> bool:
     if hint.code and not hint.person:
         return False
     in_runs = int(np.count_nonzero(np.diff(numbers))) < distinct
-    few_each = hint.person and len(numbers) < FEW * distinct
-    return hint.key and bool(in_runs or few_each or numbers.min() >= LONG)
+    visits = hint.person and (in_runs or len(numbers) < FEW * distinct)
+    return hint.key and bool(visits or numbers.min() >= LONG)
+
+
+def are_personal(values: Sequence[str]) -> bool:
+    """Whether all are long numbers, phone numbers or e-mail addresses, and too many for a list."""
+    return len(values) > FEW and all(map(_PERSONAL.search, values))
+
+
+def are_numbered(values: Sequence[str]) -> bool:
+    return all(map(_NUMBERED.search, values))
+
+
+def are_full_names(values: Sequence[str]) -> bool:
+    return len(values) > 2 and all(map(_FULL_NAME.match, values))
+
+
+def are_tokens(values: Sequence[str]) -> bool:
+    """Whether they are long, of one length, and mostly a mix of letters and digits."""
+    mixed = sum(bool(re.search(r"\d[^\W\d]", value)) for value in values)
+    return len({*map(len, values)}) == 1 and len(values[0]) > 5 and 2 * mixed > len(values)
 
 
 def serial_evidence(numbers: Array) -> float:

@@ -31,6 +31,10 @@ from tersefed_core.tables.schema.identifiers import (
     LONG,
     SURE_DATE,
     Hint,
+    are_full_names,
+    are_numbered,
+    are_personal,
+    are_tokens,
     holds_dates,
     identifies,
     is_nearly_unique,
@@ -48,8 +52,9 @@ MAX_LABELS = 1000
 _SHORT_LIST = 20
 _COMMON = 5
 """So many rows with one spelling are no slip."""
-_NUMBERED, _PERSONAL = re.compile(r"\d{3}|@"), re.compile(r"\d{6}|\w@\w")
-_FULL_NAME = re.compile(r"[A-ZÀ-Þ]\S*,? [A-ZÀ-Þ]")
+_NO_ANSWER = re.compile(
+    r"refus|declin|unknown|missing|\b(not|n.t) (know|appl|ask|answer|record|sure|stated)|no answer"
+)
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,10 @@ class Typed:
     kind: Kind
     values: Values | None = None
     unit: str = ""
+    in_percent: bool = False
+    """Whether the job says that its plain numbers are percentages."""
     captions: Mapping[str, str] = field(default_factory=dict)
-    """The code of each label that the file gives to a point of its scale."""
+    """The code of each label that the file gives to a number which the model uses as it is."""
     serial: float = 0.0
     """The evidence that its numbers are serial ones, which only all sites together can weigh."""
     could_be_na: bool = False
@@ -125,7 +132,9 @@ def _category(column: RawColumn) -> Typed:
     levels = as_levels(cells, column.entry.levels)
     codes = all(re.fullmatch("[A-Z]{2}", name) for name in levels.names) and not column.entry.levels
     common = (cells.texts[code] for code in np.flatnonzero(cells.counts >= _COMMON))
-    return Typed(cells.name, "category", levels, could_be_na=codes and "NA" in map(tidy, common))
+    by_code = {label: code for label, code in _captions(column).items() if code in levels.names}
+    could_be_na = codes and "NA" in map(tidy, common)
+    return Typed(cells.name, "category", levels, captions=by_code, could_be_na=could_be_na)
 
 
 def _quantity(column: RawColumn, remedy: str) -> Typed:
@@ -133,8 +142,15 @@ def _quantity(column: RawColumn, remedy: str) -> Typed:
     numbers = as_numbers(cells, entry, column.notation, remedy)
     if cells.labels and not entry.is_quantity:
         _require_no_labelled_code(cells, numbers)
-    captions = {label: code for code, label in cells.labels.items() if len(code) < 3}
-    return Typed(cells.name, "number", numbers, unit_of(cells), captions)
+    return Typed(
+        cells.name, "number", numbers, unit_of(cells), entry.unit == "%", _captions(column)
+    )
+
+
+def _captions(column: RawColumn) -> dict[str, str]:
+    """A job that recodes the column here has said what its codes mean."""
+    labels = {} if column.entry.recode else column.cells.labels
+    return {label: code for code, label in labels.items() if len(code) < 3 and label != code}
 
 
 def _of_numbers(column: RawColumn, hint: Hint, wanted: bool) -> Typed:
@@ -169,7 +185,9 @@ def _of_codes(column: RawColumn, hint: Hint, padded: list[int], numbers: Array) 
     if hint.person or (hint.key and not hint.code and numbers.max() >= LONG):
         most = 0
     if _distinct_numbers(cells) <= most:
-        return _category(column)
+        typed = _category(column)
+        assert isinstance(typed.values, Levels)
+        return Typed(name, "identifier") if are_personal(typed.values.names) else typed
     if padded:
         what = "has a zero in front of its digits, as codes do,"
         raise fault(cells, cells.rows_of(padded), what, code_or_quantity(name))
@@ -186,23 +204,20 @@ def _of_words(column: RawColumn, hint: Hint) -> Typed:
     typed = _category(column)
     assert isinstance(typed.values, Levels)
     names, counts = typed.values.names, typed.values.counts()
-    numbered, few_each = all(map(_NUMBERED.search, names)), counts.sum() < FEW * len(names)
-    keys = (
-        all(map(_PERSONAL.search, names))
-        or (named and numbered)
-        or (named and hint.key and few_each)
-    )
-    if len(names) > FEW and keys:
+    numbered, few_each = are_numbered(names), counts.sum() < FEW * len(names)
+    if are_personal(names) or (len(names) > FEW and named and (numbered or hint.key & few_each)):
         return Typed(name, "identifier")
     lengths = np.array([level.count(" ") + 1 for level in names])
     scattered = 5 * np.count_nonzero(counts == 1) > counts.sum()
     long_list = len(names) > _SHORT_LIST and (scattered or numbered)
     if long_list or len(names) > MAX_CATEGORIES or lengths @ counts > 12 * counts.sum():
         return Typed(name, "identifier") if named else replace(typed, kind="text")
-    full_names = hint.maybe_person and len(names) > 2 and all(map(_FULL_NAME.match, names))
+    visits = few_each and len(names) > FEW
+    full_names = (hint.maybe_person or visits) and are_full_names(names)
+    keys = (numbered and (named or (visits and not hint.code))) or (visits and are_tokens(names))
     marked = len(names) > FEW or any(re.search(r"[\d ]", level) for level in names)
     people = hint.person and len(names) > 2 and (marked or "name" in fold(name))
-    if (named and (numbered or (few_each and len(names) > FEW))) or full_names or people:
+    if (named and visits) or keys or full_names or people:
         raise InputError(
             f"Column '{name}' could name people, so its values stay here. List it in task.ignore, "
             "or in task.categorical if it is a category."
@@ -233,12 +248,16 @@ def _is_labelled(cells: Cells) -> bool:
 
 
 def _require_no_labelled_code(cells: Cells, numbers: Array) -> None:
-    """A label at the end of a scale is a caption. One far from the rest, such as 99, is a code."""
-    labelled = np.isin(
-        cells.codes, [n for n, text in enumerate(cells.texts) if text in cells.labels]
-    )
-    if len(rest := numbers[~labelled & ~np.isnan(numbers)]):
-        far = (numbers < rest.min() - 1) | (numbers > rest.max() + 1)
-        if len(rows := np.flatnonzero(labelled & far)):
-            remedy = f"Declare it in task.missing. {code_or_quantity(cells.name)}"
-            raise fault(cells, rows, "has a labelled code beyond its other numbers", remedy)
+    """A scale's captions are quantities. A label far from the rest, or a lone one, marks a code."""
+    labels = {n: cells.labels[text] for n, text in enumerate(cells.texts) if text in cells.labels}
+    labelled, lone = np.isin(cells.codes, list(labels)), len(cells.labels) == 1
+    if not len(rest := numbers[~labelled & ~np.isnan(numbers)]):
+        return
+    suspect = (numbers < rest.min() - 1) | (numbers > rest.max() + 1)
+    for code, label in labels.items():
+        says_its_number = cells.texts[code] == "0" or cells.texts[code] in label
+        if _NO_ANSWER.search(fold(label)) or (lone and not says_its_number):
+            suspect |= cells.codes == code
+    if len(rows := np.flatnonzero(labelled & suspect)):
+        remedy = f"Declare it in task.missing. {code_or_quantity(cells.name)}"
+        raise fault(cells, rows, "has a labelled code among its numbers", remedy)

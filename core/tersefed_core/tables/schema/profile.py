@@ -42,10 +42,12 @@ class ColumnProfile(Fields):
     """The levels that this file tells from another only by their spelling."""
     stored: dict[Shown, Shown] | None = None
     """The code that the file stores for each label, in its order, if it has labels."""
+    captions: dict[Shown, Shown] = Field(default_factory=dict)
+    """The code of each label, where the model uses the codes and not the labels."""
     could_be_na: bool = False
 
     coding: Annotated[list[int], Field(max_length=len(_CODES))] = Field(default_factory=list)
-    """Its values, if they are a pair or a run of small whole numbers."""
+    """Its values, if they are a pair, or a run of small whole numbers."""
     unit: Shown = ""
     fractions: bool = False
     """Whether most of its numbers, as they are written, are at most 1."""
@@ -63,12 +65,16 @@ class ColumnProfile(Fields):
         told["missing"] = int(np.count_nonzero(absent))
         if isinstance(values, Levels):
             told |= _levels(values, min_count) | {"could_be_na": column.could_be_na}
+            common = np.array(values.names)[values.counts() >= min_count]
+            told["captions"] = {
+                own: code for own, code in column.captions.items() if code in common
+            }
         else:
+            told["captions"] = column.captions
             numbers = values[~absent]
             told |= {"withheld": 0 < len(numbers) < min_count, "unit": column.unit}
-            told["stored"] = column.captions or None
             if len(numbers) >= min_count:
-                told["fractions"] = are_fractions(numbers, column.unit)
+                told["fractions"] = are_fractions(numbers, column.unit) and not column.in_percent
                 told["serial"] = float(f"{min(column.serial, _ENOUGH_EVIDENCE):.1g}")
             if told.get("serial") and target is not None:
                 told["association"] = _association(numbers, target[rows][~absent])
@@ -143,7 +149,7 @@ def _coding(values: Values, min_count: int) -> list[int]:
     # A few slips do not hide a coding, and nor do codes for "unknown" such as 9 or −99.
     slips = sum(n for code, n in count.items() if code not in run and 0 <= code < _FIRST_UNKNOWN)
     clear = slips <= 0.1 * sum(count[code] for code in run) and others <= _OTHER_CODES
-    return run if clear and len(run) > 1 else []
+    return run if clear else []
 
 
 def _association(numbers: Array, target: Values) -> float:

@@ -18,7 +18,7 @@ from tersefed_core.tables.schema.columns import (
     with_levels,
 )
 from tersefed_core.tables.schema.schema import NO, YES, Column, Schema
-from tersefed_core.tables.schema.words import eventfulness
+from tersefed_core.tables.schema.words import is_the_event
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names
 
@@ -28,18 +28,24 @@ def merge_target(settings: TableSettings, profiles: Profiles, trainers: Sequence
     views = {site: profile.target for site, profile in profiles.items()}
     name = plainest([view.name for view in views.values()])
     others = (view.name for profile in profiles.values() for view in profile.columns)
-    entry = settings.entry(name, Names([name, *others]))
+    names = Names([name, *others])
+    entry = settings.entry(name, names)
+    reference = next((own for n, own in settings.reference.items() if 0 in names.find(n)), None)
     column, declared = Shared(name, 0, views, entry, False, None), entry.levels or entry.range
     require_one_unit(name, views)
+    require_same_captions(name, views)
     if column.is_number:
+        if reference is not None:
+            raise InputError(f"task.reference names the target '{name}', which has no classes.")
         if not declared:
-            require_same_captions(name, views)
             require_one_numbering(name, views)
         return Schema(target=Column(name=name))
     levels, aliases = merge_levels(column, trainers)
     if len(levels) < 2:
         raise InputError(_too_few_labels(settings, column))
-    if len(levels) == 2 and not declared and eventfulness(levels[0]) > eventfulness(levels[1]):
+    if reference is not None:
+        levels.sort(key=find_level(reference, with_levels(column, levels, aliases)).__ne__)
+    elif len(levels) == 2 and not declared and is_the_event(*levels):
         levels.reverse()
     target = with_levels(column, levels, aliases)
     positive = [find_level(label, target) for label in settings.positive or ()]
