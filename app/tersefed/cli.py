@@ -107,6 +107,8 @@ def main() -> None:
         _fail(error, 2 if isinstance(error, InputError) else 1)
     except OSError as error:
         _fail(error, 1)
+    except MemoryError:
+        _fail(TersefedError("There is not enough memory. Use a smaller file, or allow more."), 1)
     except ImportError as error:
         _fail(TersefedError(_explain_import(error)), 1)
 

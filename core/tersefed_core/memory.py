@@ -17,8 +17,8 @@ _CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def machine_memory(root: Path = Path("/")) -> int:
-    """The bytes that this machine has, or fewer if a container or a systemd unit limits us."""
-    return min([psutil.virtual_memory().total, *_cgroup_limits(root)])
+    """The bytes that this machine has, or fewer under a container, a unit or `ulimit`."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits(root), *_process_limits(root)])
 
 
 @cache
@@ -56,3 +56,10 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
                 file = root / "sys/fs/cgroup" / controller / each / _CGROUP_LIMITS[controller]
                 with suppress(OSError, ValueError):  # no such file, or "max"
                     yield int(file.read_text())
+
+
+def _process_limits(root: Path) -> Iterator[int]:
+    """Those of `ulimit -v` and `ulimit -d`."""
+    with suppress(OSError):
+        limits = (root / "proc/self/limits").read_text()
+        yield from map(int, re.findall(r"Max (?:address space|data size) +(\d+)", limits))

@@ -49,14 +49,18 @@ class Audit:
 
     def flush(self) -> None:
         with suppress(*WRITE_ERRORS):
-            for entry in self._saved(self._logged, 0):
-                self._logged = entry["id"]
-                _log(entry)
-            if self._unsaved:
-                with self._database:
-                    _insert(self._database, self._unsaved)
-                self._unsaved = []
-                self.flush()
+            self.save()
+
+    def save(self) -> None:
+        """Logs what is new, and stores the entries that wait. Raises if the disk is still full."""
+        for entry in self._saved(self._logged, 0):
+            self._logged = entry["id"]
+            _log(entry)
+        if self._unsaved:
+            with self._database:
+                _insert(self._database, self._unsaved)
+            self._unsaved = []
+            self.save()
 
     def entries(self, after: int, since: float) -> list[Record]:
         """The next page. Those that wait for the disk come last, numbered as they will be."""

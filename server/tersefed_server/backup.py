@@ -85,8 +85,11 @@ def _check_folder(state: Path) -> None:
 
 
 def _to_file(state: Path, out: Path, overwrite: bool) -> Backup:
-    if out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"Cannot write {out}. Name a file, in a folder that exists.")
+    # The backup is renamed into place, which would replace a pipe or a device such as /dev/stdout.
+    if (out.exists() and not out.is_file()) or not out.parent.is_dir():
+        raise InputError(
+            f"Cannot write {out}. Name a plain file in a folder that exists, or - for stdout."
+        )
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Name another file, or --overwrite.")
     for _ in range(_ATTEMPTS):

@@ -141,6 +141,12 @@ class Coordinator:
             settle(self._database)
         service.scheduler.arrange_soon()
 
+    def _save_what_waits(self) -> None:
+        """At the end, what a full disk has kept in memory gets the reserve or is lost."""
+        for save in (self._service.callers.save_revocations, self._service.trail.save):
+            with suppress(*WRITE_ERRORS):
+                self._service.disk.urgently(save)
+
     @asynccontextmanager
     async def _serving(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
@@ -170,6 +176,7 @@ class Coordinator:
             health_pb2_grpc.add_HealthServicer_to_server(checks, server)
             await server.start()
             stack.callback(self._tick)
+            stack.callback(self._save_what_waits)
             stack.push_async_callback(server.stop, 1.0)
             stack.callback(sites.close)
             stack.callback(scheduler.close)

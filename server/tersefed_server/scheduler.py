@@ -49,6 +49,10 @@ class Scheduler:
         self._loop, self._is_due, self._closed = asyncio.get_running_loop(), False, False
         sites.listener = self
         self._arrange()
+        self._pause_the_interrupted()
+        for number in store.stopped():
+            with suppress(*WRITE_ERRORS):
+                self.stop(number)
         self._arrange_after_grace()
 
     # Jobs.
@@ -117,6 +121,15 @@ class Scheduler:
 
     def _arrange_after_grace(self) -> None:
         self._loop.call_later(connections.GRACE_SECONDS + 0.01, self.arrange_soon)
+
+    def _pause_the_interrupted(self) -> None:
+        """A run that has begun is never only queued, or a stop would end it without its model."""
+        expired = set(self._callers.sites("expired"))
+        for number, entry in list(self.unfinished.items()):
+            if entry.had_begun and number not in self.drivers:
+                self._start(entry, expired)
+                if driver := self.drivers.get(number):
+                    driver.tell(driver.run.pause)
 
     def _arrange(self) -> None:
         self._is_due = False
@@ -188,8 +201,10 @@ class Scheduler:
     def _load(self, entry: Entry) -> tuple[Run, bool]:
         self._crashes.mark(entry.id, 0)
         try:
-            init, checkpoint, fell_back = self._store.load(entry)
-            job, claim = Job.stored(entry.job), partial(self.memory.claim, entry.id)
+            job, claim = self._store.job(entry.id), partial(self.memory.claim, entry.id)
+            checkpoint, fell_back = self._store.checkpoint(entry)
+            # A change in a site's data takes some runs back to the model that they began with.
+            init = self._store.init(entry.id) if job.task.starts_again or not checkpoint else None
             run = Run(
                 entry.id, job, entry.sites, pack, init, checkpoint, uid=entry.uid, claim=claim
             )

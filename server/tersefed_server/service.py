@@ -6,6 +6,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -174,6 +175,8 @@ class Service:
     async def stop(self, request: pb.RunNumber, context: Context) -> pb.Nothing:
         self.disk.urgently(partial(self.scheduler.stop, request.run))
         self.trail.add(self._who(context), "stop", f"run {request.run}")
+        with suppress(*WRITE_ERRORS):  # should the result find no room, this is the stop's record
+            self.disk.urgently(self.trail.save)
         return pb.Nothing()
 
     async def delete(self, request: pb.DeleteRequest, context: Context) -> pb.RunNumbers:

@@ -16,6 +16,7 @@ from tersefed_core.coordinator.run import UID_LENGTH
 from tersefed_core.documents import Document
 from tersefed_core.errors import DamagedError, InputError
 from tersefed_core.files import file_checksum
+from tersefed_core.job import Job
 from tersefed_core.results import load_model
 from tersefed_server import audit
 from tersefed_server.database import LARGEST, damaged, is_sound
@@ -37,6 +38,8 @@ class Entry:
     """Random, so that it never repeats. An id can, after a restore."""
     job: dict[str, Any]
     sites: list[str]
+    had_begun: bool = False
+    """Under an earlier start of the coordinator."""
 
     @cached_property
     def members(self) -> frozenset[str]:
@@ -74,24 +77,35 @@ class Store:
 
     def unfinished(self) -> list[Entry]:
         """A damaged one has no job and no sites, and fails as soon as it is loaded."""
-        return [
-            Entry(row["id"], row["uid"], json.loads(row["job"]), json.loads(row["sites"]))
-            if row["sound"]
-            else Entry(row["id"], "", {}, [])
-            for row in self._database.execute(f"{_SELECT} WHERE ended IS NULL ORDER BY id")
-        ]
+        rows = self._database.execute(f"{_SELECT} WHERE ended IS NULL ORDER BY id")
+        return [_entry(row) if row["sound"] else Entry(row["id"], "", {}, []) for row in rows]
 
-    def load(self, entry: Entry) -> tuple[Document | None, Document | None, bool]:
-        """Its model to start from or its checkpoint, and whether a later checkpoint was damaged."""
-        checksum, fell_back = self.row(entry.id)["init_checksum"], False
+    def stopped(self) -> list[int]:
+        """The runs that were stopped, but whose result a full disk did not take."""
+        query = (
+            "SELECT id FROM runs WHERE ended IS NULL AND "
+            "'run ' || id IN (SELECT subject FROM audit WHERE action = 'stop')"
+        )
+        return [run for [run] in self._database.execute(query)]
+
+    def job(self, run: int) -> Job:
+        return Job.stored(json.loads(self.row(run)["job"]))
+
+    def checkpoint(self, entry: Entry) -> tuple[Document | None, bool]:
+        """Its latest sound checkpoint, and whether a later one was damaged."""
+        fell_back = False
         for path in self.files.checkpoints(entry.id):
             try:
-                return None, load_checkpoint(path, entry.uid), fell_back
+                return load_checkpoint(path, entry.uid), fell_back
             except DamagedError:
                 fell_back = True
                 self.files.set_aside(path)
-        init = load_model(self.files.verified(entry.id, INIT, checksum)) if checksum else None
-        return init, None, fell_back
+        return None, fell_back
+
+    def init(self, run: int) -> Document | None:
+        """The model that it was given to start from."""
+        checksum = self.row(run)["init_checksum"]
+        return load_model(self.files.verified(run, INIT, checksum)) if checksum else None
 
     def start(self, run: int, round: int) -> None:
         """Notes that the run goes on from `round`."""
@@ -181,6 +195,11 @@ class Store:
         rows = self._database.execute(query, (json.dumps(site), most))
         runs = [_description(row) for row in rows if row["sound"]]
         return [run for run in runs if site in run["site_names"]]
+
+
+def _entry(row: sqlite3.Row) -> Entry:
+    job, sites = json.loads(row["job"]), json.loads(row["sites"])
+    return Entry(row["id"], row["uid"], job, sites, had_begun=bool(row["started"]))
 
 
 def _facts(row: sqlite3.Row) -> Record:

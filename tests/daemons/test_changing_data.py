@@ -50,6 +50,25 @@ def test_each_job_reads_the_file_afresh(fleet):
     assert_pooled(fleet.client.wait(fleet.client.submit(JOB)), second)
 
 
+def test_a_run_starts_again_from_its_init_after_the_coordinator_has_restarted(fleet):
+    write_table("north", 1)
+    worker = start(fleet, "north")
+    init = fleet.client.wait(fleet.client.submit({"task": JOB["task"] | {"l2": 1.0}}))
+    still = {"method": {"name": "descent-ascent", "step_size": 1e-12}, "stop": {"rounds": 10**9}}
+    run = fleet.client.submit(JOB | still, init=init)
+    fleet.advances(run)
+    for process in (worker, fleet.coordinator):
+        process.kill()
+        process.wait()
+    write_table("north", 2)
+    fleet.serve()
+    start(fleet, "north")
+    eventually(lambda: "started again" in str(fleet.record(run)["notes"]))
+    fleet.advances(run)
+    fleet.client.stop(run)
+    assert fleet.client.wait(run).coefficients() == pytest.approx(init.coefficients(), rel=1e-3)
+
+
 @pytest.mark.parametrize("restarted", [False, True])
 def test_a_run_never_mixes_two_versions_of_a_file(fleet, restarted):
     old, south = write_table("north", 1), write_table("south", 3)

@@ -45,3 +45,10 @@ def test_a_grpc_that_cannot_be_imported_is_explained(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     said = tersefed("serve", "--state", tmp_path / "hub", code=1).stderr
     assert said.startswith("error: Cannot import grpc: libstdc++.so.6: cannot open.")
+
+
+def test_a_lack_of_memory_is_explained(tmp_path, monkeypatch):
+    (tmp_path / "grpc.py").write_text("bytes(1 << 60)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
+    said = tersefed("serve", "--state", tmp_path / "hub", code=1).stderr
+    assert said.startswith("error: There is not enough memory.")

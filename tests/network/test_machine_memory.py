@@ -29,6 +29,16 @@ def test_the_tightest_limit_counts(tmp_path, groups, files, limit):
     assert machine_memory(tmp_path) == (limit or psutil.virtual_memory().total)
 
 
+def test_a_ulimit_counts(tmp_path):
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/limits").write_text(
+        "Max data size             unlimited            unlimited            bytes\n"
+        "Max stack size            1000                 unlimited            bytes\n"
+        "Max address space         6000                 9000                 bytes\n"
+    )
+    assert machine_memory(tmp_path) == 6000
+
+
 def test_a_machine_with_no_cgroups_has_all_its_memory(tmp_path):
     assert machine_memory(tmp_path) == psutil.virtual_memory().total
 

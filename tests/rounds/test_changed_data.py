@@ -1,5 +1,7 @@
 """A site comes back with other rows. No model is a mixture of the two unless it says so."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -101,3 +103,16 @@ def test_a_custom_task_goes_on_and_its_result_says_so(tmp_path, folder):
     assert bench.record["rounds"] <= ROUNDS
     [note] = [note for note in bench.record["notes"] if "The data at s00 changed" in note]
     assert "both the old and the new" in note
+
+
+def test_a_site_that_restarts_for_each_new_file_is_not_taken_for_one_that_a_step_kills(files):
+    bench = started(files, "fedavg")
+    for seed, rounds in enumerate((20, 10, 5), 10):
+        bench.play_to_round(bench.run.traffic.rounds + rounds)
+        write(files["s00"], seed)
+        del bench.links["s00"]
+        bench.tell(partial(bench.run.disconnect, worker=f"worker {seed}"), "s00")
+        bench.restart_site("s00")
+        bench.connect()
+    bench.play()
+    assert bench.record["status"] == "finished"

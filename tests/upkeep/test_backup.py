@@ -1,6 +1,7 @@
 """Backups of a running coordinator, and going on from them."""
 
 import io
+import os
 import shutil
 import stat
 import tarfile
@@ -152,5 +153,8 @@ def test_mistakes_are_explained(hub, tmp_path):
     tersefed.backup(hub.state, tmp_path / "hub.tar")
     with pytest.raises(tersefed.InputError, match="--overwrite"):
         tersefed.backup(hub.state, tmp_path / "hub.tar")
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(tersefed.InputError, match="Name a plain file"):
+        tersefed.backup(hub.state, tmp_path / "pipe", overwrite=True)
     with pytest.raises(tersefed.InputError, match="Another coordinator is using"):
         tersefed.restore(tmp_path / "hub.tar", hub.state)

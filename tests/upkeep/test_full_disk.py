@@ -10,8 +10,9 @@ import bowls
 import tersefed
 from hub import Gate, eventually
 from tersefed_core.documents import Document
-from tersefed_server import driver
+from tersefed_server import audit, driver
 from tersefed_server.disk import RESERVE_BYTES, Disk
+from tersefed_server.run_files import RunFiles
 
 STEADY = bowls.job(method={"name": "descent-ascent", "step_size": 0.1})
 
@@ -49,6 +50,44 @@ def test_an_export_works_and_its_entry_waits(hub):
         listed = hub.client.audit()
     assert [entry["action"] for entry in listed[-2:]] == ["export", "export"]
     assert hub.client.audit() == listed
+
+
+@pytest.fixture
+def only_the_reserve(hub, monkeypatch):
+    """Once called, no model can be written, and an audit entry only where the reserve gives way."""
+
+    def no_space(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def insert(database, entries, plain=audit._insert):
+        is_full = (hub.state / "reserve").stat().st_size == RESERVE_BYTES
+        (no_space if is_full else plain)(database, entries)
+
+    def fill():
+        monkeypatch.setattr(audit, "_insert", insert)
+        monkeypatch.setattr(RunFiles, "save_model", no_space)
+
+    return fill
+
+
+def test_a_stop_and_an_export_outlast_a_restart(hub, only_the_reserve, monkeypatch):
+    hub.worker(0)
+    ended = hub.client.submit(bowls.job())
+    endless = {"method": {"name": "descent-ascent", "step_size": 1e-9}, "stop": {"rounds": 10**9}}
+    run = hub.client.submit(bowls.job(**endless))
+    eventually(lambda: hub.record(run)["rounds"] > 5)
+    only_the_reserve()
+    hub.client.stop(run)
+    assert "cannot be saved yet" in hub.record(run)["message"]
+    Disk(hub.state).refill()
+    hub.client.result(ended)
+    hub.coordinator.close()
+    monkeypatch.undo()
+    hub.restart()
+    assert [entry["action"] for entry in hub.client.audit()[-2:]] == ["stop", "export"]
+    result = hub.client.result(run)
+    assert result.status == "stopped"
+    assert result.tensors["x"].any()
 
 
 @pytest.mark.parametrize("room", [driver.MAX_UNSAVED, 10])

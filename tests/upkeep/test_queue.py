@@ -80,6 +80,20 @@ def test_a_paused_run_waits_for_its_sites_to_be_free_and_can_be_stopped(hub, hal
     eventually(lambda: hub.record(other)["rounds"] > rounds + 5)
 
 
+def test_a_run_that_had_passed_another_keeps_its_model_through_a_restart_and_a_stop(hub):
+    worker = hub.worker(0)
+    hub.client.invite("s1")
+    hub.client.submit(bowls.job())
+    endless = {"method": {"name": "descent-ascent", "step_size": 1e-9}, "stop": {"rounds": 10**9}}
+    run = hub.client.submit(ONLY_FIRST | endless)
+    eventually(lambda: hub.record(run)["rounds"] > 5)
+    worker.stop()
+    hub.restart()
+    assert hub.record(run)["rounds"] > 5
+    hub.client.stop(run)
+    assert hub.client.wait(run).tensors["x"].any()
+
+
 def test_a_paused_run_still_gives_up_after_max_wait(hub, halted):
     run = halted(sites={"max_wait": 1.5})
     assert_solved(hub, hub.client.submit(ONLY_FIRST), [0])

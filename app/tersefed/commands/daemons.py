@@ -49,13 +49,14 @@ def serve(
     """
     start_daemon(threads, plugins, log_json=log_json)
     raise_descriptor_limit()
+    from tersefed_server.authority import AUTHORITY_FILE
     from tersefed_server.coordinator import Coordinator
 
-    before = _own_address(state)
+    before, is_first = _own_address(state), not (state / AUTHORITY_FILE).exists()
     coordinator = Coordinator(state, listen, advertise, max_memory)
     with suppress(KeyboardInterrupt), coordinator:
         log.info("The coordinator is at %s, with its state in %s.", coordinator.address, state)
-        if before is None:
+        if is_first:
             log.info("This is its first start, so it knows no site yet.")
         if before not in (None, _own_address(state)):
             log.warning("It last listened on %s. Its sites will not follow it here.", before)

@@ -230,7 +230,8 @@ class Membership:
         A link that breaks again and again counts once, as the same worker comes back.
         """
         site = self._sites[name]
-        if updates >= site.headway[0] + enough or residual < site.headway[1]:
+        # The updates are fewer than before if the run has started again since.
+        if not 0 <= updates - site.headway[0] < enough or residual < site.headway[1]:
             site.dead.clear()
         site.dead.add(worker)
         site.headway = updates, residual
