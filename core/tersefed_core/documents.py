@@ -72,11 +72,13 @@ class Document:
             is_newer = newest is not None and written > newest
         except (SafetensorError, KeyError, TypeError, ValueError):
             raise DamagedError(f"{path} is damaged: it does not parse.") from None
+        stated = fields.pop(_CHECKSUM, None)
+        unchecked = stated is None and (is_newer or written == _UNCHECKED_FORMAT)
+        # The checksum comes first, as damage can hit the format's number too.
+        if not unchecked and stated != document.checksum():
+            raise DamagedError(f"{path} is damaged: its checksum does not match.")
         if is_newer:
             raise InputError(f"A newer tersefed wrote {path} (format {written}). Upgrade this one.")
-        stated = fields.pop(_CHECKSUM, None)
-        if (stated, written) != (None, _UNCHECKED_FORMAT) and stated != document.checksum():
-            raise DamagedError(f"{path} is damaged: its checksum does not match.")
         return document
 
     @classmethod

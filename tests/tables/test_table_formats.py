@@ -307,3 +307,15 @@ def test_a_site_may_be_called_na(tmp_path):
     task = {"kind": "linear", "target": "y", "l2": 0, "ignore": ["region"]}
     task["columns"] = {"region": {"levels": ["EU", "NA"]}}
     assert_whole(tersefed.simulate({"task": task}, tmp_path / "a.csv", split_by="region"))
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32"])
+def test_a_frames_narrow_floats_meet_a_missing_code(kind):
+    x = np.resize([0.1, 0.3, -9.9], COUNT)
+    frame, theirs = pd.DataFrame({"x": x.astype(kind), "y": Y}), least_squares(Y[x > 0], x[x > 0])
+    assert_fit(analyse([frame], missing=[-9.9]), theirs, ["x"])
+
+
+def test_a_frames_float32_categories_are_named_as_their_text():
+    frame = pd.DataFrame({"x": pd.Categorical(np.resize(np.float32([0.1, 0.3]), COUNT)), "y": Y})
+    assert list(analyse([frame]).coefficients()) == ["(intercept)", "x=0.3"]

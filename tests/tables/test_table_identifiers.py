@@ -36,6 +36,7 @@ FEATURES = {
     "platelets": RANDOM.normal(250_000, 40_000, size=COUNT).round(),
     "candidate_salary": (SALARIES := np.random.default_rng(1).normal(44_000, 2000, COUNT).round(2)),
     "income_to_date": SALARIES,
+    "income at baseline": np.random.default_rng(1).lognormal(13, 0.3, 40).round().repeat(4),
     "minutes_to_code": np.arange(COUNT) % 39,
 }
 
@@ -72,6 +73,8 @@ IDENTIFIERS = {
     "a donor's, in any order": ("donor_id", 777_000 + np.arange(COUNT) // 2 % 15),
     "addresses": ("contact", [f"u777{n // 12}@example.org" for n in range(COUNT)]),
     "long codes for several rows": ("tax code", 7_770_000_000 + np.arange(COUNT) // 8),
+    "visits, with no hint": ("v2", 7_770_000_000 + np.arange(COUNT) // 4 * 7919),
+    "visits, with a weak hint": ("person", 777_000 + np.arange(COUNT) // 8),
     "phone numbers": ("contact", [f"777-107-{5800 + n // 8}" for n in range(COUNT)]),
     "words for several rows": (
         "patient name",

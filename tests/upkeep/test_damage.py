@@ -50,6 +50,16 @@ def test_no_flipped_bit_or_cut_in_a_model_changes_what_is_read(tmp_path):
     assert load_model(path).equals(model)
 
 
+def test_a_flipped_format_is_damage_and_no_newer_version(tmp_path):
+    Document({"format": 2}).save(path := tmp_path / "checkpoint")
+    flip(path, path.read_bytes().index(b": 2") + 2)
+    with pytest.raises(DamagedError):
+        Document.load(path, newest=2)
+    Document({"format": 3}).save(path)
+    with pytest.raises(tersefed.InputError, match="A newer tersefed"):
+        Document.load(path, newest=2)
+
+
 @pytest.fixture
 def result(tmp_path):
     tersefed.simulate(STEADY, task=bowls.Bowl, sites=2).save(tmp_path / "result")

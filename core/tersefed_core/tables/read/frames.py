@@ -18,6 +18,7 @@ from tersefed_core.tables.read.source import InMemory
 
 SNAPSHOT = ".tersefed-columns"
 _FORM = "a data frame"
+_NARROW: dict[str, type] = {"float32": np.float32, "float": np.float32, "float16": np.float16}
 _EXACT = 2**53
 """A float holds every whole number up to this."""
 
@@ -63,14 +64,21 @@ def load_columns(path: Path) -> InMemory:
 
 
 def _from_pandas(name: str, series: Any) -> Cells:
+    narrow = _narrow_float(series.dtype)
     if (kind := series.dtype.kind) in "iuf":
-        narrow = "float32" in str(series.dtype).lower() or str(series.dtype) == "float[pyarrow]"
-        numbers = series.to_numpy(np.float32 if narrow else float, na_value=np.nan)
+        numbers = series.to_numpy(narrow or float, na_value=np.nan)
         if kind == "f" or not (abs(numbers) > _EXACT).any():
             return Cells.of_numbers(name, numbers)
+    categories = getattr(series.dtype, "categories", None)
+    if categories is not None and (narrow := _narrow_float(categories.dtype)):
+        series = series.cat.rename_categories([float(str(narrow(own))) for own in categories])
     values = zip(series.tolist(), series.isna().tolist(), strict=True)
     cells = Cells.of_texts(name, ("" if absent else as_text(value) for value, absent in values))
     return _with_levels(cells, getattr(series.dtype, "categories", ()))
+
+
+def _narrow_float(dtype: object) -> type | None:
+    return _NARROW.get(str(dtype).lower().removesuffix("[pyarrow]"))
 
 
 def _from_polars(series: Any) -> Cells:

@@ -23,12 +23,14 @@ _SOMEONE = (
 _PERSON = re.compile(
     rf"p? ?id|u?subjid|seqn|[ug]uid|mrn|ssn|({_SOMEONE}) ?"
     r"(id|no|nr|num|number|code|key|name|initials)"
-    r"|name|patient|subject|participant|respondent|(first|last|full|given|family|sur) ?name"
+    r"|name|patient|subj(ect)?|nhs|participant|respondent|(first|last|full|given|family|sur) ?name"
 )
 _PERSON_OR_THING = re.compile(r"(.* )?(name|initials|e ?mail( address)?|phone|case|record|person)")
 _CODE = re.compile(r"(?!.* (of|to) code)(.* )?(code|icd ?\d*)")
-_KEY = re.compile(r".* id|id .*")
-_NUMBERING = re.compile(r"(.* )?(no|nr|num|number|key|[ug]uid|mrn|ssn)|index|idx|row ?(id|number)?")
+_KEY = re.compile(r".* id|id .*|(.* )?barcode")
+_NUMBERING = re.compile(
+    r"(.* )?(no|nr|num|number|key|[ug]uid|mrn|ssn|accession)|index|idx|row ?(id|number)?"
+)
 _POSTCODE = re.compile(r"(?!.* (by|per|in|of|for) (zip|post))(.* )?(zip|(zip|post|postal) ?code)")
 _COUNTING = re.compile(
     r"(.* )?(t|time|hour|day|week|month|year|period|age|dose|rank|order)s?( .*)?"
@@ -58,6 +60,7 @@ SERIAL_DATES = range(36_526, 51_136)
 _CLOCKS = ((3_000, 60_000), (1e8, 3e9), (1e11, 3e12))
 """Dates as days since 1900 or 1960, and as seconds or milliseconds since 1970."""
 _SAMPLE = 2000
+_LONG_KEY = 100_000
 _EVEN = 0.38
 """The middle half of even values spans 0.5 of their range, and of normal ones under 0.35."""
 
@@ -97,9 +100,10 @@ def identifies(hint: Hint, numbers: Array) -> bool:
         return hint.key or _lie_evenly(numbers) or serial_evidence(numbers) > FEW
     if hint.code and not hint.person:
         return False
-    in_runs = int(np.count_nonzero(np.diff(numbers))) < distinct
-    visits = hint.person and (in_runs or len(numbers) < FEW * distinct)
-    return hint.key and bool(visits or numbers.min() >= LONG)
+    visits = (hint.maybe_person and _in_runs(numbers)) or (
+        hint.person and len(numbers) < FEW * distinct
+    )
+    return bool(visits or (hint.key and numbers.min() >= LONG))
 
 
 def are_personal(values: Sequence[str]) -> bool:
@@ -126,6 +130,8 @@ def serial_evidence(numbers: Array) -> float:
 
     n values that lie a gap g apart are drawn from about n·g, so n/2g pairs of them would be equal.
     """
+    if numbers.min() >= _LONG_KEY and _in_runs(numbers):
+        numbers = np.unique(numbers)  # one for each person's visits
     if not is_nearly_unique(numbers) or len(distinct := np.unique(numbers)) < 2:
         return 0.0
     expected = len(distinct) / (2 * float(np.median(np.diff(distinct))))
@@ -149,3 +155,9 @@ def _lie_evenly(numbers: Array) -> bool:
     """Measured values crowd together, and numbers that are dealt out do not."""
     low, lower, upper, high = np.quantile(numbers, [0, 0.25, 0.75, 1])
     return bool(upper - lower > _EVEN * (high - low))
+
+
+def _in_runs(numbers: Array) -> bool:
+    """Whether the rows of each value follow one another."""
+    parts = numbers[:_SAMPLE], numbers
+    return all(np.count_nonzero(np.diff(part)) < len(np.unique(part)) for part in parts)
