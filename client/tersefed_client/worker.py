@@ -15,6 +15,7 @@ from tersefed_client.jobs.runner import Death, Runner
 from tersefed_client.jobs.supervisor import Supervisor
 from tersefed_client.stream import Stream
 from tersefed_core.errors import InputError, PacketError
+from tersefed_core.memory import reuse_freed_blocks
 from tersefed_core.tasks.task import Site
 from tersefed_proto.frames import MAX_FRAME_BYTES
 from tersefed_proto.identity import IDENTITY_FILE, Identity
@@ -46,6 +47,7 @@ class Worker:
         """Works until `stop`. Raises a TersefedError where trying again cannot help."""
         if self._health_file:
             _check_health_file(self._health_file)
+        reuse_freed_blocks()
         known = Identity.from_token(self._token) if self._token else self._identity()
         site = replace(self._site, name=known.name)
         with closing(Supervisor(site, partial(self._launch, site))) as supervisor:

@@ -12,6 +12,7 @@ from pydantic import ByteSize, TypeAdapter
 from tersefed_core.errors import InputError
 
 _RESERVE = 200_000_000
+_LARGEST_REUSED = 16 << 20
 _CGROUP_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 """The file that holds the limit, by controller. Version 2 of cgroups names none."""
 
@@ -26,6 +27,14 @@ def safe_share() -> int:
     """What a site's job may hold by default. The rest is for the daemon and the system."""
     memory = machine_memory()
     return min(memory * 3 // 4, max(memory - _RESERVE, memory // 2))
+
+
+def reuse_freed_blocks() -> None:
+    """Spares a daemon the page faults of taking each round's buffers from the system anew.
+
+    glibc keeps freed memory up to twice the largest block that it has seen freed.
+    """
+    bytes(_LARGEST_REUSED)
 
 
 def parse_size(size: str | int, option: str) -> int:

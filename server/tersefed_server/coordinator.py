@@ -19,7 +19,7 @@ from grpc_health.v1 import health, health_pb2_grpc
 from tersefed_core.codecs.parts.thread_pool import thread_pool
 from tersefed_core.coordinator.footprint import default_limit
 from tersefed_core.errors import InputError, TersefedError
-from tersefed_core.memory import parse_size
+from tersefed_core.memory import parse_size, reuse_freed_blocks
 from tersefed_proto.heartbeat import Heartbeat
 from tersefed_proto.identity import (
     DEFAULT_PORT,
@@ -174,6 +174,7 @@ class Coordinator:
             server.add_generic_rpc_handlers([self._service.handler()])
             checks = health.aio.HealthServicer()
             health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+            reuse_freed_blocks()
             await server.start()
             stack.callback(self._tick)
             stack.callback(self._save_what_waits)
