@@ -1,6 +1,7 @@
 """A run's result, in memory and as a folder."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from inspect import currentframe
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 from tersefed_core.arrays import Array, Tensors
 from tersefed_core.coordinator.record import Outcome, Record
 from tersefed_core.documents import Document
-from tersefed_core.errors import DataWarning, InputError
+from tersefed_core.errors import DataWarning, InputError, listing
 from tersefed_core.results import MAX_LISTED, CurvePoint, read_result, write_result
 
 if TYPE_CHECKING:
@@ -171,8 +172,15 @@ def with_warnings(result: Result) -> Result:
 
 
 def _sites_left_out(record: Record) -> list[str]:
-    reasons = record["left_out"].items()
-    return [f"Left out: the site {site}, as {reason.rstrip('.')}." for site, reason in reasons]
+    by_reason = defaultdict(list)
+    for site, reason in record["left_out"].items():
+        by_reason[reason.rstrip(".")].append(site)
+    return [
+        f"Left out: the site {sites[0]}, as {reason}."
+        if len(sites) == 1
+        else f"Left out: {len(sites):,} sites ({listing(sites)}), each as {reason}."
+        for reason, sites in by_reason.items()
+    ]
 
 
 def _warn(notes: Iterable[str]) -> None:
