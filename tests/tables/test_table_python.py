@@ -128,3 +128,8 @@ def test_a_notebook_shows_the_result_with_users_text_as_text(tmp_path):
     assert "<b>age" not in page
     assert f"<td>&lt;b&gt;age</td><td>{result.coefficients()['<b>age']:.4g}</td>" in page
     assert all(part in page for part in ("converged", "odds_ratio", "train_auc", "Rows: "))
+
+
+def test_sites_that_stand_aside_for_one_reason_share_a_note(tmp_path):
+    files = write_sites(tmp_path, [ROWS[0], ROWS[1][:5], ROWS[1][5:10]])
+    assert fit(files, skip_small_sites=True).notes[-1].startswith("Left out: 2 sites (b")
