@@ -8,7 +8,6 @@ import tarfile
 import time
 import zlib
 from collections.abc import Mapping
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -97,12 +96,13 @@ def _checked(manifest: Mapping[str, object], found: object, size: int, name: obj
 def _unpack(source: IO[bytes], path: Path | None) -> str:
     if path is None:
         return _copy(source, None)
-    with ExitStack() as stack:
-        for folder in (path.parent.parent, path.parent):
-            folder.mkdir(0o700, exist_ok=True)
-        path.touch(0o600)
-        stack.callback(sync_file, path)
-        return _copy(source, stack.enter_context(path.open("wb")))
+    for folder in (path.parent.parent, path.parent):
+        folder.mkdir(0o700, exist_ok=True)
+    path.touch(0o600)
+    with path.open("wb") as file:
+        checksum = _copy(source, file)
+    sync_file(path)
+    return checksum
 
 
 def _copy(source: IO[bytes], target: IO[bytes] | None) -> str:

@@ -1,6 +1,5 @@
 """A site's side of a job on tables: it reads its file, answers the set-up, and builds its task."""
 
-import hashlib
 from functools import partial
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
+from tersefed_core.files import file_checksum
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families import FAMILIES
@@ -43,9 +43,7 @@ def settled(table: RawTable, settings: TableSettings, site: Site) -> LocalTable:
 
 def summarise(profile: Profile, site: Site) -> Summary:
     assert site.data
-    with site.data.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    return Summary(profile.rows, digest, Document(profile.dump()))
+    return Summary(profile.rows, file_checksum(site.data)[:16], Document(profile.dump()))
 
 
 def _build(table: LocalTable, settings: TableSettings, site: Site, terms: Document) -> Task:

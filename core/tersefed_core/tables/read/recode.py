@@ -87,7 +87,9 @@ def _matches(cells: Cells, keys: list[str], mark: str | None, literal: bool) -> 
         key, numeral = key_of(text), cells.numerals.get(code)
         if key is None and numeral and not PADDED.fullmatch(text):
             # A code is written as the file shows it, so 999 meets 999%.
-            key = by_value.get(parse_number(text.replace("%", ""), mark))
+            percent = numeral.unit == "%"
+            shown = parse_number(text.replace("%", ""), mark) if percent else numeral.value(mark)
+            key = by_value.get(shown)
         if key is None and cells.texts[code] in cells.labels:
             key = key_of(tidy(cells.labels[cells.texts[code]]))
         if key is not None:

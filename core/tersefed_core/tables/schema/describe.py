@@ -236,6 +236,10 @@ def _on_columns(
         most = max(odd.values(), default=0)
         return [site for site, distance in odd.items() if distance == most > 0]
 
+    def from_one(name: str) -> list[str]:
+        firsts = {site: view.coding[0] for site, view in views[name].items() if view.coding}
+        return [site for site in firsts if firsts[site] == 1] if 0 in firsts.values() else []
+
     def like_dates(name: str) -> list[str]:
         if name not in places:
             return []
@@ -258,11 +262,7 @@ def _on_columns(
         "Two sites each have a level that the other lacks: {}. If those mean the same, recode one "
         "in [task.columns].": lambda name: _swapped(views[name]),
         "Small whole numbers that start at 0 at some sites, but at 1 at others: {}. If they are "
-        "numbered differently, recode them in [task.columns].": lambda name: (
-            where(lambda view: view.coding[:1] == [1])(name)
-            if where(lambda view: view.coding[:1] == [0])(name)
-            else []
-        ),
+        "numbered differently, recode them in [task.columns].": from_one,
         "Too few values for a mean (--min-count), so the other sites' is used: {}.": where(
             lambda view: view.withheld and view.kind == "number"
         ),

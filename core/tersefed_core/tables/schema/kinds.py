@@ -204,15 +204,16 @@ def _of_words(column: RawColumn, hint: Hint) -> Typed:
     typed = _category(column)
     assert isinstance(typed.values, Levels)
     names, counts = typed.values.names, typed.values.counts()
-    numbered, few_each = are_numbered(names), counts.sum() < FEW * len(names)
-    if are_personal(names) or (len(names) > FEW and named and (numbered or hint.key & few_each)):
+    numbered, visits = are_numbered(names), len(names) > FEW and counts.sum() < FEW * len(names)
+    if are_personal(names) or (
+        named and ((numbered and len(names) > FEW) or (hint.key and visits))
+    ):
         return Typed(name, "identifier")
     lengths = np.array([level.count(" ") + 1 for level in names])
     scattered = 5 * np.count_nonzero(counts == 1) > counts.sum()
     long_list = len(names) > _SHORT_LIST and (scattered or numbered)
     if long_list or len(names) > MAX_CATEGORIES or lengths @ counts > 12 * counts.sum():
         return Typed(name, "identifier") if named else replace(typed, kind="text")
-    visits = few_each and len(names) > FEW
     full_names = (hint.maybe_person or visits) and are_full_names(names)
     keys = (numbered and (named or (visits and not hint.code))) or (visits and are_tokens(names))
     marked = len(names) > FEW or any(re.search(r"[\d ]", level) for level in names)
