@@ -1,20 +1,30 @@
 """A run and its sites on a workbench: every message and the clock move only when a test says so."""
 
+import itertools
 from collections import deque
+from hashlib import sha256
 
 import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import bowls
 from tersefed_core.coordinator.instructions import Event, Measured, Row, Save, Send
 from tersefed_core.coordinator.run import Run
 from tersefed_core.job import Job
+from tersefed_core.site.gate import Gate
 from tersefed_core.site.participant import Participant
+from tersefed_core.site.rules import Rules
 from tersefed_core.tasks.task import Site
 from tersefed_proto.frames import pack
 
 
+def lasting_key(name):
+    return Ed25519PrivateKey.from_private_bytes(sha256(name.encode()).digest())
+
+
 class Bench:
-    def __init__(self, job, count=3, task=bowls.Bowl, data=None):
+    def __init__(self, job, count=3, task=bowls.Bowl, data=None, consent=True, partners=()):
+        self.consent, self.partners, self._starts = consent, partners, itertools.count()
         self.job, self.task, self.data, self.now = Job.load(job), task, data, 0.0
         self.names = [f"s{index:02}" for index in range(count)]
         self.sites, self.links = {}, {}
@@ -33,7 +43,15 @@ class Bench:
     def restart_site(self, name):
         self.cut(name)
         data = self.data[name] if isinstance(self.data, dict) else self.data
-        self.sites[name] = Participant(Site(name, data, self.names.index(name)), self.task)
+        site, gate = Site(name, data, self.names.index(name)), Gate(self.rules_of(name))
+        self.sites[name] = Participant(site, self.task, gate=gate)
+
+    def rules_of(self, name):
+        """Each start of a site has other keys, as a daemon's has, and yet a test repeats."""
+        entropy = sha256(b"%d" % next(self._starts)).digest()
+        group = next((own for own in self.partners if name in own), ())
+        pinned = {n: lasting_key(n).public_key().public_bytes_raw() for n in group if n != name}
+        return Rules(self.consent, pinned, lasting_key(name), lambda site: entropy)
 
     def restart_coordinator(self):
         self.links = {}

@@ -36,6 +36,7 @@ COMMANDS = {
         "revoke": "operator",
         "dashboard": "dashboard",
     },
+    "For a site's owner": {"site": "site"},
     "Looking after it": {
         "audit": "upkeep",
         "delete": "upkeep",
@@ -86,15 +87,25 @@ def build(wanted: str | None = None) -> Any:
     )
     modules = {name: module for names in COMMANDS.values() for name, module in names.items()}
     for name in [wanted] if wanted in modules else modules:
-        app.command(name)(getattr(import_module(f"tersefed.commands.{modules[name]}"), name))
+        found = getattr(import_module(f"tersefed.commands.{modules[name]}"), name)
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name)
+        else:
+            app.command(name)(found)
     group: Any = typer.main.get_command(app)
+    _polish(group)
+    return group
+
+
+def _polish(group: Any) -> None:
     for command in group.commands.values():
         command.help = command.help.replace("Example:", "\b\nExample:")  # never wrapped
+        if isinstance(command, TyperGroup):
+            _polish(command)
         for parameter in command.params:
             if parameter.opts[0].startswith("--"):
                 parameter.envvar = "TERSEFED_" + parameter.opts[0][2:].upper().replace("-", "_")
                 parameter.show_envvar = False
-    return group
 
 
 def main() -> None:

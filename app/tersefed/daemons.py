@@ -14,12 +14,16 @@ from tersefed_client.jobs.process import ProcessRunner
 from tersefed_client.jobs.runner import Death, Runner
 from tersefed_client.jobs.thread import ThreadRunner
 from tersefed_core.errors import InputError
+from tersefed_core.files import private_folder
 from tersefed_core.floor import Floor
+from tersefed_core.masking.site_keys import own_key, read_partners
 from tersefed_core.memory import parse_size, safe_share
+from tersefed_core.site.gate import Gate
 from tersefed_core.site.participant import Participant
+from tersefed_core.site.rules import Choices, Rules
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
-from tersefed_proto.identity import IDENTITY_FILE
+from tersefed_proto.identity import IDENTITY_FILE, Identity
 
 _LEAST_MEMORY = 1_000_000
 OnDeath = Callable[[Runner, Death], None]
@@ -46,6 +50,9 @@ class Worker(worker.Worker):
         health_file: A file that exists while the worker is connected.
         max_memory: The most that a job may hold, as "8GB" or in bytes. By default, three quarters
             of what the machine or its container has.
+        allow_unmasked: Consent to jobs that show the coordinator this site's own figures.
+        partners: A file of other sites' keys. It then answers only sums that hold all of them.
+        max_epsilon: The budget of differential privacy for the life of the data.
         plugins: Files or modules that register methods and codecs.
 
     Example:
@@ -71,6 +78,9 @@ class Worker(worker.Worker):
         address: str | None = None,
         health_file: Path | None = None,
         max_memory: str | int | None = None,
+        allow_unmasked: bool = False,
+        partners: str | Path | None = None,
+        max_epsilon: float | None = None,
         plugins: Sequence[str] = (),
     ) -> None:
         if os.environ.get(IN_CHILD) and self._own_process:
@@ -99,20 +109,35 @@ class Worker(worker.Worker):
             sheet=sheet,
             max_memory=limit,
         )
+        pinned = {} if partners is None else _pinned(Path(state), join, Path(partners))
+        choices = Choices(str(Path(state).absolute()), allow_unmasked, pinned, max_epsilon)
         registered = loadable_plugins() if self._own_process else None
         if registered is not None and (task is None or isinstance(task, str)):
-            launch = partial(_in_process, task, [*registered, *map(str, plugins)])
+            launch = partial(_in_process, choices, task, [*registered, *map(str, plugins)])
         else:
             for source in plugins:
                 load_module(str(source))
-            launch = partial(_in_thread, load_task(task))
+            launch = partial(_in_thread, self._rules(choices), load_task(task))
         super().__init__(Path(state), site, launch, join, address, health_file)
 
+    def _rules(self, choices: Choices) -> Rules:
+        return choices.rules()
 
-def _in_process(task: str | None, plugins: list[str], site: Site, on_death: OnDeath) -> Runner:
+
+def _pinned(state: Path, join: str | None, partners: Path) -> dict[str, str]:
+    name = (Identity.from_token(join) if join else Identity.load(state / IDENTITY_FILE)).name
+    private_folder(state)
+    keys = read_partners(partners, name, own_key(state).public_key().public_bytes_raw())
+    return {partner: key.hex() for partner, key in keys.items()}
+
+
+def _in_process(
+    choices: Choices, task: str | None, plugins: list[str], site: Site, on_death: OnDeath
+) -> Runner:
     orders = {"site": asdict(site), "task": task, "plugins": plugins, "path": sys.path}
+    orders["choices"] = asdict(choices)
     return ProcessRunner("tersefed.children.job", orders, site.max_memory, on_death)
 
 
-def _in_thread(factory: TaskFactory | None, site: Site, on_death: OnDeath) -> Runner:
-    return ThreadRunner(Participant(site, factory), site.max_memory, on_death)
+def _in_thread(rules: Rules, factory: TaskFactory | None, site: Site, on_death: OnDeath) -> Runner:
+    return ThreadRunner(Participant(site, factory, gate=Gate(rules)), site.max_memory, on_death)

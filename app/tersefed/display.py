@@ -142,6 +142,8 @@ def show_summary(console: Console, record: Record, after_agreement: bool = False
             say(console, note)
     if shown:
         say(console, f"Notes on the schema, above and in result.json: {len(shown)}.", "yellow")
+    if privacy := record.get("privacy"):
+        say(console, privacy["summary"], "" if privacy["secure_aggregation"] else "yellow")
     if record["rounds"]:
         up, down = decimal(record["bytes_up"]), decimal(record["bytes_down"])
         ratio = saving(record)

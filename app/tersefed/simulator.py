@@ -19,7 +19,9 @@ from tersefed_core.documents import Document
 from tersefed_core.job import Job
 from tersefed_core.protocol.messages import Message
 from tersefed_core.results import CurvePoint, curve_point
+from tersefed_core.site.gate import Gate
 from tersefed_core.site.participant import Participant
+from tersefed_core.site.rules import ONE_OWNER
 from tersefed_core.site.task_errors import TaskErrors
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
@@ -39,9 +41,12 @@ def drive(
 ) -> Result:
     """With `watch`, as a command has, Ctrl-C stops the run and keeps its best model."""
     claim = partial(check_fits, limit=default_limit())
-    run = Run(1, job, [site.name for site in sites], pack, init, durable=False, claim=claim)
+    names = [site.name for site in sites]
+    run = Run(1, job, names, pack, init, durable=False, claim=claim, alone=len(names) == 1)
     errors = TaskErrors()
-    participants = {site.name: Participant(site, factory, errors) for site in sites}
+    participants = {
+        site.name: Participant(site, factory, errors, Gate(ONE_OWNER)) for site in sites
+    }
     simulation = _Simulation(run, participants, watch)
     threads = threads_per_site(len(sites))
     # Users' tasks may share state, such as a global random generator, so they take turns.

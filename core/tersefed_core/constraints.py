@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tersefed_core.arrays import Vector, norm
+from tersefed_core.arrays import Vector
 from tersefed_core.errors import InputError
 
 
@@ -53,7 +53,8 @@ class Ball:
             raise InputError(f"A Ball needs a positive radius, but got {self.radius}.")
 
     def project(self, values: Vector) -> Vector:
-        return values * (self.radius / max(norm(values), self.radius))
+        length = float(np.sqrt(np.square(values).sum()))  # BLAS rounds otherwise on each machine
+        return values * (self.radius / max(length, self.radius))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import isfinite
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -86,6 +86,12 @@ class Report(Section):
     """Rounds between measurements of the task's metrics. 0 measures only at the end."""
 
 
+class Privacy(Section):
+    """A job's [privacy] section."""
+
+    secure_aggregation: bool | Literal["auto"] = "auto"
+
+
 class Job(Section):
     """What to solve and how. It holds no path and no code."""
 
@@ -96,6 +102,7 @@ class Job(Section):
     sites: Sites = Sites()
     stop: Stop = Stop()
     report: Report = Report()
+    privacy: Privacy = Privacy()
 
     @field_validator("name")
     @classmethod
@@ -112,6 +119,7 @@ class Job(Section):
             return values
         known: dict[str, type[Section]]
         known = {"method": MethodChoice, "sites": Sites, "stop": Stop, "report": Report}
+        known["privacy"] = Privacy
         parsed = dict(values)
         for key, value in values.items():
             name = plain(key)

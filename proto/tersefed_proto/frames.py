@@ -53,6 +53,7 @@ def pack(message: Message) -> Parcel:
         round=message.round,
         payloads=[_BYTES[codec] + (b"" if chunked else data) for codec, data in message.payloads],
         scalars=message.scalars,
+        ticket=message.ticket,
     )
     if chunked or message.action or message.since or message.silent:
         head.action, head.since, head.silent = message.action, message.since, message.silent
@@ -185,5 +186,6 @@ def _parse_head(data: bytes) -> tuple[Message, list[int]]:
         scalars[:],
         head.since,
         head.silent,
+        head.ticket,
     )
     return message, head.sizes[:]

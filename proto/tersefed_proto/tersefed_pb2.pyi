@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Optional as _Op
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("kind", "run", "epoch", "round", "action", "payloads", "scalars", "since", "silent", "sizes", "chunk")
+    __slots__ = ("kind", "run", "epoch", "round", "action", "payloads", "scalars", "since", "silent", "sizes", "chunk", "ticket")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         ROUND: _ClassVar[Frame.Kind]
@@ -21,6 +21,8 @@ class Frame(_message.Message):
         NON_FINITE: _ClassVar[Frame.Kind]
         LOST: _ClassVar[Frame.Kind]
         QUERY: _ClassVar[Frame.Kind]
+        KEYS: _ClassVar[Frame.Kind]
+        UNMASK: _ClassVar[Frame.Kind]
     ROUND: Frame.Kind
     OPEN: Frame.Kind
     BEGIN: Frame.Kind
@@ -32,6 +34,8 @@ class Frame(_message.Message):
     NON_FINITE: Frame.Kind
     LOST: Frame.Kind
     QUERY: Frame.Kind
+    KEYS: Frame.Kind
+    UNMASK: Frame.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +47,7 @@ class Frame(_message.Message):
     SILENT_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
     CHUNK_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
     kind: Frame.Kind
     run: int
     epoch: int
@@ -54,7 +59,8 @@ class Frame(_message.Message):
     silent: bool
     sizes: _containers.RepeatedScalarFieldContainer[int]
     chunk: bytes
-    def __init__(self, kind: _Optional[_Union[Frame.Kind, str]] = ..., run: _Optional[int] = ..., epoch: _Optional[int] = ..., round: _Optional[int] = ..., action: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., scalars: _Optional[_Iterable[float]] = ..., since: _Optional[int] = ..., silent: bool = ..., sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ...) -> None: ...
+    ticket: int
+    def __init__(self, kind: _Optional[_Union[Frame.Kind, str]] = ..., run: _Optional[int] = ..., epoch: _Optional[int] = ..., round: _Optional[int] = ..., action: _Optional[int] = ..., payloads: _Optional[_Iterable[bytes]] = ..., scalars: _Optional[_Iterable[float]] = ..., since: _Optional[int] = ..., silent: bool = ..., sizes: _Optional[_Iterable[int]] = ..., chunk: _Optional[bytes] = ..., ticket: _Optional[int] = ...) -> None: ...
 
 class Nothing(_message.Message):
     __slots__ = ()

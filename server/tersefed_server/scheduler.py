@@ -205,9 +205,9 @@ class Scheduler:
             checkpoint, fell_back = self._store.checkpoint(entry)
             # A change in a site's data takes some runs back to the model that they began with.
             init = self._store.init(entry.id) if job.task.starts_again or not checkpoint else None
-            run = Run(
-                entry.id, job, entry.sites, pack, init, checkpoint, uid=entry.uid, claim=claim
-            )
+            alone = len(self._callers.sites()) == 1
+            stored = entry.id, job, entry.sites, pack, init, checkpoint
+            run = Run(*stored, uid=entry.uid, claim=claim, alone=alone)
             return run, fell_back
         finally:
             self._crashes.mark(0, 0)

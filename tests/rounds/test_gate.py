@@ -23,7 +23,7 @@ class Eventful(bowls.Bowl):
 
 def gated(save, task=bowls.Bowl):
     bench = Bench(bowls.job(), 3, task)
-    bench.sites["s00"] = Participant(Site("s00"), task, gate=Gate(save))
+    bench.sites["s00"] = Participant(Site("s00"), task, gate=Gate(save=save))
     bench.connect()
     return bench
 

@@ -5,10 +5,14 @@ import sys
 from tersefed.children.child import take_orders
 from tersefed.daemons import Worker
 from tersefed_core.errors import TersefedError
+from tersefed_core.site.rules import ONE_OWNER, Choices, Rules
 
 
 class _Worker(Worker):
     _own_process = False  # this one already is, and ends with the command
+
+    def _rules(self, choices: Choices) -> Rules:
+        return ONE_OWNER
 
 
 def main() -> None:

@@ -92,6 +92,21 @@ def worker(
             metavar="SIZE", help="The most that a job may hold, as in 8GB. Default: 3/4 of all."
         ),
     ] = None,
+    allow_unmasked: Annotated[
+        bool,
+        Option(
+            "--allow-unmasked",
+            help="Consent to jobs that show the coordinator this site's own figures.",
+        ),
+    ] = False,
+    partners: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Other sites' keys. Answer only sums that hold all of them."),
+    ] = None,
+    max_epsilon: Annotated[
+        float | None,
+        Option(metavar="E", help="Run only private jobs, and at most this ε in all, for good."),
+    ] = None,
     stay_up: Annotated[
         bool, Option("--stay-up", help="Once revoked or replaced, idle and do not exit.")
     ] = False,
@@ -119,6 +134,9 @@ def worker(
             address=address,
             health_file=health_file,
             max_memory=max_memory,
+            allow_unmasked=allow_unmasked,
+            partners=partners,
+            max_epsilon=max_epsilon,
             plugins=plugins or (),
         ).run()
 
@@ -141,7 +159,7 @@ def join(
     join_file: o.JoinFile = None,
     address: o.Address = None,
 ) -> None:
-    """Enrol as an operator or a viewer, to work from another machine.
+    """Enrol with a token: as an operator or a viewer, or as a site before its worker starts.
 
     Example: tersefed join TOKEN --state me
     """

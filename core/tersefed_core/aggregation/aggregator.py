@@ -20,10 +20,11 @@ class Aggregator:
     def __init__(
         self, layout: ReplyLayout, sites: Iterable[str], shares: Mapping[str, float]
     ) -> None:
-        self._layout, self._shares = layout, shares
+        self._fields = {**layout.coded, **layout.numbers, **layout.arrays, **layout.documents}
+        self._shares = shares
         self._queue = deque(sorted(sites))
         self._early: dict[str, dict[str, Any]] = {}
-        self.totals: dict[str, Any] = {name: field.zero() for name, field in layout.fields.items()}
+        self.totals: dict[str, Any] = {name: field.zero() for name, field in self._fields.items()}
         self.sites: list[str] = []
         """Those whose replies are in the totals."""
 
@@ -40,7 +41,7 @@ class Aggregator:
         return all(all_finite(own) for own in self.totals.values() if isinstance(own, np.ndarray))
 
     def _take(self, site: str) -> None:
-        totals, fields, share = self.totals, self._layout.fields, self._shares.get(site, 0.0)
+        totals, fields, share = self.totals, self._fields, self._shares.get(site, 0.0)
         for name, value in self._early.pop(site).items():
             totals[name] = fields[name].add(totals[name], value, site, share)
         self.sites.append(site)

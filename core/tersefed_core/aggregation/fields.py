@@ -5,17 +5,19 @@ With p_m the share of site m, and v_m its value:
     reduction        in a method's round           in a task's query
     Sum              Σ p_m v_m                     Σ v_m
     Coded            Σ p_m v_m, of coded vectors
+    Rounded          Σ p_m v_m, on a shared grid
     Norm             Σ p_m v_m and √Σ (p_m v_m)²
+    Extreme          the largest or the least v_m
     PerSiteNumber    each site's v_m
     PerSite                                        each site's document
 
-Each has `zero`, the total of no replies, and `add`. A single number also has `weigh`, which runs
-at the site.
+All but the last two can be masked (terms.py). For a run with no masks, each has `zero`, the total
+of no replies, and `add`. A single number also has `weigh`, which runs at the site.
 """
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from math import hypot
+from math import hypot, inf
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,16 +34,20 @@ class Sum:
     """A float64 number or array that is added over the sites, in the order of their names.
 
     In a method's round the site multiplies it by its share first. Its shape and finiteness are
-    checked on arrival, and it costs eight bytes a value.
+    checked on arrival, and it costs eight bytes a value. Under masks a single number keeps at least
+    ten digits, whatever its size. An array is exact to 1e-26, at 20 bytes a value.
 
     Args:
         shape: That of the array. The default is a single number.
+        within: For fewer bytes under masks: the precision needed, and a size that the sum is
+            unlikely to pass. A sum that does pass it costs another trip.
 
     Example:
         fields = {"loss": Sum(), "counts": Sum((10,))}
     """
 
     shape: tuple[int, ...] = ()
+    within: tuple[float, float] | None = None
 
     def zero(self) -> Any:
         return np.zeros(self.shape) if self.shape else 0.0
@@ -52,6 +58,11 @@ class Sum:
     def add(self, total: Any, value: Any, site: str, share: float) -> Any:
         total += value
         return total
+
+
+def count(shape: tuple[int, ...] = (), most: float = 2**31 - 1) -> Sum:
+    """For a query: whole numbers, which come out exact."""
+    return Sum(shape, (1, most))
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,31 @@ class Coded:
     def add(self, total: Vector, value: Packet, site: str, share: float) -> Vector:
         value.add_to(total, share)
         return total
+
+
+@dataclass(frozen=True)
+class Rounded:
+    """A vector that all sites rotate alike and round on one grid, so that a few bits can be summed.
+
+    Only a masked run has these. A site gives the vector itself, and the `Ask` a `Forecast`.
+    """
+
+    space: Space
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """What a method expects of the sum of a `Rounded` field. A wrong one costs a trip, no more."""
+
+    size: float | None = None
+    """The likely norm of the sum less `around`. The default is the last, or else it is measured."""
+    precision: float = 2.0**-6
+    """The likely norm of the rounding error, as a share of `size`."""
+    margin: float = 2.0
+    """The sum should fit if it is up to this many times `size`."""
+    around: Vector | None = None
+    bits: int | None = None
+    """If given, a value takes this many bits, and the precision follows."""
 
 
 @dataclass(slots=True)
@@ -109,6 +145,25 @@ class Norm:
         return total
 
 
+@dataclass(frozen=True)
+class Extreme:
+    """The largest of the sites' numbers or the least, with no weight. None is below zero.
+
+    Under masks it is a bound that errs by at most a quarter, from a count of sites by size.
+    """
+
+    least: bool = False
+
+    def zero(self) -> float:
+        return inf if self.least else 0.0
+
+    def weigh(self, value: float, share: float) -> float:
+        return max(value, 0.0)
+
+    def add(self, total: float, value: float, site: str, share: float) -> float:
+        return min(total, value) if self.least else max(total, value)
+
+
 class _BySite:
     """The exception to summing: the coordinator sees whose value is whose."""
 
@@ -123,6 +178,8 @@ class _BySite:
 @dataclass(frozen=True)
 class PerSiteNumber(_BySite):
     """One number for each site, with no weight, where no sum will do. Its total is a dict by site.
+
+    Masks cannot hide it, so a site sends it only with its owner's consent.
 
     Example:
         fields = {"slope": PerSiteNumber()}  # max(total["slope"].values())
@@ -140,8 +197,18 @@ class PerSite(_BySite):
     """Runs as the reply arrives. A ValueError from it refuses that site's reply by name."""
 
 
-Number = Sum | Norm | PerSiteNumber
-Reduction = Number | Coded | PerSite
+@dataclass(frozen=True)
+class OwnFigures(Document):
+    """The value of a `PerSite` field that holds figures on the site's own rows, such as its loss.
+
+    Asked for at many points they would show its gradient, so a site with partners sends `bare`.
+    """
+
+    bare: Document = field(default_factory=Document)
+
+
+Number = Sum | Norm | Extreme | PerSiteNumber
+Reduction = Number | Coded | Rounded | PerSite
 
 
 @dataclass(frozen=True)
@@ -157,6 +224,10 @@ class Query:
     """What a report is about. It travels only if the replica does not hold it."""
     is_round: bool = False
     """It counts as a round, and goes to the training sites, all of which have to answer."""
+    whole: bool = False
+    """A report of the training sites that is of no use unless all answer, so no part is opened."""
+    keyed: bool = False
+    """In the set-up: the sites share a secret for it, which the coordinator does not learn."""
 
 
 Reply = Mapping[str, ArrayLike | Document]

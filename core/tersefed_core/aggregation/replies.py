@@ -1,9 +1,11 @@
 """Where a reply's fields lie in a message. No name travels with a sum: both ends sort the names.
 
-Coded                       one payload each
-single numbers              the message's scalars
-Sum with a shape            one payload of float64 for all of them
-PerSite                     one document for all of them
+field                   with no masks                           with masks
+Coded                   one payload each                        one payload for all sums
+single numbers          the message's scalars                   the same
+Sum with a shape        one payload of float64 for all          the same
+PerSiteNumber           the message's scalars                   as with none
+PerSite                 one document for all of them            as with none
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,12 +15,24 @@ from zlib import crc32
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Coded, Number, PerSite, Reduction, Reply, Sum
+from tersefed_core.aggregation.fields import (
+    Coded,
+    Number,
+    PerSite,
+    PerSiteNumber,
+    Reduction,
+    Reply,
+    Rounded,
+    Sum,
+)
+from tersefed_core.aggregation.terms import terms_of
+from tersefed_core.arrays import Buffer
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.codecs.parts.floats import all_finite
 from tersefed_core.documents import Document
 from tersefed_core.errors import NonFiniteError, PacketError, brief
 from tersefed_core.protocol.messages import (
+    MASKING,
     SUMS,
     Message,
     Payload,
@@ -43,9 +57,11 @@ class ReplyLayout:
                 self.documents[name] = reduction
             elif isinstance(reduction, Sum) and reduction.shape:
                 self.arrays[name] = reduction
-            else:
+            elif not isinstance(reduction, Rounded):
                 self.numbers[name] = reduction
-        self.fields = fields
+        self.fields, self.terms = fields, terms_of(fields)
+        self.by_site = [name for name, own in self.numbers.items() if own == PerSiteNumber()]
+        self.has_vectors = any(term.is_vector for term in self.terms)
         self.signature = 0
         """A checksum of the sums' names and shapes, where the two ends share no declaration."""
         self._in_order = [*self.coded, *self.numbers]
@@ -87,10 +103,35 @@ class ReplyLayout:
             if not all_finite(flat):
                 raise NonFiniteError
             payloads.append((SUMS, flat.view(np.uint8).data))
+        return self._reply(request, values, payloads, scalars)
+
+    def write_masked(self, request: Message, values: Mapping[str, Any], sums: bytes) -> Message:
+        """At a site: the reply that holds its masked `sums`. Raises NonFiniteError."""
+        if not all(map(isfinite, scalars := [float(values[name]) for name in self.by_site])):
+            raise NonFiniteError
+        return self._reply(request, values, [(MASKING, sums)], scalars)
+
+    def _reply(
+        self,
+        request: Message,
+        values: Mapping[str, Any],
+        payloads: list[Payload],
+        scalars: list[float],
+    ) -> Message:
         if self.documents:
             payloads += payloads_of_document(Document.nest({n: values[n] for n in self.documents}))
-        kind, run, epoch, round = request.kind, request.run, request.epoch, request.round
-        return Message(kind, run, epoch, round, self.signature, payloads, scalars)
+        return request.reply(request.kind, self.signature, payloads, scalars)
+
+    def read_masked(self, reply: Message, size: int) -> tuple[Buffer, dict[str, Any]]:
+        """At the coordinator: the `size` bytes of masked sums, and the values that are by site."""
+        if not all(map(isfinite, reply.scalars)):
+            raise NonFiniteError
+        sums = reply.payload(MASKING) or b""
+        shape = len(sums), len(reply.scalars), reply.action
+        if shape != (size, len(self.by_site), self.signature):
+            raise PacketError(_MISSHAPEN)
+        values: dict[str, Any] = dict(zip(self.by_site, reply.scalars, strict=True))
+        return sums, values | (self._read_documents(reply.document()) if self.documents else {})
 
     def read(self, reply: Message, site: str, codecs: Sequence[Codec], seed: int) -> dict[str, Any]:
         """At the coordinator: the values, checked so that adding them cannot fail.
@@ -114,7 +155,7 @@ class ReplyLayout:
         return values
 
     def _read_arrays(self, reply: Message) -> dict[str, Any]:
-        data = dict(reply.payloads).get(SUMS, b"")
+        data = reply.payload(SUMS) or b""
         ends = np.cumsum([prod(field.shape) for field in self.arrays.values()])
         if len(data) != 8 * ends[-1]:
             raise PacketError(_MISSHAPEN)

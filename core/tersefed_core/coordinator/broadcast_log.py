@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from tersefed_core.coordinator.instructions import Outbox
 from tersefed_core.coordinator.plan import Plan
+from tersefed_core.coordinator.requests import Masking
 from tersefed_core.documents import Document, fingerprint
 from tersefed_core.methods.exchange import Broadcast, Replica
 from tersefed_core.protocol.messages import (
@@ -46,17 +47,19 @@ class BroadcastLog:
         self._backlog: deque[_Past] = deque()
         self._backlog_bytes = 0
         self._latest = Message(Kind.ROUND, outbox.run)
-        self._parcels: dict[tuple[int, bool], Parcel] = {}
+        self._parcels: dict[tuple[int, bool, Masking | None], Parcel] = {}
         self._snapshot: Parcel | None = None
         point = replica["point"]
         self._at_zero = not point.any()
         sites_have_one = any(summary.first_point for summary in plan.summaries.values())
         self._start = fingerprint(point) if sites_have_one and not self._at_zero else None
-        fields = {
+        fields: dict[str, object] = {
             "terms": plan.agreement.terms.fields,
             "method": plan.method.settings.model_dump(mode="json", exclude_defaults=True),
             "members": len(plan.problem.shares),
         }
+        if plan.masked:
+            fields |= {"masked": True, **({"rows": plan.weights} if plan.by_rows else {})}
         if first_round:
             fields["first_round"] = first_round  # so that no site keeps a memory from before
         self._begin = payloads_of_document(Document(fields, plan.agreement.terms.arrays))
@@ -94,12 +97,12 @@ class BroadcastLog:
     def forget(self, site: str) -> None:
         self._held.pop(site, None)
 
-    def parcels_for(self, site: str) -> list[Parcel]:
+    def parcels_for(self, site: str, masking: Masking | None = None) -> list[Parcel]:
         """All that `site` needs in order to answer the latest round, which it is then sent."""
         held, codecs = self._held.get(site), self._plan.method.codecs
         self._held[site] = self.round
         if held == self.round - 1:
-            parcel = self._asking(site, applied=False)
+            parcel = self._asking(site, masking, applied=False)
             self._traffic.saved_down += float32_excess(parcel.message, codecs)
             return [parcel]
         parcels = []
@@ -113,7 +116,7 @@ class BroadcastLog:
             parcels.append(self._snapshot_parcel())
             held = self.round
         parcels += [self._missed(round) for round in range(held + 1, self.round)]
-        parcels.append(self._asking(site, applied=held == self.round))
+        parcels.append(self._asking(site, masking, applied=held == self.round))
         excess = sum(float32_excess(parcel.message, codecs) for parcel in parcels)
         if self.round - held > 1:
             # In float32, one snapshot would have taken the place of a long backlog.
@@ -144,12 +147,12 @@ class BroadcastLog:
             past.parcel = self._pack(replace(past.message, silent=True))
         return past.parcel
 
-    def _asking(self, site: str, applied: bool) -> Parcel:
+    def _asking(self, site: str, masking: Masking | None, applied: bool) -> Parcel:
         since = self.round - 1 - self._counted.get(site, 0)
         bare = applied and self._latest.kind == Kind.ROUND
-        if (since, bare) not in self._parcels:
+        if (key := (since, bare, masking)) not in self._parcels:
             message = self._latest
             if since or bare:
                 message = replace(message, since=since, payloads=() if bare else message.payloads)
-            self._parcels[since, bare] = self._pack(message)
-        return self._parcels[since, bare]
+            self._parcels[key] = self._pack(masking.applied(message) if masking else message)
+        return self._parcels[key]

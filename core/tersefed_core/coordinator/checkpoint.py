@@ -15,6 +15,7 @@ from tersefed_core.methods.ends import Progress, State
 from tersefed_core.tasks.agreement import Findings, Summary
 
 CHECKPOINT_FORMAT = 2
+_BEFORE_MASKS = "the run began in a version that had none"
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Checkpoint:
             "numbers": {name: float(value) for name, value in method.numbers.items()},
             "notes": list(method.notes),
             "learned_from": self.state.learned_from,
+            "unmasked": plan.unmasked,
             "first_round": self.state.first_round,
             "reference": progress.reference,
             "best_residual": progress.best_residual,
@@ -130,7 +132,8 @@ class Checkpoint:
             for index, (site, own) in enumerate(fields["summaries"].items())
         }
         saved = document.part("agreement") if "agreement" in fields else None
-        plan = make_plan(job, summaries, job.task.restore(summaries, saved, job.method.name))
+        agreement = job.task.restore(summaries, saved, job.method.name)
+        plan = make_plan(job, summaries, agreement, fields.get("unmasked", _BEFORE_MASKS))
         point, vectors = arrays["point"], document.arrays_under("state")
         method = State(point, vectors, dict(fields["numbers"]), list(fields["notes"]))
         best = arrays.get("best_point", point)
@@ -139,6 +142,8 @@ class Checkpoint:
         state.first_round = fields.get("first_round", 0)
         sites = {site: SiteTraffic(**own) for site, own in fields["traffic"]["sites"].items()}
         traffic = Traffic(**fields["traffic"] | {"sites": sites})
+        if not plan.masked:
+            traffic.summed(1)
         return cls(fields["epoch"], state, traffic, fields["left_out"], fields["aside"])
 
 

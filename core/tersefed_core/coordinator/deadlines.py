@@ -18,8 +18,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tersefed_core.coordinator.exchange import Exchange, Needs
+from tersefed_core.coordinator.exchange import Exchange
 from tersefed_core.coordinator.membership import OFFLINE, READING, Membership
+from tersefed_core.coordinator.requests import Needs
 from tersefed_core.errors import listing
 from tersefed_core.job import Sites
 
@@ -76,7 +77,9 @@ def decide(
     else:
         request, awaited = exchange.request, exchange.awaited
         if exchange.invited and not awaited:
-            return Decision(GO_ON, Clocks(max(exchange.seconds.values(), default=clocks.pace)))
+            # A trip that only follows up on a round says nothing of how long work takes.
+            seconds = () if request.follows_up else exchange.seconds.values()
+            return Decision(GO_ON, Clocks(max(seconds, default=clocks.pace)))
         at_hand = len(request.members)
         # A member counts once it has answered, and also while it is at hand and not yet asked.
         counted = at_hand - len(awaited)
@@ -89,9 +92,7 @@ def decide(
         if not exchange.invited and request.needs is not Needs.THOSE_AT_HAND:
             return Decision(GO_ON, clocks)
         reachable = counted + len(awaited)
-        lacks_trainers = (
-            not exchange.invited and bool(sites.away) and set(request.sites) <= sites.away
-        )
+        lacks_trainers = not exchange.invited and bool(sites.away) and not exchange.pool(sites)
 
     if counted < quorum <= present:
         return Decision(WAIT, Clocks(clocks.pace), awaited)

@@ -16,9 +16,10 @@ from tersefed_core.aggregation.replies import ReplyLayout
 from tersefed_core.arrays import Vector
 from tersefed_core.coordinator.broadcast_log import BroadcastLog
 from tersefed_core.coordinator.checkpoint import RunState, Verdict
-from tersefed_core.coordinator.exchange import Needs, Replies, Request, Requests
 from tersefed_core.coordinator.instructions import Measured, Outbox, Row
 from tersefed_core.coordinator.queries import converse
+from tersefed_core.coordinator.requests import Needs, Replies, Request, Requests
+from tersefed_core.coordinator.sums import Sums
 from tersefed_core.errors import DivergedError, listing
 from tersefed_core.job import Job
 from tersefed_core.methods.ends import Converged, Lead
@@ -33,7 +34,8 @@ MAX_METRICS_BYTES = 1 << 16
 class Epoch:
     """The scripts of one epoch. They move `state` on, and put the curve's rows in the outbox."""
 
-    def __init__(self, number: int, job: Job, state: RunState, outbox: Outbox) -> None:
+    def __init__(self, number: int, job: Job, state: RunState, outbox: Outbox, sums: Sums) -> None:
+        self._sums = sums
         self._job, self._state, self._outbox, self._traffic = job, state, outbox, outbox.traffic
         self._plan = plan = state.plan
         self._lead = Lead(
@@ -105,7 +107,10 @@ class Epoch:
                 if replies.non_finite:
                     ask = script.throw(replies.non_finite)
                 else:
-                    ask = script.send(Total(replies.totals, replies.sites, plan.problem.shares))
+                    shares = plan.problem.shares
+                    ask = script.send(
+                        Total(replies.totals, replies.sites, shares, replies.rounding)
+                    )
                 replies.totals = {}  # the method may free them during the next round
         except StopIteration as stop:
             return self._out_of_steps(stop.value or "The method took all of its steps.")
@@ -120,11 +125,14 @@ class Epoch:
     def _round(self, ask: Ask, layout: ReplyLayout) -> Requests[Replies]:
         self._publish(Kind.ROUND, ask.broadcast)
         request = self._request(Kind.ROUND, layout, self._needs)
+        request.forecasts = ask.forecasts or {}
+        if layout.by_site and self._plan.masked:
+            self._lead.note("With the owners' consent, some numbers left each site by its name.")
         if ask.counted:
             at_once = self._plan.method.samples and not ask.sampled
             request.turn_size = len(request.sites) if at_once else self._plan.sample
             request.sampled = ask.sampled
-        return self._ask(request, ask.calls, updates=bool(layout.coded))
+        return self._ask(request, ask.calls, updates=layout.has_vectors)
 
     def _out_of_steps(self, cause: str, remedy: str = "") -> Verdict:
         tolerance, best = self._plan.tolerance, self._lead.progress.best_residual
@@ -184,12 +192,14 @@ class Epoch:
             packets = [] if held else [self._lead.encode(plan.method.lossless, wanted)]
             self._publish(Kind.REPORT, Broadcast(packets=packets), query)
             request = self._request(Kind.REPORT, ReplyLayout.of_query(query.fields), needs)
+            request.topic, request.unit, request.whole = query.topic, None, query.whole
             if query.is_round:
                 request.needs, request.turn_size = Needs.ALL, plan.sample
-            else:
+            elif not query.whole:
                 request.sites = list(plan.summaries)
             replies = yield from self._ask(request, calls=1.0, updates=True)
-            silent.update(set(request.sites).difference(replies.sites))
+            if not query.whole:
+                silent.update(set(request.sites).difference(replies.sites))
             return replies
 
         findings = yield from converse(begin, put)
@@ -223,6 +233,7 @@ class Epoch:
             needs,
             plan.method.codecs,
             plan.problem.shares,
+            unit=1 / plan.weights,
         )
 
     def _ask(
@@ -231,7 +242,7 @@ class Epoch:
         """If the request is a round, an answer costs `calls` and perhaps `updates` the model."""
         if request.turn_size:
             self._record_round()
-        replies = yield request
+        replies = yield from self._sums.ask(request, self._plan.masked)
         if not replies.non_finite:
             self.log.count(replies.sites)
         if request.turn_size:

@@ -1,76 +1,22 @@
-"""One request to the sites, from the choice of whom to ask until its replies are totals."""
+"""One trip to the sites, from the choice of whom to ask until the last reply is in."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence, Set
-from dataclasses import dataclass, field
-from enum import Enum, auto
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 
-from tersefed_core.aggregation.aggregator import Aggregator
-from tersefed_core.aggregation.replies import ReplyLayout
-from tersefed_core.codecs.codec import Codec
+from tersefed_core.coordinator.collectors import Plain
+from tersefed_core.coordinator.membership import Membership
+from tersefed_core.coordinator.requests import Collector, Needs, Replies, Request
 from tersefed_core.errors import NonFiniteError, PacketError, listing
-from tersefed_core.protocol.messages import Kind, Message, Parcel
+from tersefed_core.protocol.messages import Kind, Message
 from tersefed_core.seeds import derive_seed
-
-
-class Needs(Enum):
-    """Whose replies a request needs."""
-
-    ALL = auto()
-    """A site that misses the deadline changes the problem, so the run regroups without it."""
-    QUORUM = auto()
-    """All are asked, and after the deadline the request closes with those that answered."""
-    THOSE_AT_HAND = auto()
-    """As QUORUM, but a site that is away is not even asked."""
-
-
-@dataclass(slots=True)
-class Request:
-    """What a script wants of the sites."""
-
-    kind: Kind
-    epoch: int
-    round: int
-    """With `epoch`, which is 0 in the set-up, the number that a reply repeats."""
-    layout: ReplyLayout
-    parcels: Callable[[str], Sequence[Parcel]]
-    """All that a given site must be sent in order to answer."""
-    members: Collection[str]
-    sites: Sequence[str]
-    """The members that may be asked, in name order."""
-    needs: Needs = Needs.ALL
-    codecs: Sequence[Codec] = ()
-    shares: Mapping[str, float] = field(default_factory=dict)
-    turn_size: int = 0
-    """How many sites one round asks, or 0 if this request is no round."""
-    sampled: bool = False
-    """One random turn is asked, and not all of them."""
-
-
-@dataclass(slots=True)
-class Replies:
-    """What a script gets back."""
-
-    totals: dict[str, Any]
-    sites: list[str]
-    """Those whose replies are in the totals, in name order."""
-    non_finite: NonFiniteError | None
-    """If set, the totals must not be used."""
-    seconds: dict[str, float]
-    late: tuple[str, ...]
-    absent: tuple[str, ...]
-
-
-T = TypeVar("T")
-Requests = Generator[Request, Replies, T]
-"""A phase's script: yields each request, gets its replies, and in the end returns T."""
 
 
 class Exchange:
     """An open request: who owes a reply, who is still to be asked, and the totals so far."""
+
+    collector: Collector
 
     def __init__(self, request: Request, seed: int) -> None:
         self.request, self._seed = request, seed
@@ -85,36 +31,48 @@ class Exchange:
         self._turns: deque[Sequence[str]] = deque()
         self._late: list[str] = []
         self._non_finite: list[str] = []
+        self._in_vain = False
 
-    def next_turn(self, away: Set[str], now: float) -> bool:
+    def pool(self, sites: Membership) -> Sequence[str]:
+        """The sites that may be asked now."""
+        request, away = self.request, sites.away
+        if not away or request.needs is not Needs.THOSE_AT_HAND:
+            return request.sites
+        lacking = away | sites.stranded(away)
+        pool = [site for site in request.sites if site not in lacking]
+        return pool if len(pool) != 1 or request.can_be_alone(pool[0]) else []
+
+    def next_turn(self, sites: Membership, now: float) -> bool:
         """Makes the next group of sites the awaited ones, if a group is left."""
         if not self.invited:
-            self._invite(away)
+            self._invite(self.pool(sites), sites.groups)
         if not self._turns:
             return False
         self.awaited = dict.fromkeys(sorted(self._turns.popleft()), now)
         self.asked = len(self.awaited)
         return True
 
-    def _invite(self, away: Set[str]) -> None:
-        request, pool = self.request, self.request.sites
-        if away and request.needs is Needs.THOSE_AT_HAND:
-            pool = [site for site in pool if site not in away]
+    def _invite(self, pool: Sequence[str], groups: Mapping[str, frozenset[str]]) -> None:
+        request = self.request
         size = request.turn_size or len(pool)
         if size < len(pool):
-            rng = np.random.default_rng(
-                derive_seed(self._seed, request.epoch, request.round, "sample")
-            )
-            count = size if request.sampled else len(pool)
-            pool = [pool[index] for index in rng.choice(len(pool), count, replace=False)]
+            seed = derive_seed(self._seed, request.epoch, request.round, "sample")
+            rng = np.random.default_rng(seed)
+            if request.sampled and groups:
+                pool = _whole_groups(pool, groups, size, rng)
+                size = len(pool)
+            else:
+                count = size if request.sampled else len(pool)
+                pool = [pool[index] for index in rng.choice(len(pool), count, replace=False)]
         self._turns.extend(pool[at : at + size] for at in range(0, len(pool), size))
-        self._aggregator = Aggregator(request.layout, pool, request.shares)
+        collect = request.collect
+        self.collector = collect(sorted(pool)) if collect else Plain(request, pool, self._seed)
         self.invited = True
 
     def expects(self, site: str, message: Message) -> bool:
         request = self.request
         current = message.round == request.round and message.epoch == request.epoch
-        return current and site in self.awaited
+        return current and site in self.awaited and message.ticket == self.collector.ticket
 
     def accept(self, site: str, reply: Message, now: float) -> None:
         """Raises PacketError, having changed nothing, if the reply is not what was asked for."""
@@ -124,29 +82,45 @@ class Exchange:
                 if reply.kind == Kind.NON_FINITE:
                     raise NonFiniteError
                 raise PacketError("it answers another kind of request")
-            values = request.layout.read(reply, site, request.codecs, self._seed)
+            self.collector.add(site, reply)
         except NonFiniteError:
             # A method can step back from a NaN. A task's query has nowhere to step to.
-            if request.kind in (Kind.QUERY, Kind.REPORT):
+            if request.kind not in (Kind.ROUND, Kind.PROBE):
                 raise PacketError("it holds a NaN or an infinity") from None
             self._non_finite.append(site)
-        else:
-            self._aggregator.add(site, values)
         self.seconds[site] = now - self.awaited.pop(site)
 
     def stop_waiting(self) -> None:
-        """Goes on without the awaited sites. If that leaves no reply, others will be invited."""
+        """Goes on without the awaited sites."""
         self._late += self.awaited
         self.awaited = {}
-        self.invited = bool(self.seconds or self._turns)
+
+    def lose_key(self, site: str) -> None:
+        """The site's process has started again, and has another key."""
+        if self.invited and self.collector.needs_key(site, site in self.seconds):
+            self._in_vain, self.awaited = True, {}
+            self._turns.clear()
 
     def close(self, away: Set[str]) -> Replies:
-        aggregator, error = self._aggregator, None
-        finite = aggregator.close()
+        error = None
+        try:
+            totals, sites = self.collector.close()
+        except NonFiniteError as overflow:
+            totals, sites, error = {}, sorted(self.seconds), overflow
         if self._non_finite:
             error = NonFiniteError(f"{listing(sorted(self._non_finite))} got a NaN or an infinity")
-        elif not finite:
-            error = NonFiniteError("the sum of the sites' replies overflowed")
         late = tuple(self._late)
         absent = tuple(sorted(away - {*late, *self.seconds})) if away else ()
-        return Replies(aggregator.totals, aggregator.sites, error, self.seconds, late, absent)
+        return Replies(totals, sites, error, self.seconds, late, absent, self._in_vain)
+
+
+def _whole_groups(
+    pool: Sequence[str], groups: Mapping[str, frozenset[str]], size: int, rng: np.random.Generator
+) -> list[str]:
+    """A sample of at least `size` that parts no partners. Each group is as likely as any other."""
+    units = list(dict.fromkeys(groups.get(site, frozenset([site])) for site in pool))
+    chosen: set[str] = set()
+    for index in rng.permutation(len(units)):
+        if len(chosen) < size:
+            chosen |= units[index]
+    return [site for site in pool if site in chosen]

@@ -17,6 +17,8 @@ back once it has sent its summary again.
     IS_BARRED           any of the six                     BARRED
     STANDS_ASIDE        any of the six                     ASIDE
 
+A site whose partner is away is stranded: it keeps its state, but is neither counted nor asked.
+
 Any other change leaves the state as it is. BARRED and ASIDE are final. They differ in that a site
 which the job lets stand aside no longer counts towards a quorum of "all".
 """
@@ -113,6 +115,10 @@ class Membership:
         self.out: Set[str] = self._out
         """Those that cannot come back: the BARRED and the ASIDE."""
         self.quorum = quorum or len(self._sites)
+        self._needs_two = False
+        self._partners: dict[str, Collection[str]] = {}
+        self.groups: dict[str, frozenset[str]] = {}
+        """For each site with partners, all that they tie it to, itself included."""
 
     # Questions.
 
@@ -130,7 +136,12 @@ class Membership:
 
     @property
     def present(self) -> int:
-        return len(self._sites) - len(self._away)
+        return len(self._sites) - len(self._away) - len(self.stranded(self._away))
+
+    def stranded(self, absent: Set[str]) -> set[str]:
+        """The sites that are not `absent`, but are tied to one that is."""
+        broken = {self.groups[site] for site in self.groups.keys() & absent} if self.groups else ()
+        return {site for group in broken for site in group} - absent
 
     @property
     def spare(self) -> int:
@@ -170,6 +181,20 @@ class Membership:
         self._move(site, Change.SUMMARISES)
         return before is not None and not before.same_as(summary)
 
+    def bind(self, site: str, partners: Collection[str]) -> None:
+        """Its partners are among the run's sites."""
+        if set(partners) != set(self._partners.get(site, ())):
+            self._partners[site], self.groups = partners, {}
+            for name, own in self._partners.items():
+                if own and not self.groups.get(name, set()) >= {*own}:
+                    tied = [self.groups.get(each, (each,)) for each in (name, *own)]
+                    self.groups |= dict.fromkeys(group := frozenset().union(*tied), group)
+
+    def need_two(self) -> None:
+        """A masked sum has at least two sites, whatever the job's quorum."""
+        self._needs_two = True
+        self._count_quorum()
+
     def take_back(self, site: str) -> None:
         self._move(site, Change.IS_CHOSEN)
 
@@ -182,14 +207,18 @@ class Membership:
 
     def choose(self, kept: Collection[str] = ()) -> dict[str, Summary]:
         """The next members: those at hand or `kept`. A flapping site only makes up the quorum."""
-        present = [site for site in self._sites if site not in self._away]
+        stranded = self.stranded(self._away)
+        present = {site for site in self._sites if site not in self._away} - stranded
         steady = {site for site in present if not self.is_flapping(site)}
+        steady -= self.stranded(present - steady)
         chosen = steady if len(steady) >= self.quorum else set(present)
-        for site in present:
+        for site in present | stranded:
             if site in chosen:
                 self._move(site, Change.IS_CHOSEN)
             else:
-                self._move(site, Change.IS_PASSED_OVER, "it dropped out too often")
+                flaps = self.is_flapping(site)
+                reason = "it dropped out too often" if flaps else "a partner of it was absent"
+                self._move(site, Change.IS_PASSED_OVER, reason)
         chosen |= set(kept) - self._out
         return {name: s.summary for name, s in self._sites.items() if name in chosen and s.summary}
 
@@ -208,7 +237,11 @@ class Membership:
             self._away.add(name)
         if state in (BARRED, ASIDE):
             self._out.add(name)
-        self.quorum = self._quorum or max(len(self._sites) - len(self._by_state[ASIDE]), 1)
+        self._count_quorum()
+
+    def _count_quorum(self) -> None:
+        given = self._quorum or max(len(self._sites) - len(self._by_state[ASIDE]), 1)
+        self.quorum = max(given, min(2 * self._needs_two, len(self._sites) - len(self._out)))
 
     # Counts of what a site got wrong.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -13,7 +14,7 @@ from tersefed_core.job import Job
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.auto import choose
 from tersefed_core.methods.method import Method, MethodSettings
-from tersefed_core.tasks.agreement import Agreement, Problem, Summary
+from tersefed_core.tasks.agreement import Agreement, Problem, Summary, shares_by_rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,23 @@ class Plan:
     rounds: int
     """The run's budget of rounds."""
     description: dict[str, Any]
+    unmasked: str
+    """Why the run has no masks, or nothing if it has."""
+    notes: list[str]
+
+    @property
+    def masked(self) -> bool:
+        return not self.unmasked
+
+    @cached_property
+    def by_rows(self) -> bool:
+        """Whether the sites' shares follow their rows. Otherwise they are equal."""
+        return self.problem.shares == shares_by_rows(self.problem.rows)
+
+    @cached_property
+    def weights(self) -> int:
+        """The total of the weights that the sites give themselves under masks."""
+        return sum(self.problem.rows.values()) if self.by_rows else len(self.problem.shares)
 
     @property
     def problem(self) -> Problem:
@@ -81,13 +99,18 @@ def check_job(job: Job, sites: list[str]) -> None:
         _settings(job, job.method.name)
 
 
-def make_plan(job: Job, summaries: Mapping[str, Summary], agreement: Agreement) -> Plan:
+def make_plan(
+    job: Job, summaries: Mapping[str, Summary], agreement: Agreement, unmasked: str
+) -> Plan:
     with own_code():
         tables, notes = agreement.describe()
     problem = agreement.problem
     name, reason = choose(problem) if job.method.name == "auto" else (job.method.name, "")
     cls = METHODS.find(name)
     sample = max(1, int(job.sites.fraction * len(problem.shares) + 0.5))
+    remarks = []
+    if sample == 1 and cls.samples and not unmasked:
+        sample, remarks = 2, ["Each round asks two sites, as a sum of one would hide nothing."]
     if problem.layout.statistics and not cls.averages:
         raise InputError(
             f"{name} cannot carry the model's buffers ({listing(problem.layout.statistics, 3)}). "
@@ -95,10 +118,18 @@ def make_plan(job: Job, summaries: Mapping[str, Summary], agreement: Agreement) 
         )
     settings, rounds = cls.plan_within(_settings(job, name), problem, sample, job.stop.rounds)
     method = cls(settings, problem.layout)
+    if not unmasked:
+        method.mask()
+        if method.sums_packets:
+            remarks.append(
+                "Under masks the uplink's codec saved no bytes: each site decoded its own packet, "
+                "and sent that for the sum."
+            )
     default = problem.tolerance if cls.exact else 0.0
     tolerance = default if job.stop.tolerance is None else job.stop.tolerance
     description = {"tables": [asdict(table) for table in tables], "notes": notes}
-    return Plan(summaries, agreement, method, reason, sample, tolerance, rounds, description)
+    budget = sample, tolerance, rounds
+    return Plan(summaries, agreement, method, reason, *budget, description, unmasked, remarks)
 
 
 def _settings(job: Job, name: str) -> MethodSettings:

@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Sum, Totals
-from tersefed_core.coordinator.exchange import Replies, Requests
+from tersefed_core.coordinator.requests import Replies, Requests
 from tersefed_core.errors import TersefedError
 from tersefed_core.faults import own_code
 

@@ -39,7 +39,12 @@ def make_record(
     left_out, notes, ended = reasons or {}, [], status not in ("running", "waiting")
     if state:
         left_out = _left_out(state.plan, traffic, left_out, ended)
-        notes = [*state.plan.agreement.notes, *state.method.notes, *findings.notes]
+        notes = [
+            *state.plan.agreement.notes,
+            *state.plan.notes,
+            *state.method.notes,
+            *findings.notes,
+        ]
         # A converged model is exactly its members'. Any other is what its rounds made of it.
         if ended and status != "converged":
             notes += _attendance(state.plan, traffic)
@@ -60,6 +65,7 @@ def make_record(
         "method": plan.method.settings.name if plan else job.get("method", {}).get("name", "auto"),
         "method_reason": plan.reason if plan else "",
         "rounds": traffic.rounds,
+        "repeats": traffic.repeats,
         "seconds": traffic.seconds,
         "residual": state.progress.best_residual if state else None,
         "loss": state.progress.loss if state else None,
@@ -70,12 +76,34 @@ def make_record(
         "bytes_setup": traffic.bytes_setup,
         "bytes_float32_up": traffic.bytes_up + traffic.saved_up,
         "bytes_float32_down": traffic.bytes_down + traffic.saved_down,
+        "privacy": _privacy(plan, traffic) if plan else None,
         "metrics": finite(findings.metrics),
         "sites": sites,
         "left_out": left_out,
         "agreement": plan.description if plan else {"tables": [], "notes": []},
         "notes": notes,
         "job": plan.resolved(job) if plan else job,
+    }
+
+
+def _privacy(plan: Plan, traffic: Traffic) -> Record:
+    sites = len(plan.problem.shares)
+    fewest = traffic.fewest_summed or sites
+    if not plan.masked:
+        summary = f"Not masked, as {plan.unmasked}. The coordinator saw each site's own figures."
+    elif fewest < 2:
+        summary = (
+            f"Masked among {sites} sites, but not throughout: with the owners' consent, the "
+            "coordinator saw some figures of a single site."
+        )
+    else:
+        each = "" if fewest == sites else f", each of at least {fewest}"
+        summary = f"Masked among {sites} sites: the coordinator saw only sums{each}."
+    return {
+        "secure_aggregation": plan.masked and fewest > 1,
+        "sites": sites,
+        "fewest_in_a_sum": fewest if plan.masked else 1,
+        "summary": summary,
     }
 
 

@@ -7,9 +7,9 @@
     CONCLUDING   replies to the last report      ENDED
 
 From AGREEING, SOLVING and CONCLUDING the run regroups, which is to go back to GATHERING, when a
-needed member is left out, a summary changes or a site loses a memory that the coordinator holds a
-sum of. Before CONCLUDING it also does so for a newcomer. A stop or a failure leads from any phase
-to ENDED. `_enter` is the only way into a phase.
+needed member is left out, a summary or an owner's rules change, or a site loses a memory that
+others rely on. Before CONCLUDING it also does so for a newcomer. A stop or a failure leads from any
+phase to ENDED. `_enter` is the only way into a phase.
 
 A paused run stays in GATHERING and asks for no summaries, so that other runs can use its sites.
 """
@@ -22,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from tersefed_core.coordinator.cards import Cards
 from tersefed_core.coordinator.checkpoint import Checkpoint, RunState, Verdict
 from tersefed_core.coordinator.deadlines import (
     FAIL,
@@ -35,7 +36,7 @@ from tersefed_core.coordinator.deadlines import (
     explain,
 )
 from tersefed_core.coordinator.epoch import Epoch
-from tersefed_core.coordinator.exchange import Exchange, Needs, Replies, Requests
+from tersefed_core.coordinator.exchange import Exchange
 from tersefed_core.coordinator.footprint import Claim, NoRoomError
 from tersefed_core.coordinator.instructions import Instruction, Outbox, Save
 from tersefed_core.coordinator.membership import (
@@ -48,12 +49,15 @@ from tersefed_core.coordinator.membership import (
 )
 from tersefed_core.coordinator.plan import check_job
 from tersefed_core.coordinator.record import Outcome, Record, make_record
+from tersefed_core.coordinator.requests import Needs, Replies, Requests
 from tersefed_core.coordinator.setup import Agreed, Misfit, Setup
+from tersefed_core.coordinator.sums import Sums
 from tersefed_core.coordinator.traffic import Traffic
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError, TersefedError, brief, listing, printable
 from tersefed_core.faults import OwnFaultError, is_own_fault
 from tersefed_core.job import Job
+from tersefed_core.protocol.keys import Card
 from tersefed_core.protocol.messages import (
     Error,
     Kind,
@@ -109,10 +113,12 @@ class Run:
         durable: bool = True,
         uid: str = "",
         claim: Claim = lambda plan: None,
+        alone: bool = False,
     ) -> None:
         """A run that is not `durable` asks for no checkpoints to be saved.
 
-        `uid` tells sites this run from any other of the same number, as after a restore.
+        `uid` tells sites this run from any other of the same number, as after a restore. `alone`
+        says that the federation has only one site.
         """
         self.job, self._durable = job, durable
         self._sites = Membership(sites, job.sites.quorum)
@@ -120,11 +126,14 @@ class Run:
         saved = Checkpoint.from_document(job, checkpoint) if checkpoint else None
         self.traffic = saved.traffic if saved else Traffic.starting(self._sites.names)
         self._outbox = Outbox(number, self.traffic, pack)
-        self._setup = Setup(job, init, self._outbox, claim)
+        self._cards = Cards(self._outbox)
+        self._sums = Sums(self._cards, self._sites, self._outbox)
+        self._setup = Setup(job, init, self._outbox, self._sums, claim)
         task = job.task.model_dump(mode="json", exclude_unset=True)
         # It is as long without a uid, so that a simulation counts the same bytes.
         told = {"task": task, "seed": job.seed, "uid": uid.rjust(UID_LENGTH, "0")}
-        opening = payloads_of_document(Document(told))
+        extras = {"privacy": job.privacy.model_dump(exclude_defaults=True), "alone": alone}
+        opening = payloads_of_document(Document(told | {k: v for k, v in extras.items() if v}))
         self._opening = pack(Message(Kind.OPEN, number, payloads=opening))
         self._closing = pack(Message(Kind.CLOSE, number))
 
@@ -275,7 +284,7 @@ class Run:
         exchange = self._exchange
         if exchange is None:
             self._agree()
-        elif exchange.next_turn(self._sites.away, now):
+        elif exchange.next_turn(self._sites, now):
             for site in exchange.awaited:
                 self._ask(site)
             self.traffic.rounds += bool(exchange.request.turn_size)
@@ -293,8 +302,6 @@ class Run:
             self._enter(Phase.GATHERING)
         elif exchange:
             exchange.stop_waiting()
-            if not exchange.invited:  # a round that nobody answered is taken again
-                self.traffic.rounds -= bool(exchange.request.turn_size)
 
     def _enter(self, phase: Phase, script: Requests[Any] | None = None) -> None:
         """Drops whatever the last phase was doing, and starts this one's script."""
@@ -342,7 +349,7 @@ class Run:
     def _open_epoch(self, agreed: Agreed) -> None:
         self._state, self._epochs = agreed.state, self._epochs + 1
         self._save(opens_epoch=True)
-        self._epoch = Epoch(self._epochs, self.job, agreed.state, self._outbox)
+        self._epoch = Epoch(self._epochs, self.job, agreed.state, self._outbox, self._sums)
         if agreed.state.verdict:
             self._conclude(agreed.state.verdict)
         else:
@@ -421,7 +428,8 @@ class Run:
             self._refuse(site, str(error))
 
     def _hear_summary(self, site: str, message: Message) -> None:
-        summary = Summary.from_document(message.document())
+        document = message.document()
+        summary, card = Summary.from_document(document), Card.parse(document.fields.get("card"))
         # Even if a full disk lost a checkpoint, no epoch's number is used twice.
         self._epochs = max(self._epochs, min(message.epoch, self._epochs + MAX_EPOCH_JUMP))
         if summary.rows < 1:
@@ -431,6 +439,9 @@ class Run:
             self.job.task.check_summary(summary)
         except ValueError as error:
             raise PacketError(f"its summary is malformed ({brief(error)})") from None
+        unsettles = self._file_card(site, card)
+        if site in self._sites.out:
+            return None
         if site in self._sites.away:
             self._outbox.note("joined", f"{site} joined.", site)
         if changed := self._sites.summarise(site, summary):
@@ -440,7 +451,7 @@ class Run:
         welcome = self.phase in (Phase.AGREEING, Phase.SOLVING) and not self._sites.is_flapping(
             site
         )
-        if member and not changed:
+        if member and not (changed or unsettles):
             self._sites.take_back(site)
             if self._epoch:
                 self._epoch.log.resume(site, message.epoch, message.round)
@@ -448,6 +459,28 @@ class Run:
         elif member or welcome:
             self._enter(Phase.GATHERING)
         return None
+
+    def _file_card(self, site: str, card: Card) -> bool:
+        """Returns whether the members have to agree again because of it."""
+        before, sites = self._cards.file(site, card), self._sites
+        if not card.consents or self.job.privacy.secure_aggregation is True:
+            sites.need_two()
+        sites.bind(site, card.vouchers.keys() & sites.names)
+        self._part_partners()
+        if before and self._exchange:
+            self._exchange.lose_key(site)
+        plan = self._state.plan if self._state and self._epoch else None
+        if plan is None:
+            return before is not None
+        if not (card.key if plan.masked else card.consents):
+            return True
+        return before is not None and bool(before.vouchers or card.vouchers)
+
+    def _part_partners(self) -> None:
+        """Leaves out each site that has a partner which no sum of this run can hold."""
+        sites = self._sites
+        for site, reason in self._cards.without_partners(sites.names, sites.out):
+            self._bar(site, reason, InputError(f"Site {site} cannot take part: {reason}."))
 
     def _hear_late(self, site: str) -> None:
         if self._sites.state(site) is LATE:
@@ -511,6 +544,7 @@ class Run:
             raise InputError(f"Too few sites are left to go on. {site}: {reason}")
         if self._is_member(site):
             self._enter(Phase.GATHERING)
+        self._part_partners()
 
     def _is_member(self, site: str) -> bool:
         return self._exchange is not None and site in self._exchange.request.members
@@ -518,7 +552,7 @@ class Run:
     def _ask(self, site: str) -> None:
         """Sends the open request, again if need be."""
         if self._exchange and site in self._exchange.awaited and site not in self._sites.away:
-            for parcel in self._exchange.request.parcels(site):
+            for parcel in self._exchange.collector.parcels(site):
                 self._outbox.send(site, parcel)
 
     # Ending.

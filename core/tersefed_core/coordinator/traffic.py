@@ -25,6 +25,10 @@ class Traffic:
 
     sites: dict[str, SiteTraffic] = field(default_factory=dict)
     rounds: int = 0
+    repeats: int = 0
+    """Further trips within rounds, to size a masked sum or to repeat one that did not fit."""
+    fewest_summed: int = 0
+    """The fewest sites in any sum that the coordinator has read, or 0 before the first."""
     seconds: float = 0.0
     operator_calls: float = 0.0
     bytes_up: int = 0
@@ -66,6 +70,9 @@ class Traffic:
             own.updates += updates
             share += shares[site]
         self.operator_calls += calls * share
+
+    def summed(self, sites: int) -> None:
+        self.fewest_summed = min(self.fewest_summed or sites, sites)
 
     def _count_setup(self, message: Message, size: int) -> None:
         if message.kind != Kind.ROUND:

@@ -7,8 +7,8 @@ from math import hypot, sqrt
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from tersefed_core.aggregation.fields import Norm, Number, PerSiteNumber, Sum
-from tersefed_core.errors import InputError, listing
+from tersefed_core.aggregation.fields import Extreme, Norm, Number, Sum
+from tersefed_core.errors import InputError
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Script
 from tersefed_core.methods.method import MethodSettings
 from tersefed_core.tasks.agreement import Problem
@@ -18,12 +18,12 @@ _USUAL: dict[str, Number] = {
     "lipschitz": Norm(),
     "batch_lipschitz": Norm(),
     "coded_lipschitz": Norm(),
-    "lacks_lipschitz": PerSiteNumber(),  # in order to name those that do
+    "lacks_lipschitz": Extreme(),
     "monotonicity": Sum(),
-    "lacks_monotonicity": Sum(),
+    "lacks_monotonicity": Extreme(),
 }
-CONSTANT_FIELDS = _USUAL | {"own_lipschitz": PerSiteNumber()}
-"""For `Method.fields`. A site's own constant is asked for only where a theorem has the largest."""
+CONSTANT_FIELDS = _USUAL | {"largest_lipschitz": Extreme()}
+"""For `Method.fields`. The largest p_m·L_m is asked for only where a theorem has it."""
 
 
 class TheorySettings(MethodSettings):
@@ -68,20 +68,20 @@ def ask_constants(
     if mu is None:
         mu = 0.0 if total["lacks_monotonicity"] else total["monotonicity"]
     if given is None:
-        if silent := [site for site, lacks in total["lacks_lipschitz"].items() if lacks]:
+        if total["lacks_lipschitz"]:
             raise InputError(
-                'step_size = "theory" needs a Lipschitz constant, and the task at '
-                f'{listing(silent)} knows none. Give method.lipschitz, or use step_size = "auto".'
+                'step_size = "theory" needs a Lipschitz constant, and the task at some site knows '
+                'none. Give method.lipschitz, or use step_size = "auto".'
             )
-        mean, own = total["lipschitz"].bound, total.fields.get("own_lipschitz")
+        mean, most = total["lipschitz"].bound, total.fields.get("largest_lipschitz")
         roots = [total[name].likely for name in ("lipschitz", "batch_lipschitz", "coded_lipschitz")]
     else:
-        mean, own, root = given, dict.fromkeys(shares, given), given * hypot(*shares.values())
+        mean, most, root = given, given * max(shares.values()), given * hypot(*shares.values())
         roots = [root, root, given * hypot(*(p * sqrt(q(site)) for site, p in shares.items()))]
     if not mean:
         raise InputError('The operator is constant, so theory gives no step. Use "auto".')
     square, batch_square, coded_square = (len(shares) * root**2 for root in roots)
-    largest = len(shares) * max(p * own[site] for site, p in shares.items()) if own else None
+    largest = None if most is None else len(shares) * most
     return Constants(mean, square, batch_square, coded_square, largest, mu)
 
 
@@ -89,9 +89,12 @@ def tell_constants(
     task: Task,
     batches: Sequence[tuple[Batch, float]] = (),
     q: float = 1.0,
-    with_largest: bool = False,
+    share: float | None = None,
 ) -> Answer:
-    """A site's half. `batches` pairs each batch with the weight that its operator gets."""
+    """A site's half. `batches` pairs each batch with the weight that its operator gets.
+
+    The site's `share` is given where the largest constant was asked for.
+    """
     whole, mu = task.lipschitz(), task.monotonicity()
     each = [(weight, task.lipschitz(rows)) for rows, weight in batches] or [(1.0, whole)]
     typical = sqrt(np.mean([(weight * (own or 0.0)) ** 2 for weight, own in each]))
@@ -103,6 +106,6 @@ def tell_constants(
         monotonicity=mu or 0.0,
         lacks_monotonicity=mu is None or mu < 0,
     )
-    if with_largest:
-        answer.fields["own_lipschitz"] = whole or 0.0
+    if share is not None:
+        answer.fields["largest_lipschitz"] = share * (whole or 0.0)
     return answer

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tersefed_core.aggregation.fields import Forecast, Norms
 from tersefed_core.arrays import Array, Buffer, Vector
 from tersefed_core.codecs.codec import Codec, Space
 from tersefed_core.errors import InputError
@@ -46,11 +47,12 @@ class Ask:
         broadcast: What the sites are told.
         vectors: In place of `fields`, the space of each unnamed vector of an answer.
         scalars: In place of `fields`, how many unnamed numbers an answer holds. The coordinator
-            sees each site's.
+            sees each site's, so that needs the owners' consent.
         sampled: Ask a random `sites.fraction` of the members, and not all.
         calls: Operator calls that an answer costs a site, where all of its rows make one call.
         fields: Names from `Method.fields`.
         counted: If false it is no round, like a report: the budget and the curve leave it out.
+        forecasts: For the built-in methods' masked vectors, the size that each sum should have.
 
     Example:
         total = yield Ask(Broadcast(packets=[move]), fields=("change", "loss"))
@@ -63,6 +65,7 @@ class Ask:
     calls: float = 1.0
     fields: Sequence[str] = ()
     counted: bool = True
+    forecasts: Mapping[str, Forecast] | None = None
 
 
 class Answer:
@@ -98,9 +101,15 @@ class Total:
     """
 
     def __init__(
-        self, fields: dict[str, Any], sites: list[str], shares: Mapping[str, float]
+        self,
+        fields: dict[str, Any],
+        sites: list[str],
+        shares: Mapping[str, float],
+        rounding: Mapping[str, Norms] | None = None,
     ) -> None:
         self.fields, self.sites, self._shares = fields, sites, shares
+        self.rounding = rounding or {}
+        """Under masks, the error that adding them has left in each vector."""
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
@@ -139,9 +148,11 @@ class Sender:
     codecs: Sequence[Codec]
     origin: tuple[int, int, int, str]
     """The job's seed, the epoch, the round, and the site's name or "" for the coordinator."""
+    salt: tuple[str, ...] = ()
+    """A secret part of the codecs' seeds, where a packet is decoded only by its sender."""
 
     def encode(self, codec: Codec, vector: Vector) -> Packet:
-        seed = derive_seed(*self.origin, self.codecs.index(codec))
+        seed = derive_seed(*self.origin, self.codecs.index(codec), *self.salt)
         if not isinstance(payload := codec.encode(vector, seed), Buffer):
             raise InputError(f"{type(codec).__name__}.encode must return bytes.")
         return Packet(codec, payload, seed)

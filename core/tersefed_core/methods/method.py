@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 import numpy as np
 from pydantic import PositiveFloat
 
-from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction
+from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction, Rounded
 from tersefed_core.aggregation.replies import ReplyLayout
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Codec, Form, Space
@@ -108,8 +108,12 @@ class Method(ABC, Generic[S]):
     vectors: ClassVar[int] = 20
     """The most vectors of the model's size that a run holds at once at the coordinator, with its
     replies, checkpoints and codecs' working space. A run that would not fit is refused."""
-    fields: Mapping[str, Coded | Number] = MappingProxyType({})
+    published: ClassVar[bool] = False
+    """It is from a paper, and a job that names it is about its bytes. So it is masked only where
+    the job or a site insists."""
+    fields: Mapping[str, Coded | Rounded | Number] = MappingProxyType({})
     """Every field that an answer may hold, with its reduction. `__init__` may replace it."""
+    masked = False
 
     @classmethod
     def plan(cls, settings: S, problem: Problem, sample: int) -> S:
@@ -163,6 +167,22 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def answer(self, turn: Turn) -> Answer:
         """A site's half: the fields that the broadcast in `turn` calls for."""
+
+    def mask(self) -> None:
+        """Each end calls it before round 1 of a masked run. It may change the fields."""
+        self.masked = True
+
+    @property
+    def only_sums(self) -> bool:
+        """Whether masks can hide all of its fields."""
+        return bool(self.fields) and PerSiteNumber() not in self.fields.values()
+
+    @property
+    def sums_packets(self) -> bool:
+        """Whether masks undo the saving of a codec, as each site decodes its own packet."""
+        up = self.settings.codec_up
+        specs = [up] if isinstance(up, str) else up.values()
+        return any(spec.partition(":")[0] not in ("none", "auto") for spec in specs)
 
     def footprint(self) -> int:
         """The most bytes that a run holds at the coordinator. Add any history to it."""

@@ -18,8 +18,10 @@ from tersefed_core.seeds import derive_seed
 
 FIELDS, ARRAYS, SUMS = 255, 254, 253
 """In place of a codec's number: a payload of JSON, one of safetensors, and one of float64."""
-FIRST_POINT = "first point"
-"""The topic of the one set-up query that is no task's own."""
+MASKING, SEALED = 252, 251
+"""And one of windows, keys or masked sums, and one with a secret that is sealed for its reader."""
+FIRST_POINT, DEAL = "first point", "deal"
+"""The topics of the set-up queries that are no task's own."""
 MAX_DOCUMENT_BYTES = 256 << 20
 """The most that a message may hold beyond the vectors of its model."""
 
@@ -38,6 +40,8 @@ class Kind(IntEnum):
     NON_FINITE = 8
     LOST = 9
     QUERY = 10
+    KEYS = 11
+    UNMASK = 12
 
 
 class Begin(IntEnum):
@@ -84,6 +88,24 @@ class Message:
     """How many rounds lie between this one and the site's last answer that was counted."""
     silent: bool = False
     """Catch-up: apply it, and do not answer."""
+    ticket: int = 0
+    """Numbers the run's masked requests, each attempt apart. It only rises."""
+
+    def reply(
+        self,
+        kind: Kind,
+        action: int = 0,
+        payloads: Sequence[Payload] = (),
+        scalars: Sequence[float] = (),
+    ) -> "Message":
+        number = self.run, self.epoch, self.round
+        return Message(kind, *number, action, payloads, scalars, 0, False, self.ticket)
+
+    def payload(self, number: int) -> Buffer | None:
+        for own, data in self.payloads:
+            if own == number:
+                return data
+        return None
 
     def document(self) -> Document:
         parts = dict(self.payloads)
@@ -108,7 +130,7 @@ class Message:
         """The vectors, each checked so that it decodes without fail."""
         packets = []
         for number, data in self.payloads:
-            if number >= SUMS:
+            if number >= SEALED:
                 continue
             if number >= len(codecs):
                 raise PacketError(f"it names codec {number}, which this run does not have")

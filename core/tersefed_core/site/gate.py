@@ -1,16 +1,32 @@
-"""The one exit of a site. Whatever leaves is one of four kinds of content, and passes here."""
+"""The one exit of a site. Whatever leaves passes here, and is held to the owner's rules."""
 
+import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
+from tersefed_core.aggregation.fields import OwnFigures
 from tersefed_core.aggregation.replies import ReplyLayout
+from tersefed_core.aggregation.terms import Attempt, masked_size, seal
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.documents import Document
-from tersefed_core.errors import NonFiniteError
-from tersefed_core.protocol.messages import Error, Kind, Message, payloads_of_document
+from tersefed_core.errors import InputError, NonFiniteError, PacketError
+from tersefed_core.masking.keyring import Keyring
+from tersefed_core.protocol.keys import Card, Cohort
+from tersefed_core.protocol.messages import (
+    MASKING,
+    Error,
+    Kind,
+    Message,
+    payloads_of_document,
+    size_limit,
+)
+from tersefed_core.site.masker import Context, Masker
+from tersefed_core.site.rules import Rules
 from tersefed_core.tasks.agreement import Summary
+from tersefed_core.tasks.task import Site
 
 log = logging.getLogger("tersefed.site")
 
@@ -21,8 +37,10 @@ class Contribution:
 
     values: Mapping[str, Any]
     layout: ReplyLayout
-    share: float = 1.0
+    weight: float = 1.0
+    """Its share. Under masks it is its rows, and the coordinator divides the sum by their total."""
     codecs: Sequence[Codec] = ()
+    context: Context = field(default_factory=Context)
 
 
 @dataclass(slots=True)
@@ -44,7 +62,7 @@ class Failure:
 
 @dataclass(slots=True)
 class Signal:
-    """A reply that is only its kind, such as LOST."""
+    """A reply that rests on no rows, such as LOST. To an UNMASK it is the keys that are opened."""
 
     kind: Kind
     action: int = 0
@@ -66,37 +84,113 @@ _UNSAVED = Failure(Error.IN_TASK, "It cannot write to its disk, so it sends noth
 
 
 class Gate:
-    """Makes the messages of one site.
+    """Makes the messages of one site. It raises an InputError where the owner's rules refuse.
 
     Each goes to `save` before it is returned. If that raises OSError, the message never leaves, and
     the coordinator gets one fixed sentence in its place.
     """
 
-    def __init__(self, save: Callable[[Release], None] | None = None) -> None:
-        self._save = save
+    def __init__(
+        self, rules: Rules | None = None, save: Callable[[Release], None] | None = None
+    ) -> None:
+        self.rules, self._save = rules or Rules(), save
+        self._consents = self.rules.allow_unmasked
+        self._masker: Masker | None = None
+        self._sent: Message | None = None
+        """The latest masked reply. A mask covers one value, so a repeat gets the same bytes."""
+
+    def open_run(self, site: Site, opening: Document) -> None:
+        """Makes a run's keys, from the document of its OPEN."""
+        job = {name: own for name, own in opening.fields.items() if name != "uid"}
+        digest = sha256(json.dumps(job, sort_keys=True).encode()).digest()
+        self._masker = Masker(Keyring(site.name, digest, self.rules.entropy(site)), self.rules)
+        # The only site of a federation has nobody to hide among. One with partners knows better.
+        alone = bool(opening.fields.get("alone")) and not self.rules.partners
+        self._consents, self._sent = self.rules.allow_unmasked or alone, None
+
+    def close_run(self) -> None:
+        self._masker = self._sent = None
+
+    @property
+    def keyring(self) -> Keyring:
+        return self._own_masker.keyring
+
+    def require_consent(self, what: str, remedy: str) -> None:
+        if not self._consents:
+            raise InputError(
+                f"It sends only masked sums, and {what}. {remedy}, or ask its owner to start "
+                "the worker with --allow-unmasked."
+            )
+
+    def admits(self, request: Message) -> bool:
+        """False for a masked request that a later one has overtaken."""
+        masker = self._own_masker
+        if request.ticket and request.ticket < masker.ticket:
+            return False
+        masker.ticket = request.ticket or masker.ticket
+        return True
+
+    def join(self, cohort: Cohort) -> None:
+        self._own_masker.join(cohort)
 
     def release(self, request: Message, content: Content) -> Message:
-        message = _message(request, content)
+        message = self._message(request, content)
         if self._save:
             try:
                 self._save(Release(request, content, message))
             except OSError as error:
                 log.error("Nothing is sent, as it cannot be saved first: %s", error)
-                return _message(request, _UNSAVED)
+                return self._message(request, _UNSAVED)
         return message
 
+    @property
+    def _own_masker(self) -> Masker:
+        assert self._masker
+        return self._masker
 
-def _message(request: Message, content: Content) -> Message:
-    if isinstance(content, Contribution):
-        try:
-            return content.layout.write(request, content.values, content.share, content.codecs)
-        except NonFiniteError:
-            content = Signal(Kind.NON_FINITE)
-    if isinstance(content, Introduction):
-        payloads = payloads_of_document(content.summary.to_document())
-        return Message(Kind.OPEN, request.run, content.epoch, content.round, 0, payloads)
-    number = request.run, request.epoch, request.round
-    if isinstance(content, Failure):
-        payloads = payloads_of_document(Document({"text": content.text}))
-        return Message(Kind.ERROR, *number, content.action, payloads)
-    return Message(content.kind, *number, content.action)
+    def _message(self, request: Message, content: Content) -> Message:
+        if isinstance(content, Contribution):
+            try:
+                return self._contribute(request, content)
+            except NonFiniteError:
+                return request.reply(Kind.NON_FINITE)
+        if isinstance(content, Introduction):
+            masker, summary = self._own_masker, content.summary.to_document()
+            card = Card(masker.keyring.public, masker.ticket, self._consents, masker.vouchers())
+            told = payloads_of_document(
+                Document(summary.fields | {"card": card.dump()}, summary.arrays)
+            )
+            return Message(Kind.OPEN, request.run, content.epoch, content.round, 0, told)
+        if isinstance(content, Failure):
+            told = payloads_of_document(Document({"text": content.text}))
+            return request.reply(Kind.ERROR, content.action, told)
+        if content.kind == Kind.UNMASK:
+            keys = self._own_masker.open(bytes(request.payload(MASKING) or b""))
+            return request.reply(Kind.UNMASK, payloads=[(MASKING, keys)])
+        return request.reply(content.kind, content.action)
+
+    def _contribute(self, request: Message, content: Contribution) -> Message:
+        layout, values = content.layout, content.values
+        if layout.documents and self.rules.partners and not self._consents:
+            values = {n: v.bare if isinstance(v, OwnFigures) else v for n, v in values.items()}
+        if layout.by_site:
+            self.require_consent(
+                "the method asks for numbers of this site alone",
+                "Declare them as sums in the method's `fields`",
+            )
+        if (told := request.payload(MASKING)) is None or not request.ticket:
+            if layout.terms:
+                self.require_consent("it was asked with no masks", "Leave masks on")
+            return layout.write(request, values, content.weight, content.codecs)
+        if self._sent and self._sent.ticket == request.ticket:
+            return self._sent
+        self._sent, masker, attempt = None, self._own_masker, Attempt.from_bytes(bytes(told))
+        masks = masker.masks(attempt, bytes(told), content.context)
+        if masker.cohort and masker.cohort.size < 2:
+            self.require_consent("this sum holds no other site", "Add a site")
+        largest = max((term.size for term in layout.terms), default=0)
+        if masked_size(layout.terms, attempt.windows) > size_limit(largest):
+            raise PacketError("its windows would make too large a reply")
+        sums = seal(layout.terms, values, content.weight, attempt.windows, masks)
+        self._sent = layout.write_masked(request, values, sums)
+        return self._sent

@@ -1,21 +1,29 @@
 """Follows a run at one site: each message in, and at most one reply out through the gate."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from tersefed_core.aggregation.fields import Coded, Reply
 from tersefed_core.aggregation.replies import ReplyLayout
+from tersefed_core.aggregation.terms import Attempt
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
-from tersefed_core.errors import NonFiniteError, PacketError
+from tersefed_core.errors import NonFiniteError, PacketError, listing
 from tersefed_core.job import parse_task
+from tersefed_core.masking.keyring import PUBLIC_BYTES
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.ends import Turn
 from tersefed_core.methods.exchange import Broadcast, Replica
 from tersefed_core.methods.method import Method, MethodSettings
+from tersefed_core.protocol.keys import Cohort, pieces
 from tersefed_core.protocol.messages import (
+    DEAL,
     FIRST_POINT,
+    MASKING,
+    SEALED,
     Begin,
     Error,
     Kind,
@@ -24,9 +32,12 @@ from tersefed_core.protocol.messages import (
     size_limit,
 )
 from tersefed_core.protocol.packets import Packet
+from tersefed_core.site import contexts
 from tersefed_core.site.gate import Content, Contribution, Failure, Gate, Introduction, Signal
+from tersefed_core.site.masker import Context
+from tersefed_core.site.rules import from_seed
 from tersefed_core.site.task_errors import TaskErrors
-from tersefed_core.tasks.agreement import LocalData, TaskFactory
+from tersefed_core.tasks.agreement import LocalData, TaskFactory, TaskSpec
 from tersefed_core.tasks.task import Site, Task
 
 _NUMBERED = frozenset({Kind.ROUND, Kind.PROBE, Kind.REPORT})
@@ -44,6 +55,17 @@ class _OpenRun:
     task: Task | None = None
     first_round: int = 0
     """It changes when the run starts again."""
+    answer: Contribution | None = None
+    """To the latest query, in case that is asked again in other windows."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Memory:
+    """What a site keeps from one counted answer to the next."""
+
+    arrays: dict[str, Array] = field(default_factory=dict)
+    history: bytes = b""
+    """With partners, a digest of all that shaped them."""
 
 
 @dataclass
@@ -54,16 +76,21 @@ class _Epoch:
     task: Task
     method: Method[MethodSettings]
     share: float
+    weight: float
     members: int
+    terms: bytes
+    """The digest of its BEGIN."""
     replica: Replica
+    memory: _Memory
     round: int = 0
-    memory: dict[str, Array] = field(default_factory=dict)
     counted: int = 0
     """The round whose answer left `memory` as it is."""
-    pending: tuple[int, dict[str, Array]] | None = None
+    pending: tuple[int, _Memory] | None = None
     """The last round answered, and the memory that follows if that answer is counted."""
     answer: Contribution | None = None
     """The answer to the current round, in case it has to be sent again."""
+    take: int = 0
+    """How often the current round has been dropped."""
 
 
 class Participant:
@@ -111,55 +138,114 @@ class Participant:
 
     def _dispatch(self, message: Message) -> Content | None:
         run, epoch, kind = self._run, self._epoch, message.kind
-        if kind in _NUMBERED and run and run.number == message.run:
+        if kind == Kind.OPEN:
+            return self._open(message)
+        if run is None or run.number != message.run or not self._gate.admits(message):
+            return None
+        if kind in _NUMBERED:
             if epoch and epoch.number == message.epoch:
                 return self._follow(epoch, message)
             return _out_of_step(message)
-        if kind == Kind.OPEN:
-            return self._open(message)
-        if run is None or run.number != message.run:
-            return None
         if kind == Kind.CLOSE:
-            self._run = self._epoch = None
+            self._forget_run()
         elif kind == Kind.QUERY:
-            return _answer_query(run.data, *message.query())
+            return self._answer_query(run, message)
+        elif kind == Kind.UNMASK:
+            return Signal(Kind.UNMASK)
+        elif kind == Kind.KEYS:
+            self._gate.join(Cohort.parse(message))
         elif kind == Kind.BEGIN:
             self._begin(run, message)
         elif kind == Kind.SNAPSHOT and epoch and epoch.number == message.epoch:
             _restore(epoch, message)
         return None
 
+    def _forget_run(self) -> None:
+        self._run = self._epoch = None
+        self._gate.close_run()
+
     def _open(self, message: Message) -> Introduction:
         request, run = message.document(), self._run
         if run is None or (run.number, run.request.fields) != (message.run, request.fields):
-            self._run = self._epoch = run = None  # frees the old data first
+            run = None
+            self._forget_run()  # frees the old data first
             self._site = replace(self._site, seed=int(request.fields["seed"]))
-            data = parse_task(request.fields["task"]).open(self._site, self._factory)
+            data = self._admit(request).open(self._site, self._factory)
             run = self._run = _OpenRun(message.run, request, data)
         if self._epoch and self._epoch.replica:
             return Introduction(run.data.summary, self._epoch.number, self._epoch.round)
         return Introduction(run.data.summary, 0, 0)
 
+    def _admit(self, request: Document) -> TaskSpec:
+        """Refuses what the owner's rules do not allow, before any row is read."""
+        gate, spec = self._gate, parse_task(request.fields["task"])
+        gate.open_run(self._site, request)
+        if request.fields.get("privacy", {}).get("secure_aggregation") is False:
+            gate.require_consent("the job turns masks off", "Remove privacy.secure_aggregation")
+        if exposure := spec.exposure():
+            gate.require_consent(*exposure)
+        self._keep_with_partners(spec.treatment, "task")
+        return spec
+
+    def _keep_with_partners(self, treatment: Callable[[str], object], section: str) -> None:
+        """Partners hide a site only where their rows count as its own do."""
+        own = treatment(self._site.name)
+        if apart := [name for name in self._gate.rules.partners if treatment(name) != own]:
+            self._gate.require_consent(
+                f"the job's [{section}] treats it otherwise than its partners ({listing(apart)}), "
+                "who then would not hide it",
+                "Treat them alike",
+            )
+
+    def _answer_query(self, run: _OpenRun, message: Message) -> Contribution:
+        topic, given = message.query()
+        secret, keyring = b"", self._gate.keyring
+        if sealed := message.payload(SEALED):
+            secret = keyring.unseal(bytes(sealed[:PUBLIC_BYTES]), bytes(sealed[PUBLIC_BYTES:]))
+        context = Context(contexts.of_question(message, secret))
+        if run.answer and run.answer.context == context:
+            return run.answer
+        reply: Reply
+        if topic == FIRST_POINT and run.data.first_point is not None:
+            reply = {"first": Document(arrays={"point": run.data.first_point})}
+        elif topic == DEAL:
+            boxes = keyring.deal(pieces(given.arrays["keys"].tobytes(), PUBLIC_BYTES))
+            reply = {DEAL: Document(arrays={"sealed": np.frombuffer(b"".join(boxes), np.uint8)})}
+        else:
+            reply = run.data.answer(topic, given, secret)
+        run.answer = _unweighted(reply, context)
+        return run.answer
+
     def _begin(self, run: _OpenRun, message: Message) -> None:
-        kept = self._epoch.memory if self._epoch and self._epoch.method.keeps_memory else {}
-        self._epoch = None
+        # Partners start each epoch alike, whatever either of them has missed.
+        keeps = self._epoch and self._epoch.method.keeps_memory and not self._gate.rules.partners
+        kept = self._epoch.memory if self._epoch and keeps else _Memory()
+        self._epoch = run.answer = None
         document = message.document()
-        terms = Document(document.fields["terms"], document.arrays)
-        if (first_round := document.fields.get("first_round", 0)) != run.first_round:
-            run.first_round, kept = first_round, {}
+        terms, told = Document(document.fields["terms"], document.arrays), document.fields
+        if (first_round := told.get("first_round", 0)) != run.first_round:
+            run.first_round, kept = first_round, _Memory()
         if run.task is None or run.terms is None or not terms.equals(run.terms):
-            run.task, kept = None, {}  # frees the old ones first
+            run.task, kept = None, _Memory()  # frees the old ones first
             run.terms, run.task = terms, run.data.build(terms)
-        self._site.require_room_for(run.task.layout)
-        cls = METHODS.find(document.fields["method"]["name"])
-        method = cls(cls.Settings.parse(document.fields["method"], "method"), run.task.layout)
+        task = run.task
+        self._site.require_room_for(task.layout)
+        cls = METHODS.find(told["method"]["name"])
+        method = cls(cls.Settings.parse(told["method"], "method"), task.layout)
+        self._keep_with_partners(method.settings.codec_of, "method")
+        share = weight = message.scalars[0]
+        if told.get("masked"):
+            method.mask()
+            share, weight = _own_weight(task, told, share)
         replica: Replica = {}
         if message.action == Begin.AT_ZERO:
             replica["point"] = method.layout.zeros()
         elif message.action == Begin.AT_OWN_FIRST_POINT and run.data.first_point is not None:
             replica["point"] = run.data.first_point
-        share, members = message.scalars[0], document.fields["members"]
-        self._epoch = _Epoch(message.epoch, run.task, method, share, members, replica, memory=kept)
+        digest = contexts.of_terms(message)
+        self._epoch = _Epoch(
+            message.epoch, task, method, share, weight, told["members"], digest, replica, kept
+        )
 
     def _follow(self, epoch: _Epoch, message: Message) -> Content | None:
         if message.round < epoch.round:
@@ -167,10 +253,12 @@ class Participant:
         if message.round > epoch.round + 1 or not epoch.replica:
             return _out_of_step(message)
         packets = message.packets(epoch.method.codecs, self._site.seed, "")
-        if is_new := message.round > epoch.round:
-            epoch.answer = None
+        is_new, take = message.round > epoch.round, Attempt.take_of(message.payload(MASKING))
+        if is_new or take != epoch.take:
+            epoch.answer, epoch.take = None, take
         # Before the broadcast is applied, so that the memory left behind is freed first.
-        settled = message.silent or epoch.answer or _settle_memory(epoch, message)
+        strict = epoch.method.keeps_sums or bool(self._gate.rules.partners)
+        settled = message.silent or epoch.answer or _settle_memory(epoch, message, strict)
         if is_new and message.kind == Kind.ROUND:
             self._epoch = None  # until the replica is whole again
             epoch.method.apply(epoch.replica, Broadcast(message.action, packets, message.scalars))
@@ -180,18 +268,32 @@ class Participant:
             return None if message.silent else epoch.answer
         if not settled:
             return Signal(Kind.LOST, Lost.MEMORY)
-        memory = dict(epoch.memory)
+        context, memory = self._context(epoch, message), dict(epoch.memory.arrays)
         try:
-            epoch.answer = self._answer(epoch, message, packets, memory)
+            epoch.answer = self._answer(epoch, message, packets, memory, context)
         except NonFiniteError:
             return Signal(Kind.NON_FINITE)
-        epoch.pending = message.round, memory
+        epoch.pending = message.round, _Memory(memory, context.history)
         return epoch.answer
 
+    def _context(self, epoch: _Epoch, message: Message) -> Context:
+        if not epoch.method.masked:
+            return Context()
+        question = contexts.of_question(message, epoch.terms, bytes([epoch.take]))
+        if not self._gate.rules.partners:
+            return Context(question)
+        return Context(question, contexts.of_history(epoch.memory.history, question, epoch.replica))
+
     def _answer(
-        self, epoch: _Epoch, message: Message, packets: list[Packet], memory: dict[str, Array]
+        self,
+        epoch: _Epoch,
+        message: Message,
+        packets: list[Packet],
+        memory: dict[str, Array],
+        context: Context,
     ) -> Contribution:
         task, method, name = epoch.task, epoch.method, self._site.name
+        sender = f"{name}/{epoch.take}" if epoch.take else name
         turn = Turn(
             task,
             message.action,
@@ -202,27 +304,32 @@ class Participant:
             epoch.share,
             epoch.members,
             method.codecs,
-            (self._site.seed, message.epoch, message.round, name),
+            (self._site.seed, message.epoch, message.round, sender),
         )
+        if method.masked and self._gate.rules.entropy is not from_seed:
+            # With a seed that it knows, the coordinator would see whose values a codec has kept.
+            turn.salt = (self._gate.keyring.private(b"codecs").hex(),)
         if message.kind == Kind.ROUND:
             values, layout = method.lay_out(method.answer(turn))
-            return Contribution(values, layout, epoch.share, method.codecs)
+            return Contribution(values, layout, epoch.weight, method.codecs, context)
         point = packets[0].decode() if packets else epoch.replica["point"]
         if message.kind == Kind.REPORT:
-            return _unweighted(task.report(point, *message.query()))
+            return _unweighted(task.report(point, *message.query()), context)
         values = {"operator": turn.encode(method.lossless, task.loss_and_operator(point)[1])}
         layout = ReplyLayout({"operator": Coded(method.space)})
-        return Contribution(values, layout, epoch.share, method.codecs)
+        return Contribution(values, layout, epoch.weight, method.codecs, context)
 
 
-def _answer_query(data: LocalData, topic: str, given: Document) -> Contribution:
-    if topic == FIRST_POINT and data.first_point is not None:
-        return _unweighted({"first": Document(arrays={"point": data.first_point})})
-    return _unweighted(data.answer(topic, given))
+def _own_weight(task: Task, told: Mapping[str, Any], share: float) -> tuple[float, float]:
+    """The share and the weight by a rule that all sites are told, so none can be set to nothing."""
+    weight, total = (task.rows, told["rows"]) if "rows" in told else (1, told["members"])
+    if share and share != weight / total:
+        raise PacketError("it gives this site another share than its rows make")
+    return weight / total, float(weight)
 
 
-def _unweighted(reply: Reply) -> Contribution:
-    return Contribution(reply, ReplyLayout.of_reply(reply))
+def _unweighted(reply: Reply, context: Context) -> Contribution:
+    return Contribution(reply, ReplyLayout.of_reply(reply), context=context)
 
 
 def _restore(epoch: _Epoch, snapshot: Message) -> None:
@@ -235,15 +342,15 @@ def _restore(epoch: _Epoch, snapshot: Message) -> None:
         epoch.replica, epoch.round = replica, snapshot.round
 
 
-def _settle_memory(epoch: _Epoch, request: Message) -> bool:
-    """Keeps or drops the last answer's changes. False if the coordinator's sums are now wrong."""
+def _settle_memory(epoch: _Epoch, request: Message, strict: bool) -> bool:
+    """Keeps or drops the last answer's changes. If `strict`, a memory that is gone gives False."""
     counted = request.round - 1 - request.since
     if epoch.pending and epoch.pending[0] == counted:
         epoch.memory = epoch.pending[1]
     elif epoch.counted != counted:
-        if epoch.method.keeps_sums:
+        if strict:
             return False
-        epoch.memory = {}
+        epoch.memory = _Memory()
     epoch.counted, epoch.pending = counted, None
     return True
 

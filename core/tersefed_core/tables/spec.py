@@ -1,10 +1,11 @@
 """The way in: a job on tables as a kind of task. Each end imports only its own side."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, suggest
+from tersefed_core.tables.codebook import entry_at
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
 from tersefed_core.tasks.task import Site
@@ -16,6 +17,21 @@ class TableSpec(TableSettings, TaskSpec):
             for site in named:
                 if site not in sites:
                     raise InputError(f"task.{key} names no site '{site}'. {suggest(site, sites)}")
+
+    def exposure(self) -> tuple[str, str] | None:
+        if self.objective == "worst-site":
+            return 'objective = "worst-site" shows each site\'s loss and more', "Use another one"
+        return None
+
+    def treatment(self, site: str) -> object:
+        return [
+            site in self.holdout_sites,
+            self.counts_from_zero(site),
+            [entry_at(site, entries) for entries in self.columns.values()],
+        ]
+
+    def trainers(self, sites: Iterable[str]) -> list[str]:
+        return [site for site in sites if site not in self.holdout_sites]
 
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         from tersefed_core.tables.local_data import open_table

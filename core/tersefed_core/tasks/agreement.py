@@ -6,23 +6,21 @@ builds its task. The agreement later asks for the reports, and exports the model
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from math import isfinite
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
-from pydantic import BaseModel, Field
-
-from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply
+from tersefed_core.aggregation.fields import Dialogue, Reply
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError, PacketError, listing
+from tersefed_core.errors import InputError, PacketError
 from tersefed_core.layout import Layout
 from tersefed_core.sections import Section
+from tersefed_core.tasks.metrics import Metrics as Metrics
+from tersefed_core.tasks.metrics import pool_metrics
 from tersefed_core.tasks.task import Site, Task
 
 TaskFactory = Callable[[Site], Task]
-Metrics = dict[str, float]
 
 
 class StandAside(InputError):
@@ -66,7 +64,7 @@ class Summary:
         return self.to_document().equals(other.to_document())
 
 
-def _no_answer(topic: str, given: Document) -> Reply:
+def _no_answer(topic: str, given: Document, secret: bytes) -> Reply:
     raise InputError(f"This task has no set-up query '{topic}'. Run one version everywhere.")
 
 
@@ -79,8 +77,9 @@ class LocalData:
     """Makes the task from `Agreement.terms`. Called again whenever the terms change."""
     first_point: Vector | None = None
     """The site's own, where the agreement does not fix one."""
-    answer: Callable[[str, Document], Reply] = _no_answer
-    """Answers a query of `TaskSpec.agree`, from its topic and what it gives."""
+    answer: Callable[[str, Document, bytes], Reply] = _no_answer
+    """Answers a query of `TaskSpec.agree`, from its topic, what it gives and, if it is `keyed`,
+    the sites' secret."""
 
 
 @dataclass(frozen=True)
@@ -188,38 +187,12 @@ class Agreement:
 
     def evaluate(self, point: Vector) -> Dialogue[Findings]:
         """A report on the way. Some members may not answer: `Totals.sites` names those that did."""
-        totals = yield Query("metrics", {"metrics": PerSite(_Measured.parse)}, point=point)
-        return _pool(totals.per_site["metrics"], self.problem.shares)
+        metrics, by_site, notes = yield from pool_metrics(point, self.problem.shares)
+        return Findings(metrics, by_site, notes)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         """The last report. It may put up to `spare_rounds` queries that count as rounds."""
         return self.evaluate(point)
-
-
-class _Measured(BaseModel):
-    """A site's metrics, and how many rows or labels some of them are a mean over."""
-
-    values: Metrics
-    counts: dict[str, Annotated[float, Field(gt=0, le=2**53)]] = Field(default_factory=dict)
-
-    @classmethod
-    def parse(cls, document: Document) -> Self:
-        return cls.model_validate(document.fields)
-
-
-def _pool(reports: Mapping[str, _Measured], shares: Mapping[str, float]) -> Findings:
-    """Each metric's mean where it is finite, weighted by its counts or else by the shares."""
-    pooled, notes = {}, []
-    for name in dict.fromkeys(name for own in reports.values() for name in own.values):
-        told = {site: own.values[name] for site, own in reports.items() if name in own.values}
-        known = {site: value for site, value in told.items() if isfinite(value)}
-        counted = all(name in reports[site].counts for site in known)
-        weights = {site: reports[site].counts[name] if counted else shares[site] for site in known}
-        total = sum(weights[site] * value for site, value in known.items())
-        pooled[name] = total / sum(weights.values()) if known else float("nan")
-        if odd := [site for site in told if site not in known]:
-            notes.append(f"The metric '{name}' leaves out {listing(odd)}, where it is not finite.")
-    return Findings(pooled, {site: own.values for site, own in reports.items()}, notes)
 
 
 class TaskSpec(Section, ABC):
@@ -231,6 +204,18 @@ class TaskSpec(Section, ABC):
 
     def check_sites(self, sites: list[str]) -> None:
         """Refuses names that are none of the job's sites. `agree` sees only those present."""
+
+    def exposure(self) -> tuple[str, str] | None:
+        """What the job would show of a single site in spite of masks, and how to avoid that."""
+        return None
+
+    def treatment(self, site: str) -> object:
+        """All that the job says of this site by name. Equal for sites whose rows count alike."""
+        return None
+
+    def trainers(self, sites: Iterable[str]) -> list[str]:
+        """Those of the sites whose rows are in the model's sums."""
+        return list(sites)
 
     @abstractmethod
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:

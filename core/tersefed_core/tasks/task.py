@@ -17,6 +17,7 @@ from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.layout import Block, Layout
 from tersefed_core.memory import safe_share, show_size
+from tersefed_core.tasks.metrics import tell_metrics
 
 Batch = NDArray[np.intp]
 """Row numbers. A batch's operator is the mean over those rows, so a random one is unbiased."""
@@ -201,8 +202,8 @@ class Task:
         """A μ with ⟨F_m(u) − F_m(v), u − v⟩ ≥ μ‖u − v‖², if one is known."""
         return None
 
-    def hessian(self, point: Vector) -> Array:
-        """A semidefinite estimate of the loss's Hessian, where `Problem.curvature` is set."""
+    def hessian(self, point: Vector, exact: bool = False) -> Array:
+        """The loss's Hessian or a semidefinite estimate, where `Problem.curvature` is set."""
         raise NotImplementedError
 
     def respect_floor(self, floor: Floor) -> None:
@@ -258,7 +259,4 @@ class Task:
     def report(self, point: Vector, topic: str, given: Document) -> Reply:
         """Answers a query of `Agreement.evaluate` or `Agreement.conclude` about `point`."""
         metrics = self.metrics(self.layout.split(point.copy()))
-        told = {"values": {str(name): float(value) for name, value in metrics.items()}}
-        if self.measured_on:
-            told["counts"] = {name: float(count) for name, count in self.measured_on.items()}
-        return {"metrics": Document(told)}
+        return tell_metrics(topic, given, metrics, self.measured_on or {}, self.rows)

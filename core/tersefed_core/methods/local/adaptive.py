@@ -73,6 +73,7 @@ class Caution:
 class Adaptive(LocalSteps[LocalSettings]):
     """`momentum` is the most that β may be. A codec that the job names replaces the grid."""
 
+    published = False
     keeps_best = True
 
     @classmethod

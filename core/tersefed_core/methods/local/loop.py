@@ -18,7 +18,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Coded, PerSiteNumber, Sum
+from tersefed_core.aggregation.fields import Coded, Extreme, Sum
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec, Space
 from tersefed_core.codecs.grid import Grid
@@ -93,6 +93,7 @@ class LocalSteps(Method[S]):
     """FedAvg, with a hook wherever another method differs from it."""
 
     Settings = LocalSettings
+    published = True
     vectors = 13
     exact = False
     keeps_sums = False
@@ -144,8 +145,8 @@ class LocalSteps(Method[S]):
 
     def tell(self, **fields: Coded | Sum) -> None:
         self.told |= fields
-        # The steepest site sets the step, and no sum gives a maximum.
-        self.fields = {**self.told, "lipschitz": PerSiteNumber(), "monotonicity": PerSiteNumber()}
+        # The steepest site sets the step.
+        self.fields = {**self.told, "lipschitz": Extreme(), "monotonicity": Extreme(least=True)}
 
     # What a method may change.
 
@@ -211,7 +212,7 @@ class LocalSteps(Method[S]):
 
     def _measure(self) -> Script[None]:
         told = yield Ask(Broadcast(Action.MEASURE), fields=["lipschitz", "monotonicity"], calls=0)
-        shared = [max(told["lipschitz"].values()), min(told["monotonicity"].values())]
+        shared = [told["lipschitz"], told["monotonicity"]]
         inner.require_step(self.settings, inner.Curvature(*shared))
         self._shared_curvature = shared
 

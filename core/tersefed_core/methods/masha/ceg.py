@@ -65,6 +65,7 @@ class Ceg(Method[TheorySettings]):
 
     fields = _FIELDS
     Settings = TheorySettings
+    published = True
     form = "unbiased"
     keeps_sums = False
 
@@ -149,7 +150,7 @@ class Ceg(Method[TheorySettings]):
     def answer(self, turn: Turn) -> Answer:
         task, point = turn.task, turn.replica["point"]
         if turn.action == Action.CONSTANTS:
-            return tell_constants(task, with_largest=True)
+            return tell_constants(task, share=turn.share)
         operator = task.loss_and_operator(
             turn.replica["half"] if turn.action == Action.HALF else point
         )[1]

@@ -76,6 +76,7 @@ class Masha1(Method[MashaSettings]):
 
     fields = _FIELDS
     Settings = MashaSettings
+    published = True
     form: ClassVar[Form] = "unbiased"
     samples = True
     batched: ClassVar[bool] = False

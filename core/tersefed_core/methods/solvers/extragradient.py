@@ -38,6 +38,7 @@ class Textbook(OracleMethod[TheorySettings]):
     """A method with one step size, which may be the theory's. Uncompressed unless the job says."""
 
     Settings = TheorySettings
+    published = True
 
 
 class Extragradient(Textbook):

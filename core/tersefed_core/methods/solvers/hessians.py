@@ -1,14 +1,18 @@
-"""The sites' Hessians as a field of their answers: whether they pay, and how they are coded.
+"""The sites' Hessians as a field of their answers: whether they pay, and how they travel.
 
-A Hessian comes with an evaluation, so it costs no round, but its bytes are those of many.
+A Hessian comes with an evaluation, so it costs no round, but its bytes are those of many. With no
+masks a site sends a coded estimate, which shows no count of a few rows. Under masks it sends the
+exact triangle, of which the coordinator reads only the sum.
 """
 
+from dataclasses import dataclass
+from math import sqrt
 from typing import Any
 
-from tersefed_core.aggregation.fields import Coded
-from tersefed_core.arrays import Array, Vector
+from tersefed_core.aggregation.fields import Coded, Forecast, Rounded
+from tersefed_core.arrays import Array, Vector, norm
 from tersefed_core.methods.ends import Turn
-from tersefed_core.methods.exchange import Packet
+from tersefed_core.methods.exchange import Packet, Total
 from tersefed_core.methods.method import Method
 from tersefed_core.methods.solvers.factor_codec import FactorCodec
 from tersefed_core.methods.solvers.questions import ADAPTIVE
@@ -24,6 +28,17 @@ _FEWEST_TERMS = 3
 """Terms for each parameter, below which an estimate of the Hessian is mostly noise."""
 _FINE = (ADAPTIVE, "none", "none:32", "none:64")
 """Newton's steps would drown in the noise of a codec with a fixed, small number of bits."""
+_PRECISION = 2.0**-11
+"""A masked Hessian's rounding error, as a share of its norm."""
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """The pooled one."""
+
+    matrix: Array
+    blur: float | None
+    """If it is exact, the most that rounding is likely to have moved an eigenvalue."""
 
 
 class Hessians:
@@ -33,6 +48,9 @@ class Hessians:
         up, down = method.settings.codec_up, method.settings.codec_down
         self.cost = method.layout.size / _PARAMETERS_PER_ROUND
         """The bytes of one Hessian, in rounds."""
+        self.exact = False
+        self._size: float | None = None
+        """The norm of the last exact one."""
         self._usable = _TO_SETTLE * self.cost <= ALLOWANCE and up in _FINE and down in _FINE
         if self._usable:
             self._codec = codec = FactorCodec(method.layout.size)
@@ -40,22 +58,38 @@ class Hessians:
             method.fields = {**method.fields, "hessian": Coded(codec.space)}
             self._up = codec if up == ADAPTIVE else method.codec(str(up), codec.space)
 
+    def mask(self, method: Method[Any]) -> None:
+        if self._usable:
+            self.exact = True
+            method.fields = {**method.fields, "hessian": Rounded(self._codec.space)}
+
     def pay(self, problem: Problem) -> bool:
-        """The dearer a Hessian, the more terms must stand behind it. A tiny site's tells little."""
+        """The dearer an estimate, the more terms must stand behind it. A tiny site's is noise."""
         size, rows = problem.layout.size, problem.rows.values()
         terms = problem.curvature.terms if problem.curvature else 0
         enough = terms >= size * max(_FEWEST_TERMS, self.cost) and sum(rows) >= size * len(rows)
-        return self._usable and enough
+        return self._usable and (enough or self.exact)
 
     def bytes_for(self, size: int) -> int:
         """At the coordinator: the pooled Hessian, its factors and their working space."""
         return self._usable * 12 * 8 * size**2
 
-    def encode(self, turn: Turn, weight: float) -> Packet:
+    def encode(self, turn: Turn, weight: float) -> Packet | Vector:
         """At a site: `weight` times its Hessian at the shared point."""
-        hessian = turn.task.hessian(turn.replica["point"])
-        return turn.encode(self._up, weight * self._codec.triangle(hessian))
+        hessian = turn.task.hessian(turn.replica["point"], self.exact)
+        triangle = weight * self._codec.triangle(hessian)
+        return triangle if self.exact else turn.encode(self._up, triangle)
 
-    def matrix(self, total: Vector) -> Array:
-        """At the coordinator: the pooled Hessian, from the field's total."""
-        return self._codec.matrix(total)
+    def forecast(self, scale: float) -> dict[str, Forecast]:
+        size = self._size and scale * self._size
+        return {"hessian": Forecast(size, _PRECISION, margin=1.3)} if self.exact else {}
+
+    def read(self, total: Total, scale: float) -> Hessian:
+        """At the coordinator, where the field's total is `scale` times the pooled Hessian."""
+        triangle, blur = total["hessian"] / scale, None
+        matrix = self._codec.matrix(triangle)
+        if self.exact:
+            # Wigner's semicircle: independent errors of σ move no eigenvalue by over 2σ√d.
+            each = total.rounding["hessian"].likely / scale / sqrt(len(triangle))
+            self._size, blur = norm(triangle), 2 * each * sqrt(len(matrix))
+        return Hessian(matrix, blur)

@@ -77,6 +77,11 @@ class Lbfgs(OracleMethod[MethodSettings]):
         self.hessians = Hessians(self)
         self._newton: Newton | None = None
 
+    def mask(self) -> None:
+        super().mask()
+        if self.summed:
+            self.hessians.mask(self)
+
     @cached_property
     def _inverse(self) -> InverseHessian:
         """Only the coordinator builds it, and it outlives epochs."""
@@ -95,7 +100,7 @@ class Lbfgs(OracleMethod[MethodSettings]):
             lead.problem.weight_penalty,
         )
         if problem.curvature and not self._newton and self.hessians.pay(problem):
-            self._newton = Newton(self.hessians.cost, problem.curvature)
+            self._newton = Newton(self.hessians, problem.curvature)
         oracle = Oracle(self, lead, None if penalty is None else WorstSite(penalty))
         here = yield from self._open(oracle)
         radius = saved.radius or (self._newton.reach(here) if self._newton else 1.0)

@@ -3,13 +3,13 @@
 from math import inf
 
 from tersefed_core.arrays import Vector, norm
-from tersefed_core.methods.solvers.hessians import ALLOWANCE
+from tersefed_core.methods.solvers.hessians import ALLOWANCE, Hessians
 from tersefed_core.methods.solvers.oracle import Evaluation
 from tersefed_core.methods.solvers.questions import MOST_BITS
 from tersefed_core.methods.solvers.whitened import Whitened
 from tersefed_core.tasks.agreement import Curvature
 
-_MOVED = 0.05
+_MOVED, _MOVED_EXACT = 0.05, 0.02
 """A Hessian is stale once the steps since have promised to lower the loss by this share."""
 _STRETCH = 1.5
 """From where the curvature peaks, Newton's step is too short, and up to twice it is safe."""
@@ -19,16 +19,15 @@ _MOST_FALL = 3
 """A first step may promise to take off this many times the loss. A quadratic's promises twice."""
 _OPENING_BITS = 12
 """The bits for the gradient at zero, which Newton's first step magnifies in the flat directions."""
-_CLEAR_BITS = 4.5
+_CLEAR_BITS, _CLEAR_BITS_EXACT = 4.5, 8.0
 """The bits that a step and a gradient should still have once they are whitened."""
 
 
 class Newton:
     """The latest pooled Hessian, and what Hessians have cost. It outlives epochs."""
 
-    def __init__(self, cost: float, curvature: Curvature) -> None:
-        """`cost` is the bytes of one Hessian, in rounds."""
-        self._cost, self._curvature = cost, curvature
+    def __init__(self, hessians: Hessians, curvature: Curvature) -> None:
+        self._cost, self._exact, self._curvature = hessians.cost, hessians.exact, curvature
         self.inverse: Whitened | None = None
         self._spent = 0.0
         """The Hessians' cost in rounds, less one for each step."""
@@ -55,10 +54,14 @@ class Newton:
             return 0.0, False
         self._promise = -float(here.operator @ step) / (here.loss or inf)
         self._spent -= 1
-        stale = self._moved + self._promise > _MOVED and not self._curvature.constant
-        due = stale and self._spent + self._cost <= ALLOWANCE
+        stale = (
+            self._moved + self._promise > (_MOVED_EXACT if self._exact else _MOVED)
+            and not self._curvature.constant
+        )
+        due = stale and (self._exact or self._spent + self._cost <= ALLOWANCE)
         self._spent += due * self._cost
-        return _CLEAR_BITS + self.inverse.lost_bits(step, here.operator), due
+        clear = _CLEAR_BITS_EXACT if self._exact else _CLEAR_BITS
+        return clear + self.inverse.lost_bits(step, here.operator), due
 
     def accept(self, here: Evaluation) -> None:
         """The solver has moved to `here`. If a Hessian came with it, H starts again from that."""

@@ -1,7 +1,7 @@
-"""The gradient oracle: a point goes down and the operators come up, each as a coded change.
+"""The gradient oracle: a point goes down as a coded change, and the operators come up (uplinks.py).
 
-Coding errors are in proportion to the changes, so they vanish as a method converges. Each site
-also reports how far its operator is from what it has sent, which bounds the error of the sum.
+Coding errors are in proportion to the changes, so they vanish as a method converges. Each
+evaluation comes with a bound on its error.
 """
 
 from dataclasses import dataclass, replace
@@ -10,16 +10,16 @@ from typing import Any, Generic
 
 import numpy as np
 
-from tersefed_core.arrays import Array, Vector, norm
+from tersefed_core.aggregation.fields import Forecast, Rounded
+from tersefed_core.arrays import Vector, norm
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.errors import DivergedError, NonFiniteError
 from tersefed_core.layout import Layout
-from tersefed_core.methods.coding import delta_coded
 from tersefed_core.methods.constants import tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
 from tersefed_core.methods.method import Method, S
-from tersefed_core.methods.solvers.hessians import Hessians
+from tersefed_core.methods.solvers.hessians import Hessian, Hessians
 from tersefed_core.methods.solvers.questions import (
     ACTIONS,
     ADAPTIVE,
@@ -32,6 +32,7 @@ from tersefed_core.methods.solvers.questions import (
     QUESTIONS,
     Question,
 )
+from tersefed_core.methods.solvers.uplinks import ROUNDING, Deltas, Expected, Summed
 from tersefed_core.methods.solvers.worst_site import WorstSite, tell_loss, weight_and_gradient
 
 HISTORY_BYTES = 256 << 20
@@ -51,7 +52,6 @@ _HUGE = 2**16
 """An error this many times the operators' usual size is rounding that a huge one left behind."""
 _FARTHEST = 1e30
 """A point beyond this has diverged, and would soon overflow float32."""
-_ROUNDING = float(np.finfo(np.float64).eps)
 
 
 class OracleMethod(Method[S], Generic[S]):
@@ -61,6 +61,8 @@ class OracleMethod(Method[S], Generic[S]):
     vectors = 16
     hessians: Hessians
     """Set by a method that asks for any."""
+    summed = False
+    """Whether the operators go straight into a masked sum, with no codec."""
 
     def __init__(self, settings: S, layout: Layout) -> None:
         super().__init__(settings, layout)
@@ -69,6 +71,19 @@ class OracleMethod(Method[S], Generic[S]):
         for spec in settings.codecs():
             for bits in range(FEWEST_BITS, PACKET_BITS + 1):
                 self.pass_codec(spec, bits)
+
+    def mask(self) -> None:
+        super().mask()
+        if self.settings.codec_up == ADAPTIVE:
+            self.summed, self.fields = True, {**self.fields, "operator": Rounded(self.space)}
+
+    @property
+    def sums_packets(self) -> bool:
+        return not self.summed and super().sums_packets
+
+    @property
+    def only_sums(self) -> bool:
+        return True  # the worst-site objective has the owners' consent for each site's loss
 
     def pass_codec(self, spec: str, bits: int) -> Codec:
         """The codec of each packet, where together they give about `bits` a value."""
@@ -95,7 +110,10 @@ class OracleMethod(Method[S], Generic[S]):
             operator = weight * gradient
         else:
             loss, operator = turn.task.loss_and_operator(turn.replica["point"])
-        fields = self._changes(turn, question, operator)
+        fields: dict[str, Any] = {"operator": operator}
+        if not self.summed:
+            codec = self.pass_codec(self.settings.codec_of(turn.name), question.bits)
+            fields = Deltas.tell(turn, question, codec, operator)
         if question.afresh:
             fields["size"] = norm(operator)
         if question.with_loss and loss is not None:
@@ -103,21 +121,6 @@ class OracleMethod(Method[S], Generic[S]):
         if question.with_hessian:
             fields["hessian"] = self.hessians.encode(turn, weight)
         return Answer(**fields)
-
-    def _changes(self, turn: Turn, question: Question, operator: Vector) -> dict[str, Any]:
-        """The coded change from what the coordinator holds, and the error that is left."""
-        held, drift = turn.memory.get("held"), float(turn.memory.get("drift", 0.0))
-        if held is None or question.afresh:
-            held, drift = np.zeros(len(operator)), 0.0
-        codec = self.pass_codec(self.settings.codec_of(turn.name), question.bits)
-        fields: dict[str, Any] = {}
-        for name in question.passes:
-            # At most this much rounding sets the coordinator's sum apart from that of the `held`.
-            drift += _ROUNDING * (turn.members * norm(operator - held) + norm(operator))
-            fields[name], held = delta_coded(turn, codec, operator, held)
-        turn.memory.update(held=held, drift=np.array(drift))
-        fields["error"] = norm(operator - held) + drift
-        return fields
 
 
 @dataclass(slots=True)
@@ -128,12 +131,12 @@ class Evaluation:
     operator: Vector
     residual: float
     error: float
-    """Σ p_m‖error_m‖, a bound on the operator's error."""
+    """A bound on the operator's error."""
     noise: float
-    """√Σ p_m²‖error_m‖², its likely size, as the sites' errors are independent."""
+    """Its likely size, as the sites' errors are independent."""
     loss: float
     """The pooled loss, or 0 if the task has none."""
-    hessian: Array | None
+    hessian: Hessian | None
     """The pooled Hessian, if it was asked for at this point."""
 
 
@@ -149,7 +152,10 @@ class Oracle:
         self.calls = 0
         """How often the sites have been asked for their operators."""
         self._specs = {method.settings.codec_of(site) for site in lead.problem.shares}
-        self._sum: Vector = np.zeros(self.layout.size)
+        self._uplink = Summed(self._first_forecast) if method.summed else Deltas(self.layout.size)
+        self._scale = weights.penalty if weights else 1.0
+        """What the sites' answers are multiples of."""
+        self._last: Evaluation | None = None
         self._size = 0.0
         """Σ p_m‖F_m‖ when the sites last began afresh."""
         self._discord = 0.0
@@ -160,7 +166,7 @@ class Oracle:
 
     def open(self, with_hessian: bool = False) -> Script[Evaluation]:
         """Evaluates and observes the epoch's first point, where nothing is held yet."""
-        here = yield from self._ask(self.bits + self._spare, afresh=True, with_hessian=with_hessian)
+        here = yield from self._ask(self.bits + self._spare, None, None, True, with_hessian)
         while here.error > _CLEAR * here.residual and not self.is_solution(here):
             before, here = here, (yield from self._ask_again(here))
             if here.error >= before.error:
@@ -183,9 +189,13 @@ class Oracle:
             raise DivergedError("the point grew without bound")
         bits = self.bits + self._spare
         packet = yield from self._approach(wanted, base, bits)
-        before = self._sum
-        there = yield from self._ask(bits + self._discord, packet, with_hessian=with_hessian)
-        if there.noise and (change := norm(there.operator - before)):
+        last, summed = self._last, self._method.summed
+        assert last
+        near = base or last
+        guesses = norm(wanted - near.point), self._scale * near.residual
+        expected = Expected(self._scale * near.operator, guesses)
+        there = yield from self._ask(bits + self._discord, expected, packet, False, with_hessian)
+        if there.noise and (change := norm(there.operator - last.operator)) and not summed:
             excess = min(log2(there.noise / change) + bits, _MOST_EXCESS)
             self._discord = min(max(self._discord + _DISCORD_GAIN * excess, 0), PACKET_BITS)
         return (yield from self._clear_up(there, base))
@@ -213,7 +223,7 @@ class Oracle:
         """Whether the sites' operators cancel but for their own rounding and that of their sum."""
         size, members = self._size or 1.0, len(self.lead.problem.shares)
         left = self.layout.residual(here.point, here.operator / size) + here.error / size
-        return left <= 16 * float(np.finfo(self.layout.dtype).eps) + 10 * members * _ROUNDING
+        return left <= 16 * float(np.finfo(self.layout.dtype).eps) + 10 * members * ROUNDING
 
     def _approach(self, wanted: Vector, base: Evaluation | None, bits: float) -> Script[Packet]:
         """The packet that takes the sites near `wanted`. Any that must come first cost no round."""
@@ -250,45 +260,56 @@ class Oracle:
 
     def _ask_again(self, here: Evaluation, afresh: bool = False) -> Script[Evaluation]:
         visible = here.residual > 2 * here.noise
-        again = yield from self._ask(PACKET_BITS if visible else 2 * PACKET_BITS, afresh=afresh)
+        expected = Expected(self._scale * here.operator, (self._scale * here.noise,), repeats=True)
+        bits = PACKET_BITS if visible else 2 * PACKET_BITS
+        again = yield from self._ask(bits, expected, afresh=afresh)
         again.hessian = here.hessian
         return again
+
+    def _first_forecast(self) -> Forecast:
+        return Forecast(precision=2.0 ** -(self.bits + self._spare))
 
     def _ask(
         self,
         bits: float,
+        expected: Expected | None,
         move: Packet | None = None,
         afresh: bool = False,
         with_hessian: bool = False,
     ) -> Script[Evaluation]:
-        lead, weights, specs = self.lead, self._weights, self._specs
+        lead, method, weights, scale = self.lead, self._method, self._weights, self._scale
+        forecasts = self._uplink.forecast(bits, expected)
+        if with_hessian:
+            forecasts |= method.hessians.forecast(scale)
         # All answers have one shape, so beside a fixed codec the adaptive one gets one packet too.
-        bits = _whole(bits if len(specs) == 1 else min(bits, PACKET_BITS)) * (ADAPTIVE in specs)
-        action = ACTIONS[
-            Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
-        ]
-        question = QUESTIONS[action]
-        broadcast, scale = Broadcast(action, [move] if move else []), 1.0
+        coded = ADAPTIVE in self._specs and not method.summed
+        bits = _whole(bits if len(self._specs) == 1 else min(bits, PACKET_BITS)) * coded
+        question = Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
+        broadcast = Broadcast(ACTIONS[question], [move] if move else [])
         self.calls += 1
         if weights:
             if move or weights.level is None:
                 yield from weights.solve(broadcast.packets)
             assert weights.level is not None
-            broadcast, scale = Broadcast(broadcast.action, scalars=[weights.level]), weights.penalty
-        total = yield Ask(broadcast, fields=question.fields, calls=(not weights) + with_hessian)
+            broadcast = Broadcast(broadcast.action, scalars=[weights.level])
+        fields = (
+            *(["operator"] if method.summed else [*question.passes, "error"]),
+            *question.extras,
+        )
+        calls = (not weights) + with_hessian
+        total = yield Ask(broadcast, fields=fields, calls=calls, forecasts=forecasts)
         if afresh:
-            self._sum, self._size = np.zeros_like(self._sum), total["size"] / scale
-        for name in question.passes:
-            self._sum = self._sum + (total[name] / scale if weights else total[name])
-        point, errors = lead.replica["point"], total["error"]
-        residual = self.layout.residual(point, self._sum)
-        if not residual < inf:
+            self._size = total["size"] / scale
+        reading = self._uplink.read(total, question, scale * self._size)
+        point, operator = lead.replica["point"], reading.operator
+        operator = operator / scale if weights else operator
+        if not (residual := self.layout.residual(point, operator)) < inf:
             raise NonFiniteError("the operator overflowed")
         loss = weights.loss if weights else total.fields.get("loss", 0.0)
-        hessian = self._method.hessians.matrix(total["hessian"] / scale) if with_hessian else None
-        return Evaluation(
-            point, self._sum, residual, errors.bound / scale, errors.likely / scale, loss, hessian
-        )
+        hessian = method.hessians.read(total, scale) if with_hessian else None
+        errors = reading.errors.bound / scale, reading.errors.likely / scale
+        self._last = Evaluation(point, operator, residual, *errors, loss, hessian)
+        return self._last
 
 
 def _whole(bits: float) -> int:

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import product
 from math import ceil
 
-from tersefed_core.aggregation.fields import Coded, Norm, Number, PerSiteNumber, Sum
+from tersefed_core.aggregation.fields import Coded, Norm, Number, PerSiteNumber, Rounded, Sum
 from tersefed_core.methods.constants import CONSTANT_FIELDS
 
 ADAPTIVE = "rotate"
@@ -15,7 +15,7 @@ FEWEST_BITS, PACKET_BITS, MOST_BITS = 2, 8, 24
 
 PASSES = ("change", "change_2", "change_3")
 """The change in the site's operator. Each further packet codes what the last left out."""
-FIELDS: dict[str, Coded | Number] = {
+FIELDS: dict[str, Coded | Rounded | Number] = {
     **dict.fromkeys(PASSES, Coded()),
     "error": Norm(),  # of what the coordinator now holds of the site's operator
     "size": Sum(),  # the operator's norm
@@ -34,16 +34,16 @@ class Question:
     """The site forgets what it has sent, and sends its whole operator and that one's size."""
     with_loss: bool
     bits: int
-    """The bits to code each value in, or 0 if no site's codec is adaptive."""
+    """The bits to code each value in, or 0 if no site's codec is adaptive or the sum is masked."""
 
     @cached_property
     def passes(self) -> tuple[str, ...]:
         return PASSES[: max(1, ceil(self.bits / PACKET_BITS))]
 
     @cached_property
-    def fields(self) -> tuple[str, ...]:
+    def extras(self) -> tuple[str, ...]:
         wanted = {"hessian": self.with_hessian, "size": self.afresh, "loss": self.with_loss}
-        return (*self.passes, "error", *(name for name, asked in wanted.items() if asked))
+        return tuple(name for name, asked in wanted.items() if asked)
 
 
 _EITHER, _BITS = (False, True), (0, *range(FEWEST_BITS, MOST_BITS + 1))

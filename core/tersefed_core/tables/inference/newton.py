@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue, Query, Sum
+from tersefed_core.aggregation.fields import Dialogue, Query, Sum, count
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.families.family import Family
@@ -135,7 +135,12 @@ class Newton:
     def _try(
         self, point: Array, step: Array, search: bool, counts: bool
     ) -> Dialogue[dict[str, Array]]:
-        fields = {"loss": Sum(), "gradient": Sum(point.shape), "moves": Sum(), "vanishes": Sum()}
+        fields = {
+            "loss": Sum(),
+            "gradient": Sum(point.shape),
+            "moves": count(),
+            "vanishes": count(),
+        }
         fields |= {"slopes": Sum(LENGTHS.shape)} if search else {}
         given = Document({"search": search}, {"step": step})
         query = Query(TRIAL, fields, given, point.ravel(), counts and bool(self._rounds))

@@ -1,6 +1,7 @@
 """What the dialogues share: a site's rows, symmetric matrices as triangles, and whole sums."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +19,7 @@ class IncompleteError(Exception):
 
 
 def whole(query: Query, trainers: Collection[str]) -> Dialogue[dict[str, Array]]:
-    totals = yield query
+    totals = yield replace(query, whole=True)
     if set(trainers).difference(totals.sites):
         raise IncompleteError
     return totals.sums

@@ -23,6 +23,7 @@ from tersefed_core.tables.inference.estimability import (
 )
 from tersefed_core.tables.inference.likelihood import Likelihood
 from tersefed_core.tables.inference.sums import SiteRows
+from tersefed_core.tables.objectives.hessian import exact_hessian
 from tersefed_core.tables.objectives.sketch import sketched_hessian
 from tersefed_core.tables.report.metrics import METRICS, tell_metrics
 from tersefed_core.tables.settings import TableSettings
@@ -143,10 +144,13 @@ class MeanLoss(TableTask):
     def loss(self, z: Tensors) -> float | None:
         return self.loss_and_operator(self.layout.join(z))[0]
 
-    def hessian(self, point: Vector) -> Array:
+    def hessian(self, point: Vector, exact: bool = False) -> Array:
         rows, least = self.parts["train"], self.site.floor.min_count
         scores = self._scores(self.layout.split(point), rows)
-        hessian = sketched_hessian(rows, self._mix, self._family, scores, least)
+        if exact:
+            hessian = exact_hessian(rows, self._mix, self._family, scores)
+        else:
+            hessian = sketched_hessian(rows, self._mix, self._family, scores, least)
         hessian /= len(rows)
         penalties = np.kron(self._shrink(np.eye(self.design.width)), np.eye(self.schema.outputs))
         hessian[: len(penalties), : len(penalties)] += penalties

@@ -13,7 +13,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply, Sum
+from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply, Sum, count
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.read.levels import Levels
@@ -69,7 +69,7 @@ def pool(schema: Schema, selection: Selection) -> Dialogue[Pooled]:
     rare, size = [c.name for c in stubs if c.other], len(numbers) + (not schema.labels)
     shapes = {"labels": (len(schema.labels),), "rare": (len(rare),), "moments": (4, size)}
     fields = {name: Sum(shape) for name, shape in shapes.items() if 0 not in shape}
-    sums = (yield Query(COUNTS, fields | {"filled": Sum()}, Document(given))).sums
+    sums = (yield Query(COUNTS, fields | {"filled": count()}, Document(given))).sums
     labels, filled = sums.get("labels", np.zeros(0)), int(sums["filled"])
     others = dict(zip(rare, map(int, sums.get("rare", ())), strict=True))
     if not size:

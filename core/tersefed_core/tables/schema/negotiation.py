@@ -67,7 +67,7 @@ def negotiate(settings: TableSettings, first: Profiles) -> Dialogue[Negotiated]:
     return Negotiated(schema, selection, profiles, description)
 
 
-def answer(table: LocalTable, min_count: int, topic: str, given: Document) -> Reply:
+def answer(table: LocalTable, min_count: int, topic: str, given: Document, secret: bytes) -> Reply:
     """A site's half."""
     if topic == PROFILE:
         profile = table.profile(table.select(Selection.model_validate(given.fields)))
