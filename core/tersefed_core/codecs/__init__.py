@@ -16,6 +16,7 @@ CODECS = Registry[Codec](
     {
         "none": "tersefed_core.codecs.plain:Plain",
         "rotate": "tersefed_core.codecs.rotate:Rotate",
+        "shared": "tersefed_core.codecs.shared:Shared",
         "int8": "tersefed_core.codecs.int8:Int8",
         "randk": "tersefed_core.codecs.randk:RandK",
         "topk": "tersefed_core.codecs.topk:TopK",

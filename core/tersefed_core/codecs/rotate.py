@@ -27,7 +27,7 @@ class Rotate(Tiled):
 
     def __init__(self, argument: str, space: Space, form: Form) -> None:
         super().__init__(argument, space, form)
-        self._bits = bits = arguments.whole(argument or "6", "bits", 8, "rotate:6")
+        self.bits = bits = arguments.whole(argument or "6", "bits", 8, "rotate:6")
         size = max(space.size, 1)
         self.rotation: Rotation
         if size <= SHORT:
@@ -49,7 +49,7 @@ class Rotate(Tiled):
         self._scales = Scales(1.5 * self._block * self.levels.largest, space.dtype)
 
     def tile_bytes(self, length: int) -> int:
-        return _bytes(length, self._block, self._bits)
+        return _bytes(length, self._block, self.bits)
 
     def encode_tile(self, values: Vector, seed: TileSeed) -> bytes:
         if not (moderate := normalised(values)):
@@ -59,7 +59,7 @@ class Rotate(Tiled):
         rotated = self.rotation.forward(in_blocks(values, self._block), signs)
         head, scales = self._scales.pack(self.levels.rungs(rotated), exponent)
         codes = self.levels.codes(rotated, scales, seed)
-        return head + pack_codes(codes.T.ravel(), self._bits)
+        return head + pack_codes(codes.T.ravel(), self.bits)
 
     def check_tile(self, piece: Buffer, length: int) -> None:
         require_size(piece, self.tile_bytes(length), length)
@@ -68,13 +68,13 @@ class Rotate(Tiled):
     def add_tile(self, piece: Buffer, seed: TileSeed, weight: float, total: Vector) -> None:
         blocks = -(-len(total) // self._block)
         scales, exponent = Scales.unpack(piece, blocks)
-        codes = unpack_codes(piece[Scales.size(blocks) :], blocks * self._block, self._bits)
+        codes = unpack_codes(piece[Scales.size(blocks) :], blocks * self._block, self.bits)
         signs, factor = random_signs(seed, self._block), weight * ldexp(1, exponent)
         if isinstance(self.rotation, InterleavedHadamard) and isinstance(self.levels, Even):
             steps = (codes - self.levels.count // 2).view(np.int8)
             offsets = self.levels.offsets(seed, self._block)
             scales = np.multiply(scales, factor, dtype=total.dtype)
-            values = self.rotation.restore(steps, self._bits, offsets, signs, scales)
+            values = self.rotation.restore(steps, self.bits, offsets, signs, scales)
             if values.size == len(total):
                 groups = total.reshape(values.shape)
                 groups += values

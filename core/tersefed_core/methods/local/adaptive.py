@@ -215,7 +215,7 @@ class Adaptive(LocalSteps[LocalSettings]):
             return 0.0
         return min(off - loss, abs(loss)) if isfinite(off) else abs(loss)
 
-    def send_up(self, turn: Turn, owed: Vector) -> Packet:
+    def send_up(self, turn: Turn, owed: Vector) -> Packet | Vector:
         if self.settings.codec_of(turn.name) != "auto":
             return super().send_up(turn, owed)
         if (spacings := turn.replica.get("uplink")) is None:

@@ -18,10 +18,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Coded, Extreme, Sum
+from tersefed_core.aggregation.fields import Coded, Extreme, Forecast, Rounded, Sum
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Codec, Space
 from tersefed_core.codecs.grid import Grid
+from tersefed_core.codecs.shared import Shared
 from tersefed_core.errors import DivergedError, InputError
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import DIVERGENCE, Lead, State, Turn
@@ -57,6 +58,8 @@ _RETAKES = 10
 """Room in the default budget for rounds that faults cut short, and that are taken again."""
 _TRAINING_LOSSES = 4
 """A task with no `loss` tells only its training's, whose batches change. This many are smoothed."""
+_MARGIN = 1.3
+"""A round's change is seldom more than this many times the last. More would waste its few bits."""
 _RIVAL_SPACING = 1 / 32
 """The grid for an earlier model, as a share of its distance from the last: 7 bits a value."""
 
@@ -127,7 +130,7 @@ class LocalSteps(Method[S]):
         super().__init__(settings, layout)
         self.trained = trained_space(layout)
         self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
-        self.told: dict[str, Coded | Sum] = {"loss": Sum(), "training_loss": Sum()}
+        self.told: dict[str, Coded | Rounded | Sum] = {"loss": Sum(), "training_loss": Sum()}
         """What a site tells of a period. A method adds its own with `tell`."""
         self._exactly: Codec | None = None
         if layout.size > self.trained.size:
@@ -142,8 +145,20 @@ class LocalSteps(Method[S]):
         self._foreseen: tuple[Packet, Vector] | None = None
         """The coordinator's next broadcast and the point that it leads to, decoded only once."""
         self._advice_on_data = ""
+        self._forecasts: dict[str, Forecast] = {}
 
-    def tell(self, **fields: Coded | Sum) -> None:
+    def mask(self) -> None:
+        super().mask()
+        spec, *others = self.settings.codecs_up()
+        if not others and isinstance(codec := self._named.get(spec), Shared):
+            self.tell(change=Rounded(self.trained))
+            self._forecasts["change"] = Forecast(margin=_MARGIN, bits=codec.bits)
+
+    @property
+    def sums_packets(self) -> bool:
+        return Coded(self.trained) in self.told.values() and super().sums_packets
+
+    def tell(self, **fields: Coded | Rounded | Sum) -> None:
         self.told |= fields
         # The steepest site sets the step.
         self.fields = {**self.told, "lipschitz": Extreme(), "monotonicity": Extreme(least=True)}
@@ -160,7 +175,9 @@ class LocalSteps(Method[S]):
     def shared_loss(self, turn: Turn) -> float | None:
         return inner.estimate_loss(self.settings, turn.task, turn.replica["point"])
 
-    def send_up(self, turn: Turn, owed: Vector) -> Packet:
+    def send_up(self, turn: Turn, owed: Vector) -> Packet | Vector:
+        if self._forecasts:
+            return owed
         return feedback.send_up(turn, self.up(turn.name), owed, turn.memory)
 
     def receive(self, lead: Lead, change: Vector) -> None:
@@ -231,6 +248,7 @@ class LocalSteps(Method[S]):
             fields=list(self.told),
             sampled=True,
             calls=steps * calls_per_step(self.settings, problem),
+            forecasts=self._forecasts,
         )
         loss, trained = (
             float(total[key] / total.shares.sum()) for key in ("loss", "training_loss")

@@ -40,6 +40,11 @@ class LocalSettings(TheorySettings):
     anneal: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The last share of the run, over which the outer step falls towards zero."""
 
+    def codecs_up(self) -> set[str]:
+        """All that a site may be given."""
+        up = self.codec_up
+        return {up} if isinstance(up, str) else {*up.values(), self.codec_of("default")}
+
 
 S = TypeVar("S", bound=LocalSettings)
 
