@@ -20,7 +20,7 @@ from tersefed_core.job import Job
 from tersefed_core.protocol.messages import Message
 from tersefed_proto.frames import pack
 from tersefed_server import connections
-from tersefed_server.callers import Callers
+from tersefed_server.callers import OWN_OPERATOR, Callers
 from tersefed_server.connections import Connections
 from tersefed_server.crashes import Crashes
 from tersefed_server.disk import WRITE_ERRORS
@@ -30,6 +30,8 @@ from tersefed_server.store import Entry, Store
 from tersefed_server.streams import Stream
 
 MAX_QUEUED = 10_000
+_UNRECORDED = "(not recorded)"
+"""The submitter of a job that the first release accepted."""
 
 
 class Scheduler:
@@ -205,9 +207,16 @@ class Scheduler:
             checkpoint, fell_back = self._store.checkpoint(entry)
             # A change in a site's data takes some runs back to the model that they began with.
             init = self._store.init(entry.id) if job.task.starts_again or not checkpoint else None
-            alone = len(self._callers.sites()) == 1
-            stored = entry.id, job, entry.sites, pack, init, checkpoint
-            run = Run(*stored, uid=entry.uid, claim=claim, alone=alone)
+            row = self._store.row(entry.id)
+            who = row["submitter"] or _UNRECORDED
+            run = Run(
+                *(entry.id, job, entry.sites, pack, init, checkpoint),
+                uid=entry.uid,
+                claim=claim,
+                alone=len(self._callers.sites()) == 1,
+                submitter="" if who == OWN_OPERATOR else who,
+                had_init=bool(row["init_checksum"]),
+            )
             return run, fell_back
         finally:
             self._crashes.mark(0, 0)

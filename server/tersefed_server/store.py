@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from tersefed_core.coordinator.record import Outcome, Record, headline, make_record
-from tersefed_core.coordinator.run import UID_LENGTH
 from tersefed_core.documents import Document
 from tersefed_core.errors import DamagedError, InputError
 from tersefed_core.files import file_checksum
 from tersefed_core.job import Job
+from tersefed_core.protocol.opening import UID_LENGTH
 from tersefed_core.results import load_model
 from tersefed_server import audit
 from tersefed_server.database import LARGEST, damaged, is_sound

@@ -67,11 +67,11 @@ from tersefed_core.protocol.messages import (
     payloads_of_document,
     size_limit,
 )
+from tersefed_core.protocol.opening import opening
 from tersefed_core.tasks.agreement import Findings, Summary
 
 log = logging.getLogger("tersefed.run")
 
-UID_LENGTH = 16
 SAVE_SECONDS = 2.0
 """The time between two checkpoints within an epoch."""
 MAX_EPOCH_JUMP = 1 << 20
@@ -114,11 +114,14 @@ class Run:
         uid: str = "",
         claim: Claim = lambda plan: None,
         alone: bool = False,
+        submitter: str = "",
+        had_init: bool = False,
     ) -> None:
         """A run that is not `durable` asks for no checkpoints to be saved.
 
         `uid` tells sites this run from any other of the same number, as after a restore. `alone`
-        says that the federation has only one site.
+        says that the federation has only one site, and `had_init` that the run began from a model
+        which is no longer needed.
         """
         self.job, self._durable = job, durable
         self._sites = Membership(sites, job.sites.quorum)
@@ -129,12 +132,12 @@ class Run:
         self._cards = Cards(self._outbox)
         self._sums = Sums(self._cards, self._sites, self._outbox)
         self._setup = Setup(job, init, self._outbox, self._sums, claim)
-        task = job.task.model_dump(mode="json", exclude_unset=True)
-        # It is as long without a uid, so that a simulation counts the same bytes.
-        told = {"task": task, "seed": job.seed, "uid": uid.rjust(UID_LENGTH, "0")}
-        extras = {"privacy": job.privacy.model_dump(exclude_defaults=True), "alone": alone}
-        opening = payloads_of_document(Document(told | {k: v for k, v in extras.items() if v}))
-        self._opening = pack(Message(Kind.OPEN, number, payloads=opening))
+        asked = job.model_dump(mode="json", exclude_defaults=True)
+        asked |= {"task": job.task.model_dump(mode="json", exclude_unset=True), "seed": job.seed}
+        told = opening(asked, self._sites.names, uid, submitter, alone, had_init or bool(init))
+        self._opening = pack(
+            Message(Kind.OPEN, number, payloads=payloads_of_document(Document(told)))
+        )
         self._closing = pack(Message(Kind.CLOSE, number))
 
         self.phase = Phase.GATHERING
