@@ -8,7 +8,6 @@ import gzip
 import tempfile
 import warnings
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -19,7 +18,6 @@ from sklearn.datasets import load_breast_cancer
 import tersefed
 from tersefed.federation import Setup
 from tersefed_core.documents import Document
-from tersefed_core.floor import Floor
 from tersefed_core.job import Job
 from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import pack
@@ -76,9 +74,7 @@ class Pooled:
 
     def __init__(self, spec, sites, result, cap):
         terms = Document({"schema": result.model.fields["schema"], "selection": {}})
-        # With no floor, a site's Hessian is exact for two classes.
-        opened = (spec.open(replace(site, floor=Floor(1, 1)), None) for site in sites)
-        self.tasks = [own.build(terms) for own in opened]
+        self.tasks = [spec.open(site, None).build(terms) for site in sites]
         self.shares = np.array([task.rows for task in self.tasks]) / sum(t.rows for t in self.tasks)
         self.cap, self.size = cap, result.record["parameters"]
 
@@ -104,7 +100,7 @@ class Pooled:
 
     def hessian(self, point):
         self.sent += len(self.tasks) * 4 * self.size * (self.size + 1) // 2
-        return np.tensordot(self.shares, [task.hessian(point) for task in self.tasks], 1)
+        return np.tensordot(self.shares, [task.hessian(point, True) for task in self.tasks], 1)
 
 
 def scipy_lbfgsb(pooled):
@@ -118,7 +114,7 @@ def newton(pooled):
     point = np.zeros(pooled.size)
     while True:
         _, gradient = pooled.loss_and_gradient(point)
-        point = point - np.linalg.solve(pooled.hessian(point), gradient)
+        point = point - np.linalg.lstsq(pooled.hessian(point), gradient)[0]
 
 
 def measure(name, path, task, options):

@@ -197,7 +197,7 @@ def test_operator_calls_are_those_really_made(name, fraction):
 def test_theory_takes_constants_from_the_job_where_the_task_has_none():
     game = Game(sites=2)
     game.lipschitz = lambda m, batch=None: None
-    with pytest.raises(tersefed.InputError, match=r"site-1, site-2 knows none.*method.lipschitz"):
+    with pytest.raises(tersefed.InputError, match=r"some site knows none.*method.lipschitz"):
         game.solve("masha1", step_size="theory")
     assert_solved(game, game.solve("masha1", step_size="theory", lipschitz=1.2, codec_up="none"))
 

@@ -81,7 +81,7 @@ class AddsThree(tersefed.Task):
 def test_it_trains_beside_a_python_worker(tmp_path):
     method = {"name": "fedavg", "period": 5, "codec_up": "none", "codec_down": "none"}
     with ThreadPoolExecutor() as pool, closing(Hub(tmp_path)) as hub:
-        hub.worker(0, AddsThree)
+        hub.worker(0, AddsThree, allow_unmasked=True)
         foreign = pool.submit(foreign_worker, hub.client.invite("foreign"))
         job = {"task": {"kind": "custom"}, "method": method, "stop": {"rounds": 4}}
         result = hub.client.wait(hub.client.submit(job))

@@ -21,9 +21,9 @@ class Eventful(bowls.Bowl):
         return 1 / 0 if self.calls == 3 else super().operator(z)
 
 
-def gated(save, task=bowls.Bowl):
-    bench = Bench(bowls.job(), 3, task)
-    bench.sites["s00"] = Participant(Site("s00"), task, gate=Gate(save=save))
+def gated(save, task=bowls.Bowl, **sections):
+    bench = Bench(bowls.job(**sections), 3, task)
+    bench.sites["s00"] = Participant(Site("s00"), task, gate=Gate(bench.rules_of("s00"), save))
     bench.connect()
     return bench
 
@@ -50,7 +50,7 @@ def test_every_kind_of_message_is_saved_before_it_leaves():
 
 def test_the_site_applies_its_own_weight():
     saved = []
-    gated(saved.append).play_to_round(2)
+    gated(saved.append, privacy={"secure_aggregation": False}).play_to_round(2)
     release = next(each for each in saved if isinstance(each.content, Contribution))
     sent = dict(zip(release.content.layout.numbers, release.message.scalars, strict=True))
     own = bowls.CURVATURE @ bowls.centre(0) ** 2 / 2

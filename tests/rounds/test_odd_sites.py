@@ -93,7 +93,7 @@ def test_a_site_that_is_for_ever_lost_cannot_keep_the_run_going():
     for _ in range(50):
         if not bench.run.outcome:
             request = bench.links["s01"][0][-1]
-            bench.hear("s01", Message(Kind.LOST, 1, request.epoch, request.round))
+            bench.hear("s01", request.reply(Kind.LOST))
     assert bench.record["status"] == "failed"
     assert "s01" in bench.record["message"]
 

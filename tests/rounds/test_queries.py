@@ -46,7 +46,7 @@ class Asking(TaskSpec):
     def open(self, site, factory):
         bowl = NewtonBowl(site)
 
-        def answer(topic, given):
+        def answer(topic, given, secret):
             if topic == "mean":
                 return {"sum": bowl.rows * bowl.centre, "rows": Document({"rows": bowl.rows})}
             if site.name == self.aside:

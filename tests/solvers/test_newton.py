@@ -12,6 +12,7 @@ import tersefed
 from bench import Bench
 from tersefed_core.errors import PacketError
 from tersefed_core.methods.solvers import hessians
+from tersefed_core.methods.solvers.exact_hessians import Hessian
 from tersefed_core.methods.solvers.factor_codec import FactorCodec
 from tersefed_core.methods.solvers.whitened import Whitened
 
@@ -81,7 +82,7 @@ def test_the_codec_refuses_a_misshapen_matrix(payload):
 def test_an_exact_hessian_gives_newtons_step_and_then_meets_the_secant_equation():
     features = correlated(200) * SCALES
     hessian, gradient = features.T @ features, features[0]
-    inverse = Whitened(hessian, terms=10**15)
+    inverse = Whitened(Hessian(hessian), terms=10**15)
     np.testing.assert_allclose(inverse.times(gradient), np.linalg.solve(hessian, gradient), 1e-6)
     inverse.learn(1 / SCALES, SCALES)
     np.testing.assert_allclose(inverse.times(SCALES), 1 / SCALES, 1e-6)

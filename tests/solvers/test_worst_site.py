@@ -33,7 +33,7 @@ class Scaled(bowls.Bowl):
     def operator(self, z):
         return {"x": SCALES * super().operator({"x": SCALES * z["x"]})["x"]}
 
-    def hessian(self, point):
+    def hessian(self, point, exact):
         return np.diag(bowls.CURVATURE * SCALES**2)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import exp, inf, log, sqrt
 
-_FOLLOW, _SETTLE = 0.35, 0.12
+_FOLLOW, _SETTLE = 0.35, 0.25
 """The latest round's weight in a factor's mean, and in its variance."""
 _DEVIATIONS, _LEAST_MARGIN, _MOST_MARGIN = 2.0, 1.3, 16.0
 """A wider margin costs a little in every round, and a narrower one a whole trip now and then."""

@@ -2,18 +2,19 @@
 
 A Hessian comes with an evaluation, so it costs no round, but its bytes are those of many. With no
 masks a site sends a coded estimate, which shows no count of a few rows. Under masks it sends the
-exact triangle, of which the coordinator reads only the sum.
+exact one (exact_hessians.py), of which the coordinator reads only the sum.
 """
 
-from dataclasses import dataclass
 from math import sqrt
 from typing import Any
 
 from tersefed_core.aggregation.fields import Coded, Forecast, Rounded
-from tersefed_core.arrays import Array, Vector, norm
-from tersefed_core.methods.ends import Turn
+from tersefed_core.arrays import Vector
+from tersefed_core.codecs.codec import Codec
+from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Packet, Total
 from tersefed_core.methods.method import Method
+from tersefed_core.methods.solvers.exact_hessians import Grid, Hessian, Octaves
 from tersefed_core.methods.solvers.factor_codec import FactorCodec
 from tersefed_core.methods.solvers.questions import ADAPTIVE
 from tersefed_core.tasks.agreement import Problem
@@ -28,17 +29,6 @@ _FEWEST_TERMS = 3
 """Terms for each parameter, below which an estimate of the Hessian is mostly noise."""
 _FINE = (ADAPTIVE, "none", "none:32", "none:64")
 """Newton's steps would drown in the noise of a codec with a fixed, small number of bits."""
-_PRECISION = 2.0**-11
-"""A masked Hessian's rounding error, as a share of its norm."""
-
-
-@dataclass(frozen=True)
-class Hessian:
-    """The pooled one."""
-
-    matrix: Array
-    blur: float | None
-    """If it is exact, the most that rounding is likely to have moved an eigenvalue."""
 
 
 class Hessians:
@@ -49,8 +39,8 @@ class Hessians:
         self.cost = method.layout.size / _PARAMETERS_PER_ROUND
         """The bytes of one Hessian, in rounds."""
         self.exact = False
-        self._size: float | None = None
-        """The norm of the last exact one."""
+        self.octaves: Codec | None = None
+        """The codec of the packets that tell the sites how to scale an exact one."""
         self._usable = _TO_SETTLE * self.cost <= ALLOWANCE and up in _FINE and down in _FINE
         if self._usable:
             self._codec = codec = FactorCodec(method.layout.size)
@@ -60,7 +50,9 @@ class Hessians:
 
     def mask(self, method: Method[Any]) -> None:
         if self._usable:
-            self.exact = True
+            self.exact, self._grid = True, Grid(method.layout.size)
+            self.octaves = Octaves(method.layout.size)
+            method.codecs.append(self.octaves)
             method.fields = {**method.fields, "hessian": Rounded(self._codec.space)}
 
     def pay(self, problem: Problem) -> bool:
@@ -77,19 +69,21 @@ class Hessians:
     def encode(self, turn: Turn, weight: float) -> Packet | Vector:
         """At a site: `weight` times its Hessian at the shared point."""
         hessian = turn.task.hessian(turn.replica["point"], self.exact)
-        triangle = weight * self._codec.triangle(hessian)
-        return triangle if self.exact else turn.encode(self._up, triangle)
+        if not self.exact:
+            return turn.encode(self._up, weight * self._codec.triangle(hessian))
+        roots = turn.replica["roots"]
+        return weight * self._codec.triangle(hessian / roots / roots[:, None])
 
-    def forecast(self, scale: float) -> dict[str, Forecast]:
-        size = self._size and scale * self._size
-        return {"hessian": Forecast(size, _PRECISION, margin=1.3)} if self.exact else {}
+    def prepare(self, lead: Lead, scale: float) -> tuple[list[Packet], dict[str, Forecast]]:
+        """What a request for `scale` times the pooled Hessian needs."""
+        if not self.octaves:
+            return [], {}
+        packet = lead.encode(self.octaves, self._grid.roots)
+        return [packet], {"hessian": self._grid.forecast(packet.decode(), scale)}
 
-    def read(self, total: Total, scale: float) -> Hessian:
-        """At the coordinator, where the field's total is `scale` times the pooled Hessian."""
-        triangle, blur = total["hessian"] / scale, None
-        matrix = self._codec.matrix(triangle)
-        if self.exact:
-            # Wigner's semicircle: independent errors of σ move no eigenvalue by over 2σ√d.
-            each = total.rounding["hessian"].likely / scale / sqrt(len(triangle))
-            self._size, blur = norm(triangle), 2 * each * sqrt(len(matrix))
-        return Hessian(matrix, blur)
+    def read(self, lead: Lead, total: Total, scale: float) -> Hessian:
+        triangle = total["hessian"] / scale
+        if not self.exact:
+            return Hessian(self._codec.matrix(triangle))
+        error = total.rounding["hessian"].likely / scale / sqrt(len(triangle))
+        return self._grid.read(self._codec.matrix(triangle), lead.replica["roots"], error)

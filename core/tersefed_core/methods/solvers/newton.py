@@ -9,7 +9,7 @@ from tersefed_core.methods.solvers.questions import MOST_BITS
 from tersefed_core.methods.solvers.whitened import Whitened
 from tersefed_core.tasks.agreement import Curvature
 
-_MOVED, _MOVED_EXACT = 0.05, 0.02
+_MOVED, _MOVED_EXACT = 0.05, 0.012
 """A Hessian is stale once the steps since have promised to lower the loss by this share."""
 _STRETCH = 1.5
 """From where the curvature peaks, Newton's step is too short, and up to twice it is safe."""
@@ -35,7 +35,7 @@ class Newton:
         """The share of the loss that the steps since the latest Hessian promised to take off."""
         self._promise: float | None = None
         """The share of the loss that the step on trial should take off."""
-        self._refusals = 0
+        self._refusals, self._blurred = 0, False
 
     def open(self, point: Vector) -> tuple[float, bool]:
         """The bits for an epoch's first evaluation, and whether a Hessian comes with it."""
@@ -58,6 +58,7 @@ class Newton:
             self._moved + self._promise > (_MOVED_EXACT if self._exact else _MOVED)
             and not self._curvature.constant
         )
+        stale |= self._blurred
         due = stale and (self._exact or self._spent + self._cost <= ALLOWANCE)
         self._spent += due * self._cost
         clear = _CLEAR_BITS_EXACT if self._exact else _CLEAR_BITS
@@ -67,6 +68,7 @@ class Newton:
         """The solver has moved to `here`. If a Hessian came with it, H starts again from that."""
         self._moved, self._promise = self._moved + (self._promise or 0), None
         if here.hessian is not None:
+            self._blurred = here.hessian.blurred
             stretch = _STRETCH if self._curvature.peaks_at_zero and not here.point.any() else 1.0
             self.inverse, self._moved = Whitened(here.hessian, self._curvature.terms, stretch), 0.0
 

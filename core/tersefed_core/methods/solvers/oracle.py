@@ -10,7 +10,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Forecast, Rounded
+from tersefed_core.aggregation.fields import Rounded
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.errors import DivergedError, NonFiniteError
@@ -19,7 +19,8 @@ from tersefed_core.methods.constants import tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
 from tersefed_core.methods.method import Method, S
-from tersefed_core.methods.solvers.hessians import Hessian, Hessians
+from tersefed_core.methods.solvers.exact_hessians import Hessian, Octaves
+from tersefed_core.methods.solvers.hessians import Hessians
 from tersefed_core.methods.solvers.questions import (
     ACTIONS,
     ADAPTIVE,
@@ -96,6 +97,9 @@ class OracleMethod(Method[S], Generic[S]):
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         for packet in broadcast.packets:
+            if isinstance(packet.codec, Octaves):
+                replica["roots"] = packet.decode()
+                continue
             moved = self.layout.project(replica["point"] + packet.decode())
             replica["point"] = moved.astype(self.layout.dtype, copy=False)
 
@@ -152,7 +156,7 @@ class Oracle:
         self.calls = 0
         """How often the sites have been asked for their operators."""
         self._specs = {method.settings.codec_of(site) for site in lead.problem.shares}
-        self._uplink = Summed(self._first_forecast) if method.summed else Deltas(self.layout.size)
+        self._uplink = Summed() if method.summed else Deltas(self.layout.size)
         self._scale = weights.penalty if weights else 1.0
         """What the sites' answers are multiples of."""
         self._last: Evaluation | None = None
@@ -266,9 +270,6 @@ class Oracle:
         again.hessian = here.hessian
         return again
 
-    def _first_forecast(self) -> Forecast:
-        return Forecast(precision=2.0 ** -(self.bits + self._spare))
-
     def _ask(
         self,
         bits: float,
@@ -278,9 +279,7 @@ class Oracle:
         with_hessian: bool = False,
     ) -> Script[Evaluation]:
         lead, method, weights, scale = self.lead, self._method, self._weights, self._scale
-        forecasts = self._uplink.forecast(bits, expected)
-        if with_hessian:
-            forecasts |= method.hessians.forecast(scale)
+        forecasts = self._uplink.forecast(bits, expected, with_hessian)
         # All answers have one shape, so beside a fixed codec the adaptive one gets one packet too.
         coded = ADAPTIVE in self._specs and not method.summed
         bits = _whole(bits if len(self._specs) == 1 else min(bits, PACKET_BITS)) * coded
@@ -292,6 +291,9 @@ class Oracle:
                 yield from weights.solve(broadcast.packets)
             assert weights.level is not None
             broadcast = Broadcast(broadcast.action, scalars=[weights.level])
+        if with_hessian:
+            packets, wanted = method.hessians.prepare(lead, scale)
+            broadcast.packets, forecasts = [*broadcast.packets, *packets], forecasts | wanted
         fields = (
             *(["operator"] if method.summed else [*question.passes, "error"]),
             *question.extras,
@@ -306,7 +308,7 @@ class Oracle:
         if not (residual := self.layout.residual(point, operator)) < inf:
             raise NonFiniteError("the operator overflowed")
         loss = weights.loss if weights else total.fields.get("loss", 0.0)
-        hessian = method.hessians.read(total, scale) if with_hessian else None
+        hessian = method.hessians.read(lead, total, scale) if with_hessian else None
         errors = reading.errors.bound / scale, reading.errors.likely / scale
         self._last = Evaluation(point, operator, residual, *errors, loss, hessian)
         return self._last

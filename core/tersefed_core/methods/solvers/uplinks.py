@@ -6,7 +6,6 @@ Summed    Under masks: the operators on one grid, around the sum that is expecte
           needs a memory, and the coordinator knows the error from the grid alone.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import hypot
 from typing import Any
@@ -23,8 +22,10 @@ from tersefed_core.methods.solvers.forecasts import Changes
 from tersefed_core.methods.solvers.questions import Question
 
 ROUNDING = float(np.finfo(np.float64).eps)
-_LIKE_A_CODEC = 1.0
+_LIKE_A_CODEC = 0.8
 """The error of a sum on the grid, as a multiple of 2^−bits of its change."""
+_GUESSED = 16
+"""A first operator is guessed to have a norm within this factor of 1."""
 _ROTATION = 4 * ROUNDING
 """The error that rotating leaves, as a share of each site's whole operator."""
 
@@ -54,7 +55,7 @@ class Deltas:
         self._sum: Vector = np.zeros(size)
         self._rounding = 0.0
 
-    def forecast(self, bits: float, expected: Expected | None) -> dict[str, Forecast]:
+    def forecast(self, bits: float, expected: Expected | None, dear: bool) -> dict[str, Forecast]:
         return {}
 
     def read(self, total: Total, question: Question, size: float) -> Reading:
@@ -85,19 +86,22 @@ class Deltas:
 class Summed:
     """A site's half is to give its operator as it is."""
 
-    def __init__(self, first: Callable[[], Forecast]) -> None:
-        """`first` is for an evaluation of which nothing is expected."""
-        self._first, self._changes = first, Changes(2)
+    def __init__(self) -> None:
+        self._changes = Changes(2)
         self._asked: tuple[Expected, float] | None = None
 
-    def forecast(self, bits: float, expected: Expected | None) -> dict[str, Forecast]:
+    def forecast(self, bits: float, expected: Expected | None, dear: bool) -> dict[str, Forecast]:
+        """In a `dear` round, a few more bits for the operator cost less than another trip."""
         precision, self._asked = _LIKE_A_CODEC * 2.0**-bits, None
+        if expected is None and dear:
+            return {"operator": Forecast(1 / _GUESSED, precision, _GUESSED**2)}
         if expected is None:
-            return {"operator": self._first()}
+            return {"operator": Forecast(precision=precision)}
         size, margin = expected.guesses[-1], 2.0
         if not expected.repeats:
             size, margin = self._changes.forecast(expected.guesses)
             self._asked = expected, size
+            precision /= margin  # the change may as well be that much smaller
         return {"operator": Forecast(size, precision, margin, expected.around)}
 
     def read(self, total: Total, question: Question, size: float) -> Reading:

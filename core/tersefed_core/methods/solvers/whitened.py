@@ -6,7 +6,7 @@ With D the roots of A's diagonal, and C = D⁻¹AD⁻¹ = VΛVᵀ, take W = D⁻
 
 With no pair and α = 1, −H g is Newton's step. If A is a sum of n random terms, chance alone gives
 the d values of log Λ a mean square near d/n, and α takes that share out (as James and Stein do).
-An exact A has α = 1, but no eigenvalue is taken to be less than rounding could have made it.
+An exact A has α = 1.
 """
 
 from math import log2
@@ -14,7 +14,7 @@ from math import log2
 import numpy as np
 
 from tersefed_core.arrays import Array, Vector, norm
-from tersefed_core.methods.solvers.hessians import Hessian
+from tersefed_core.methods.solvers.exact_hessians import Hessian
 from tersefed_core.methods.solvers.inverse_hessian import InverseHessian
 
 _FLATTEST = 2.0**-12
@@ -27,13 +27,10 @@ class Whitened(InverseHessian):
     def __init__(self, estimate: Hessian, terms: int, stretch: float = 1.0) -> None:
         """Until it has a pair, H is `stretch` times A⁻¹."""
         super().__init__(len(hessian := estimate.matrix))
-        if estimate.blur is not None:
-            values, vectors = np.linalg.eigh(hessian)
-            hessian = (vectors * np.hypot(values, estimate.blur / 2)) @ vectors.T
         roots = np.sqrt(hessian.diagonal().clip(1e-100))
         values, vectors = np.linalg.eigh((hessian / roots / roots[:, None]).clip(-1, 1))
-        logs = np.log(values.clip(_FLATTEST if estimate.blur is None else _FLATTEST**3))
-        if estimate.blur is None:
+        logs = np.log(values.clip(_FLATTEST**3 if estimate.exact else _FLATTEST))
+        if not estimate.exact:
             logs *= max(0, 1 - len(logs) / terms / (np.mean(logs**2) or 1))
         self._w = (vectors * np.exp(-logs / 2)) @ vectors.T / roots[:, None]
         self._w_inverse = (vectors * np.exp(logs / 2)) @ vectors.T * roots
