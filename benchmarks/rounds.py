@@ -27,12 +27,15 @@ POLLING_ROUNDS = 3
 """For the peers that poll, whose rounds take seconds at any size."""
 
 
-def ours(codec, stand, workers, rounds):
-    client = stand.federation()
+def ours(codec, stand, workers, rounds, masked_up=None, late=0):
+    """With `masked_up` the daemons insist on masks. Where a site may be `late`, it is two trips."""
+    client, consent = stand.federation(), [] if masked_up else ["--allow-unmasked"]
     for index in range(workers):
-        stand.worker(client, index, "--task", "ours:Adding", "--part", f"{index + 1}/{workers}")
-    method = {"name": "fedavg", "codec_up": codec, "codec_down": codec, "period": 1}
-    client.submit({"task": {"kind": "custom"}, "method": method, "stop": {"rounds": rounds}})
+        part = f"{index + 1}/{workers}"
+        stand.worker(client, index, "--task", "ours:Adding", "--part", part, *consent)
+    method = {"name": "fedavg", "codec_up": masked_up or codec, "codec_down": codec, "period": 1}
+    job = {"task": {"kind": "custom"}, "method": method, "sites": {"quorum": workers - late}}
+    client.submit(job | {"stop": {"rounds": rounds}})
     client.close()
 
 
@@ -101,6 +104,8 @@ SYSTEMS = {
     "floor": partial(script, lambda: sys.executable, "floor.py"),
     "tersefed": partial(ours, "none"),
     "tersefed rotate:4": partial(ours, "rotate:4"),
+    "tersefed masked": partial(ours, "rotate:4", masked_up="shared:8"),
+    "tersefed masked, two trips": partial(ours, "rotate:4", masked_up="shared:8", late=1),
     "Flower start_server": partial(
         script, lambda: peer_environment(*FLOWER) / "python", "flower_direct.py"
     ),

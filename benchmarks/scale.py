@@ -16,6 +16,11 @@ FEDAVG = """
 task.kind = "custom"
 method = {name = "fedavg", codec_up = "none", codec_down = "none", period = 1}
 """
+MASKED = {
+    "method": {"name": "fedavg", "codec_up": "shared:10", "codec_down": "none", "period": 1},
+    "privacy": {"secure_aggregation": True},
+}
+CROWD_RUNS = (0.1, 100, True), (0.1, 200, False), (0.05, 60, False), (0.2, 30, False)
 ADDING = ["job.toml", "--task", "ours:Adding", "--out", "result", "--overwrite"]
 
 
@@ -69,8 +74,9 @@ def crowd(stand, workers=1000, processes=4):
             (stand.folder / f"{first}").write_text("\n".join(tokens))
             stand.start(f"crowd-{first}", sys.executable, PEERS / "crowd.py", first, first)
         stand.until(lambda: all(site["online"] for site in client.status()["sites"]))
-        for fraction, rounds in ((0.1, 500), (0.05, 60), (0.2, 30)):
+        for fraction, rounds, masked in CROWD_RUNS:
             sets = {"sites": {"fraction": fraction}, "stop": {"rounds": rounds}}
+            sets |= MASKED if masked else {}
             run = client.submit(tomllib.loads(FEDAVG) | sets)
             result = client.wait(run)
             assert (result.status, result.rounds) == ("finished", rounds), result.message
@@ -80,8 +86,8 @@ def crowd(stand, workers=1000, processes=4):
             peak = f"{stand.peak_megabytes['server']:.0f}"
             slowest = 1000 * np.diff([point["seconds"] for point in result.curve]).max()
             times = f"{taken:.0f}", f"{taken / sampled:.2f}", f"{slowest:.0f}"
-            rows.append([sampled, rounds, *times, dropped, peak])
-    columns = ["Rounds", "ms a round", "ms a site", "Slowest, ms", "Streams lost", "Coordinator MB"]
+            rows.append([sampled, "yes" if masked else "no", rounds, *times, dropped, peak])
+    columns = ["Masked", "Rounds", "ms a round", "ms a site", "Slowest, ms", "Streams lost", "MB"]
     print_table([f"Sampled of {workers:,} workers", *columns], sorted(rows))
 
 

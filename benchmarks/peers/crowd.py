@@ -10,5 +10,8 @@ import tersefed
 
 tokens, first = Path(sys.argv[1]).read_text().split(), int(sys.argv[2])
 for index, token in enumerate(tokens, first):
-    worker = tersefed.Worker(f"site-{index}", join=token, task=Adding, part=(index, index + 1))
+    part = index, index + 1
+    worker = tersefed.Worker(
+        f"site-{index}", join=token, task=Adding, part=part, allow_unmasked=True
+    )
     threading.Thread(target=worker.run).start()

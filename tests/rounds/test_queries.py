@@ -10,7 +10,7 @@ from bench import Bench
 from tersefed_core.aggregation.fields import PerSite, Query, Sum
 from tersefed_core.documents import Document
 from tersefed_core.layout import Block, Layout
-from tersefed_core.protocol.messages import SUMS, Kind
+from tersefed_core.protocol.messages import Kind
 from tersefed_core.tasks import TASKS
 from tersefed_core.tasks.agreement import (
     Agreement,
@@ -170,7 +170,7 @@ def test_local_steps_agree_with_a_newcomer_while_a_member_is_away():
 
 
 def with_sums(reply, data):
-    return replace(reply, payloads=[(SUMS, data), *reply.payloads[1:]])
+    return replace(reply, payloads=[(reply.payloads[0][0], data), *reply.payloads[1:]])
 
 
 DAMAGE = {
@@ -185,8 +185,9 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
-def test_a_misshapen_reply_to_a_query_is_refused_by_name(damage):
-    bench = at_query(connected())
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_misshapen_reply_to_a_query_is_refused_by_name(damage, masked):
+    bench = at_query(connected(privacy={"secure_aggregation": masked}))
     bench.hear("s01", damage(bench.reply_of("s01")))
     assert [event.site for event in bench.events if event.kind == "rejected"] == ["s01"]
     bench.play()

@@ -60,11 +60,12 @@ def test_float32():
     np.testing.assert_allclose(result.tensors["x"], 1, atol=2e-2)
 
 
-def test_compression_saves_bytes_and_costs_few_rounds():
+@pytest.mark.parametrize(("masked", "saving"), [(False, 4), (True, 3)])
+def test_compression_saves_bytes_and_costs_few_rounds(masked, saving):
     task = minimisation(quadratic(np.geomspace(1, 100, 400)), np.zeros(400))
-    coded, plain = solve(task), solve(task, UNCOMPRESSED)
+    coded, plain = solve(task, privacy={"secure_aggregation": masked}), solve(task, UNCOMPRESSED)
     assert coded.status == plain.status == "converged"
-    assert coded.rounds < 1.5 * plain.rounds and 4 * coded.bytes < plain.bytes
+    assert coded.rounds < 1.5 * plain.rounds and saving * coded.bytes < plain.bytes
 
 
 def test_a_tolerance_beyond_rounding_ends_soon_and_says_so():

@@ -37,19 +37,22 @@ class Scaled(bowls.Bowl):
         return np.diag(bowls.CURVATURE * SCALES**2)
 
 
-def solve(monkeypatch, curvature):
+def solve(monkeypatch, curvature, masked):
     problem = custom.Problem
     with monkeypatch.context() as patch:
         extras = {"weight_penalty": PENALTY, "curvature": curvature}
         patch.setattr(custom, "Problem", lambda *a, **k: replace(problem(*a, **k), **extras))
-        return tersefed.simulate(bowls.job(stop={"tolerance": 1e-9}), task=Scaled, sites=SITES)
+        job = bowls.job(stop={"tolerance": 1e-9}, privacy={"secure_aggregation": masked})
+        return tersefed.simulate(job, task=Scaled, sites=SITES)
 
 
-def test_together_they_reach_the_same_optimum_in_fewer_rounds(monkeypatch):
+@pytest.mark.parametrize(("masked", "most"), [(False, 0.5), (True, 1)])
+def test_together_they_reach_the_same_optimum_in_fewer_rounds(monkeypatch, masked, most):
     best = minimize(lambda u: worst_loss(u / SCALES), np.zeros(bowls.SIZE), tol=1e-12)
-    plain, newton = (solve(monkeypatch, each) for each in (None, Curvature(10**6, constant=True)))
+    curvatures = None, Curvature(10**6, constant=True)
+    plain, newton = (solve(monkeypatch, each, masked) for each in curvatures)
     for result in (plain, newton):
         assert result.status == "converged"
         assert result.record["loss"] == pytest.approx(best.fun)
         np.testing.assert_allclose(SCALES * result.tensors["x"], best.x, atol=1e-4)
-    assert newton.rounds < plain.rounds / 2
+    assert newton.rounds < most * plain.rounds
