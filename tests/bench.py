@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from functools import partial
 from hashlib import sha256
 
 import numpy as np
@@ -29,7 +30,7 @@ class Bench:
         self.names = [f"s{index:02}" for index in range(count)]
         self.sites, self.links = {}, {}
         self.events, self.rows, self.measured, self.checkpoint = [], [], [], None
-        self.run = Run(1, self.job, self.names, pack)
+        self.restart_coordinator()
         for name in self.names:
             self.restart_site(name)
 
@@ -43,8 +44,11 @@ class Bench:
     def restart_site(self, name):
         self.cut(name)
         data = self.data[name] if isinstance(self.data, dict) else self.data
-        site, gate = Site(name, data, self.names.index(name)), Gate(self.rules_of(name))
-        self.sites[name] = Participant(site, self.task, gate=gate)
+        gate = Gate(self.rules_of(name), partial(self.on_release, name))
+        self.sites[name] = Participant(Site(name, data, self.names.index(name)), self.task, gate=gate)
+
+    def on_release(self, name, release):
+        """For a bench that looks at what leaves a site."""
 
     def rules_of(self, name):
         """Each start of a site has other keys, as a daemon's has, and yet a test repeats."""

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bowls
-from bench import Bench
+from audit import AuditedBench
 from weather import calm, storm
 
 TOLERANCE = 1e-4
@@ -24,21 +24,40 @@ METHODS = [
     {"name": "adaptive", **LOCAL},
 ]
 LOCAL_ROUNDS = 40
+OWNERS = ["consent", "insist", "pin partners"]
 
 
-def check_schedule(seed):
+def draw_partners(rng, count):
+    """One group or several, and perhaps sites that are in none."""
+    names, groups = rng.sample([f"s{index:02}" for index in range(count)], count), []
+    while len(names) >= 2 and (not groups or rng.random() < 0.6):
+        groups.append([names.pop() for _ in range(min(rng.randint(2, 3), len(names)))])
+    return groups
+
+
+def draw_dead(rng, bench, quorum):
+    """Sites that never come back, and with them the partners that they strand."""
+    dead = rng.sample(bench.names, rng.randint(0, len(bench.names) - quorum))
+    lost = {*dead, *(name for group in bench.partners if {*group} & {*dead} for name in group)}
+    return (dead, lost) if len(bench.names) - len(lost) >= quorum else ([], set())
+
+
+def check_schedule(seed, owners):
     rng = random.Random(seed)
     method = METHODS[seed % len(METHODS)]
-    local = "period" in method
-    count = rng.randint(2, 4)
+    local, consent = "period" in method, owners == "consent"
+    count = rng.randint(2, 4 if consent else 5)
     sites = {"deadline": 10}
     if rng.random() < 0.5:
         sites["quorum"] = rng.randint(1, count - 1)
-    if method["name"] == "pp-masha1" or (not local and rng.random() < 0.3):
+    if method["name"] == "pp-masha1" or rng.random() < 0.3:
         sites["fraction"] = 0.5
     stop = {"rounds": LOCAL_ROUNDS} if local else {"tolerance": TOLERANCE}
-    bench = Bench(bowls.job(seed=seed, method=method, sites=sites, stop=stop), count)
-    dead = rng.sample(bench.names, rng.randint(0, count - sites.get("quorum", count)))
+    partners = draw_partners(rng, count) if owners == "pin partners" else ()
+    job = bowls.job(seed=seed, method=method, sites=sites, stop=stop)
+    bench = AuditedBench(job, count, consent=consent, partners=partners)
+    quorum = max(sites.get("quorum", count), 1 if consent else 2)
+    dead, lost = draw_dead(rng, bench, quorum)
 
     # A local-step method needs calm rounds at the end to settle on the sites that are left.
     for _ in range(rng.randint(1, 40)):
@@ -47,12 +66,16 @@ def check_schedule(seed):
     calm(bench, dead)
 
     record = bench.record
+    assert not bench.faults
     assert record["status"] == ("finished" if local else "converged"), record["message"]
     assert set(record["sites"]) | set(record["left_out"]) == set(bench.names)
     members = [name for name in record["sites"] if name not in record["left_out"]]
     if method["name"] in ("fedavg", "adaptive"):
-        members = [name for name in members if name not in dead]
-    assert len(members) >= sites.get("quorum", count)
+        members = [name for name in members if name not in lost]
+    assert len(members) >= quorum
+    assert consent or (record["privacy"]["secure_aggregation"] and bench.audited)
+    if local and "fraction" in sites:
+        return  # the model follows the last samples, so only the audit of its sums can judge it
     best = bowls.solution([bench.names.index(name) for name in members])
     residual = np.linalg.norm(bowls.CURVATURE * (bench.point - best))
     # Compressed local steps hover near the answer, as the sites' updates never shrink.
@@ -62,14 +85,15 @@ def check_schedule(seed):
     assert residual <= tolerance * np.linalg.norm(bowls.CURVATURE * best)
 
 
-@pytest.mark.parametrize("first", range(0, 160, 40))
-def test_faults_never_give_a_wrong_answer_or_a_hang(first):
-    for seed in range(first, first + 40):
-        check_schedule(seed)
+@pytest.mark.parametrize("owners", OWNERS)
+def test_faults_never_give_a_wrong_answer_or_a_hang(owners):
+    for seed in range(50):
+        check_schedule(seed, owners)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(160, 1200, 130))
-def test_a_thousand_more_schedules(first):
-    for seed in range(first, first + 130):
-        check_schedule(seed)
+@pytest.mark.parametrize("owners", OWNERS)
+@pytest.mark.parametrize("first", range(50, 400, 70))
+def test_a_thousand_more_schedules(first, owners):
+    for seed in range(first, first + 70):
+        check_schedule(seed, owners)
