@@ -45,7 +45,9 @@ class Bench:
         self.cut(name)
         data = self.data[name] if isinstance(self.data, dict) else self.data
         gate = Gate(self.rules_of(name), partial(self.on_release, name))
-        self.sites[name] = Participant(Site(name, data, self.names.index(name)), self.task, gate=gate)
+        self.sites[name] = Participant(
+            Site(name, data, self.names.index(name)), self.task, gate=gate
+        )
 
     def on_release(self, name, release):
         """For a bench that looks at what leaves a site."""

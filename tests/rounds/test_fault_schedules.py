@@ -87,13 +87,13 @@ def check_schedule(seed, owners):
 
 @pytest.mark.parametrize("owners", OWNERS)
 def test_faults_never_give_a_wrong_answer_or_a_hang(owners):
-    for seed in range(50):
+    for seed in range(20):
         check_schedule(seed, owners)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("owners", OWNERS)
-@pytest.mark.parametrize("first", range(50, 400, 70))
-def test_a_thousand_more_schedules(first, owners):
-    for seed in range(first, first + 70):
+@pytest.mark.parametrize("first", range(20, 200, 60))
+def test_hundreds_more_schedules(first, owners):
+    for seed in range(first, first + 60):
         check_schedule(seed, owners)

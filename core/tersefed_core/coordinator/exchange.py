@@ -117,10 +117,12 @@ class Exchange:
 def _whole_groups(
     pool: Sequence[str], groups: Mapping[str, frozenset[str]], size: int, rng: np.random.Generator
 ) -> list[str]:
-    """A sample of at least `size` that parts no partners. Each group is as likely as any other."""
+    """A sample of about `size`, and at least two, that parts no partners.
+
+    The number of groups is fixed. Drawing until there are enough sites would favour the large ones.
+    """
     units = list(dict.fromkeys(groups.get(site, frozenset([site])) for site in pool))
-    chosen: set[str] = set()
-    for index in rng.permutation(len(units)):
-        if len(chosen) < size:
-            chosen |= units[index]
+    fewest = 1 if min(map(len, units)) > 1 else 2
+    count = max(round(size * len(units) / len(pool)), fewest)
+    chosen = {site for index in rng.permutation(len(units))[:count] for site in units[index]}
     return [site for site in pool if site in chosen]

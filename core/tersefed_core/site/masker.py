@@ -60,8 +60,7 @@ class Masker:
         self.cohort, keyring = None, self.keyring
         names = self._checked_partners(cohort)
         keys = {**cohort.keys, **{place: cohort.partners[names[place]].key for place in names}}
-        if len({keyring.public, *keys.values()}) != 1 + len(keys):
-            raise PacketError("it gives two sites one key")
+        _require_distinct([keyring.public, *keys.values()])
         self._pairs = [
             _Pair(
                 place,
@@ -98,6 +97,8 @@ class Masker:
         """For the present ticket. `told` is the attempt as it came."""
         if (cohort := self.cohort) is None:
             raise PacketError("it asks for a masked sum, and has not said among whom")
+        if not context.question:  # in such an epoch the coordinator sets each site's weight
+            raise PacketError("it asks for a masked sum in an epoch that began without masks")
         numbers = self.ticket.to_bytes(8, "little") + cohort.size.to_bytes(4, "little")
         common = sha256(numbers + context.question + told).digest()
         keys = [
@@ -126,3 +127,8 @@ class Masker:
         last.answered = answered
         absent = sorted(last.pairs.keys() - set(answered))
         return b"".join([last.own, *(last.pairs[place] for place in absent)])
+
+
+def _require_distinct(keys: list[bytes]) -> None:
+    if len(set(keys)) != len(keys):
+        raise PacketError("it gives two sites one key")
