@@ -13,8 +13,8 @@ from tersefed_core.aggregation.fields import Forecast
 from tersefed_core.arrays import Array, Buffer, Vector, norm
 from tersefed_core.codecs.codec import Codec, Space
 
-_FIRST, _COARSEST, _FINEST = 2.0**-11, 2.0**-8, 2.0**-18
-"""The rounding error, as a share of the matrix's norm."""
+_FIRST, _ONLY, _COARSEST, _FINEST = 2.0**-9, 2.0**-13, 2.0**-8, 2.0**-17
+"""The rounding error, as a share of the matrix's norm. A constant Hessian is sent only once."""
 _FIRST_MARGIN, _MARGIN = 3.0, 1.3
 _CLEAR = 4
 """An eigenvalue counts as seen if it is this many times what rounding can move it by."""
@@ -55,10 +55,12 @@ class Grid:
         self._last: Array | None = None
         self._precision = _FIRST
 
-    def forecast(self, roots: Vector, scale: float) -> Forecast:
+    def forecast(self, roots: Vector, scale: float, constant: bool) -> Forecast:
         """For the triangle of `scale` times the Hessian, divided by these `roots`."""
-        if self._last is None:  # a guess that suits standardised columns
-            return Forecast(scale * sqrt(len(roots)) / 4, _FIRST, _FIRST_MARGIN)
+        if self._last is None:
+            # A guess for standardised columns: squares have a curvature of 1, and log-odds of ¼.
+            size = scale * sqrt(len(roots)) * (1 if constant else 1 / 4)
+            return Forecast(size, _ONLY if constant else _FIRST, _FIRST_MARGIN)
         size = norm(np.tril(self._last / roots / roots[:, None]))
         return Forecast(scale * size, self._precision, _MARGIN)
 

@@ -79,7 +79,8 @@ class Hessians:
         if not self.octaves:
             return [], {}
         packet = lead.encode(self.octaves, self._grid.roots)
-        return [packet], {"hessian": self._grid.forecast(packet.decode(), scale)}
+        constant = bool(lead.problem.curvature and lead.problem.curvature.constant)
+        return [packet], {"hessian": self._grid.forecast(packet.decode(), scale, constant)}
 
     def read(self, lead: Lead, total: Total, scale: float) -> Hessian:
         triangle = total["hessian"] / scale

@@ -150,7 +150,9 @@ class Lbfgs(OracleMethod[MethodSettings]):
         self, oracle: Oracle, here: Evaluation, step: Vector, bits: float
     ) -> Script[Evaluation]:
         wanted = here.point + step
-        least, with_hessian = self._newton.propose(step, here) if self._newton else (0.0, False)
+        least, with_hessian = 0.0, False
+        if self._newton:
+            least, with_hessian = self._newton.propose(step, here, oracle.lead.target)
         oracle.bits = max(bits, least)
         return oracle.evaluate(wanted, here, with_hessian)
 

@@ -9,8 +9,12 @@ from tersefed_core.methods.solvers.questions import MOST_BITS
 from tersefed_core.methods.solvers.whitened import Whitened
 from tersefed_core.tasks.agreement import Curvature
 
-_MOVED, _MOVED_EXACT = 0.05, 0.012
+_MOVED = 0.05
 """A Hessian is stale once the steps since have promised to lower the loss by this share."""
+_STEPS_LEFT = 3.5
+"""An exact one serves to the end, once this many steps like the last would reach the target."""
+_ROUNDING = 1e-12
+"""Below this share of the first residual, it is not a stale Hessian that holds a run back."""
 _STRETCH = 1.5
 """From where the curvature peaks, Newton's step is too short, and up to twice it is safe."""
 _MOST_REFUSALS = 3
@@ -36,6 +40,8 @@ class Newton:
         self._promise: float | None = None
         """The share of the loss that the step on trial should take off."""
         self._refusals, self._blurred = 0, False
+        self._first, self._residuals = 0.0, (0.0, 0.0)
+        """The residual at the first point, and at the last two."""
 
     def open(self, point: Vector) -> tuple[float, bool]:
         """The bits for an epoch's first evaluation, and whether a Hessian comes with it."""
@@ -45,7 +51,7 @@ class Newton:
         # Near the solution the sites' gradients all but cancel, so their sum needs more digits.
         return MOST_BITS if point.any() else _OPENING_BITS, due
 
-    def propose(self, step: Vector, here: Evaluation) -> tuple[float, bool]:
+    def propose(self, step: Vector, here: Evaluation, target: float) -> tuple[float, bool]:
         """The fewest bits for a step on trial, and whether a Hessian comes with it."""
         self._refusals += self._promise is not None
         if self._refusals > _MOST_REFUSALS:
@@ -54,19 +60,27 @@ class Newton:
             return 0.0, False
         self._promise = -float(here.operator @ step) / (here.loss or inf)
         self._spent -= 1
-        stale = (
-            self._moved + self._promise > (_MOVED_EXACT if self._exact else _MOVED)
-            and not self._curvature.constant
-        )
-        stale |= self._blurred
-        due = stale and (self._exact or self._spent + self._cost <= ALLOWANCE)
+        due = self._is_exact_one_due(target) if self._exact else self._is_estimate_due()
         self._spent += due * self._cost
         clear = _CLEAR_BITS_EXACT if self._exact else _CLEAR_BITS
         return clear + self.inverse.lost_bits(step, here.operator), due
 
+    def _is_estimate_due(self) -> bool:
+        stale = self._moved + (self._promise or 0) > _MOVED and not self._curvature.constant
+        return stale and self._spent + self._cost <= ALLOWANCE
+
+    def _is_exact_one_due(self, target: float) -> bool:
+        """Each costs about half of a float32 triangle, and saves more rounds than an estimate."""
+        if self._curvature.constant:
+            return self._blurred
+        before, now = self._residuals
+        return now * min(now / before, 1) ** _STEPS_LEFT > max(target, _ROUNDING * self._first)
+
     def accept(self, here: Evaluation) -> None:
         """The solver has moved to `here`. If a Hessian came with it, H starts again from that."""
         self._moved, self._promise = self._moved + (self._promise or 0), None
+        self._first = self._first or here.residual
+        self._residuals = self._residuals[1] or here.residual or 1.0, here.residual
         if here.hessian is not None:
             self._blurred = here.hessian.blurred
             stretch = _STRETCH if self._curvature.peaks_at_zero and not here.point.any() else 1.0
