@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import isfinite
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import (
@@ -25,6 +25,7 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.method import MethodSettings
+from tersefed_core.privacy.settings import Privacy
 from tersefed_core.sections import Section, plain
 from tersefed_core.tasks import TASKS
 from tersefed_core.tasks.agreement import TaskSpec
@@ -86,12 +87,6 @@ class Report(Section):
     """Rounds between measurements of the task's metrics. 0 measures only at the end."""
 
 
-class Privacy(Section):
-    """A job's [privacy] section."""
-
-    secure_aggregation: bool | Literal["auto"] = "auto"
-
-
 class Job(Section):
     """What to solve and how. It holds no path and no code."""
 
@@ -129,6 +124,9 @@ class Job(Section):
                 if not isinstance(value, Mapping | Section):
                     raise InputError(f"{name} is a section. Write [{name}], with its keys below.")
                 parsed[key] = known[name].parse(value, name)
+        keys = {plain(key): key for key in parsed}
+        if {"task", "privacy"} <= keys.keys() and parsed[keys["privacy"]].epsilon:
+            parsed[keys["task"]] = parsed[keys["task"]].private()
         return parsed
 
     @classmethod

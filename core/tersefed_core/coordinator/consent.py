@@ -30,7 +30,7 @@ def why_unmasked(
                 "--allow-unmasked."
             )
         return reason
-    if wish is True or insisting or was_masked:
+    if wish is True or insisting or was_masked or job.privacy.epsilon:
         return ""
     if job.method.name != "auto" and METHODS.find(job.method.name).published:
         return f"the job names {job.method.name}, and every site allows that"

@@ -24,6 +24,7 @@ from tersefed_core.errors import DivergedError, listing
 from tersefed_core.job import Job
 from tersefed_core.methods.ends import Converged, Lead
 from tersefed_core.methods.exchange import Ask, Broadcast, Total
+from tersefed_core.methods.private.method import Spent
 from tersefed_core.protocol.messages import Kind, payloads_of_query
 from tersefed_core.tasks.agreement import Findings, Finish
 
@@ -51,6 +52,9 @@ class Epoch:
         )
         self.log = BroadcastLog(number, plan, self._lead.replica, outbox, state.first_round)
         self._trainers = list(plan.problem.shares)
+        if plan.private:
+            pinned = (len(card.vouchers) for card in map(sums.cards.get, self._trainers) if card)
+            plan.private.partners = min(filter(None, pinned), default=0)
         self._needs = Needs.THOSE_AT_HAND if plan.tolerates_absence else Needs.ALL
         self._unrecorded: Replies | None = None
         """The latest round, until the method has said what it made of it."""
@@ -69,6 +73,9 @@ class Epoch:
         except Converged:
             residual = lead.progress.best_residual
             verdict = Verdict("converged", f"The residual is at most {residual:.1e}.")
+        except Spent:
+            cause = "The run's ε is used up. Rounds that were lost to faults took some of it."
+            verdict = Verdict("finished", cause)
         except DivergedError as error:
             cause = f"The run diverged: {str(error).rstrip('.')}. The best point is kept."
             verdict = Verdict("diverged", f"{cause} {self._advice()}")
@@ -158,9 +165,11 @@ class Epoch:
                 max(self._state.first_round + plan.rounds - self._traffic.rounds, 0) // plan.turns
             )
         needs = Needs.QUORUM if self._needs is Needs.ALL else self._needs
-        findings = yield from self._report(
-            partial(plan.agreement.conclude, point, spare), point, needs
-        )
+        if plan.private:
+            findings = self._state.findings = plan.private.findings(self._state.method)
+        else:
+            begin = partial(plan.agreement.conclude, point, spare)
+            findings = yield from self._report(begin, point, needs)
         if findings.finish:
             verdict = self._finish(findings.finish)
         self._record_round()

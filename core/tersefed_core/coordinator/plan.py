@@ -1,7 +1,7 @@
 """From a job and the members' summaries to a problem, a method and resolved settings."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import ceil
 from typing import Any
@@ -14,6 +14,7 @@ from tersefed_core.job import Job
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.auto import choose
 from tersefed_core.methods.method import Method, MethodSettings
+from tersefed_core.methods.private.method import PrivateMethod
 from tersefed_core.tasks.agreement import Agreement, Problem, Summary, shares_by_rows
 
 
@@ -49,6 +50,8 @@ class Plan:
     @cached_property
     def weights(self) -> int:
         """The total of the weights that the sites give themselves under masks."""
+        if self.private:
+            return 1  # its sums have no weights
         return sum(self.problem.rows.values()) if self.by_rows else len(self.problem.shares)
 
     @property
@@ -57,7 +60,16 @@ class Plan:
 
     @property
     def tolerates_absence(self) -> bool:
-        return not (self.method.exact or self.method.keeps_sums)
+        return not (self.method.exact or self.method.keeps_sums or self.private)
+
+    @property
+    def private(self) -> PrivateMethod[MethodSettings] | None:
+        """The method, if the run is differentially private."""
+        return self.method if isinstance(self.method, PrivateMethod) else None
+
+    @property
+    def saves_every_round(self) -> bool:
+        return bool(self.private and self.private.saves_every_round)
 
     @property
     def turns(self) -> int:
@@ -97,6 +109,18 @@ def check_job(job: Job, sites: list[str]) -> None:
             raise InputError(f"method.codec_up names no site '{site}'. {suggest(site, sites)}")
     if job.method.name != "auto":
         _settings(job, job.method.name)
+    if job.privacy.epsilon:
+        _check_private(job)
+
+
+def _check_private(job: Job) -> None:
+    if job.report.every:
+        raise InputError("A private run has no ε to spare for reports. Remove report.every.")
+    if job.sites.fraction < 1:
+        raise InputError("In a private run all sites share the noise. Remove sites.fraction.")
+    if job.method.codec_up != "auto":
+        raise InputError("A private run sends its noisy sums as they are. Remove method.codec_up.")
+    job.task.check_privacy(job.privacy)
 
 
 def make_plan(
@@ -104,6 +128,8 @@ def make_plan(
 ) -> Plan:
     with own_code():
         tables, notes = agreement.describe()
+    if job.privacy.epsilon:
+        agreement.problem = replace(agreement.problem, privacy=job.privacy)
     problem = agreement.problem
     name, reason = choose(problem) if job.method.name == "auto" else (job.method.name, "")
     cls = METHODS.find(name)
@@ -118,6 +144,8 @@ def make_plan(
         )
     settings, rounds = cls.plan_within(_settings(job, name), problem, sample, job.stop.rounds)
     method = cls(settings, problem.layout)
+    if isinstance(method, PrivateMethod):
+        method.keep_within(job.privacy)
     if not unmasked:
         method.mask()
         if method.sums_packets:
@@ -134,6 +162,10 @@ def make_plan(
 
 def _settings(job: Job, name: str) -> MethodSettings:
     cls = METHODS.find(name)
+    if job.privacy.epsilon and not issubclass(cls, PrivateMethod):
+        raise InputError(f"{name} adds no noise. Remove method.name, or privacy.epsilon.")
+    if issubclass(cls, PrivateMethod) and not job.privacy.epsilon:
+        raise InputError(f"{name} is for private jobs. Add [privacy] with an epsilon, such as 1.")
     settings = cls.Settings.parse(job.method.model_dump() | {"name": name}, "method")
     if job.stop.tolerance and not cls.exact:
         raise InputError(f"{name} runs for a budget and has no tolerance. Remove stop.tolerance.")

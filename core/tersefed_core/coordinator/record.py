@@ -50,7 +50,7 @@ def make_record(
             notes += _attendance(state.plan, traffic)
     sites = {
         site: {
-            "rows": rows,
+            "rows": None if plan and plan.private else rows,
             **asdict(traffic.sites[site]),
             "metrics": finite(findings.site_metrics.get(site, {})),
         }
@@ -99,7 +99,15 @@ def _privacy(plan: Plan, traffic: Traffic) -> Record:
     else:
         each = "" if fewest == sites else f", each of at least {fewest}"
         summary = f"Masked among {sites} sites: the coordinator saw only sums{each}."
+    epsilon, delta = plan.private.privacy.promise if plan.private else (None, None)
+    if epsilon:
+        summary = (
+            f"Differentially private for each row, with ε = {epsilon:g} and δ = {delta:g}. "
+            + (summary.replace("own figures", "own noisy sums"))
+        )
     return {
+        "epsilon": epsilon,
+        "delta": delta,
         "secure_aggregation": plan.masked and fewest > 1,
         "sites": sites,
         "fewest_in_a_sum": fewest if plan.masked else 1,

@@ -4,6 +4,10 @@ from tersefed_core.tasks.agreement import Problem
 
 
 def choose(problem: Problem) -> tuple[str, str]:
+    if problem.privacy and problem.own_batch:
+        return "dp-sgd", "the job is private, and the sites train a network"
+    if problem.privacy:
+        return "dp-descent", "the job is private"
     if problem.own_batch and problem.layout.is_game:
         return "fedavg", "the sites train a game with their own optimiser"
     if problem.own_batch:

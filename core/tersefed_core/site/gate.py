@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from typing import Any
 
@@ -14,6 +14,9 @@ from tersefed_core.codecs.codec import Codec
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, NonFiniteError, PacketError
 from tersefed_core.masking.keyring import Keyring
+from tersefed_core.privacy.budget import Budget
+from tersefed_core.privacy.clipped import NOISY, Clipped
+from tersefed_core.privacy.settings import Privacy
 from tersefed_core.protocol.keys import Card, Cohort
 from tersefed_core.protocol.messages import (
     MASKING,
@@ -23,6 +26,7 @@ from tersefed_core.protocol.messages import (
     payloads_of_document,
     size_limit,
 )
+from tersefed_core.site.curator import Curator
 from tersefed_core.site.masker import Context, Masker
 from tersefed_core.site.rules import Rules
 from tersefed_core.tasks.agreement import Summary
@@ -41,6 +45,8 @@ class Contribution:
     """Its share. Under masks it is its rows, and the coordinator divides the sum by their total."""
     codecs: Sequence[Codec] = ()
     context: Context = field(default_factory=Context)
+    public: bool = False
+    """It rests on no rows."""
 
 
 @dataclass(slots=True)
@@ -78,6 +84,8 @@ class Release:
     request: Message
     content: Content
     message: Message
+    spent: float = 0.0
+    """The ε that was charged for it. An allowance is charged whole, with its first sum."""
 
 
 _UNSAVED = Failure(Error.IN_TASK, "It cannot write to its disk, so it sends nothing. Free space.")
@@ -96,6 +104,8 @@ class Gate:
         self.rules, self._save = rules or Rules(), save
         self._consents = self.rules.allow_unmasked
         self._masker: Masker | None = None
+        self._budget = Budget(self.rules.state, self.rules.max_epsilon)
+        self._curator: Curator | None = None
         self._sent: Message | None = None
         """The latest masked reply. A mask covers one value, so a repeat gets the same bytes."""
 
@@ -107,9 +117,22 @@ class Gate:
         # The only site of a federation has nobody to hide among. One with partners knows better.
         alone = bool(opening.fields.get("alone")) and not self.rules.partners
         self._consents, self._sent = self.rules.allow_unmasked or alone, None
+        self._curator, privacy = None, Privacy.parse(opening.fields.get("privacy", {}), "privacy")
+        if privacy.epsilon:
+            self._curator = Curator(opening, privacy, self.rules, self._budget)
+        elif self.rules.max_epsilon is not None:
+            raise InputError(
+                "It has a privacy budget, so it takes only private jobs. Add [privacy] with an "
+                f"epsilon of at most {self._budget.left():g}, or leave it out with sites.names."
+            )
 
     def close_run(self) -> None:
-        self._masker = self._sent = None
+        self._masker = self._curator = self._sent = None
+
+    @property
+    def privacy(self) -> Privacy | None:
+        """The open run's, if it is differentially private."""
+        return self._curator.privacy if self._curator else None
 
     @property
     def keyring(self) -> Keyring:
@@ -135,9 +158,10 @@ class Gate:
 
     def release(self, request: Message, content: Content) -> Message:
         message = self._message(request, content)
+        spent = self._curator.newly_spent() if self._curator else 0.0
         if self._save:
             try:
-                self._save(Release(request, content, message))
+                self._save(Release(request, content, message, spent))
             except OSError as error:
                 log.error("Nothing is sent, as it cannot be saved first: %s", error)
                 return self._message(request, _UNSAVED)
@@ -169,8 +193,18 @@ class Gate:
             return request.reply(Kind.UNMASK, payloads=[(MASKING, keys)])
         return request.reply(content.kind, content.action)
 
+    def _noisy(self, content: Contribution, cohort: Cohort | None, ticket: int) -> Contribution:
+        assert self._curator
+        draw = self._curator.draw(content.values[NOISY], cohort, ticket)
+        history = content.context.history + draw.ticket.to_bytes(8, "little")
+        context = replace(content.context, history=history)
+        return Contribution(draw.values, content.layout, context=context)
+
     def _contribute(self, request: Message, content: Contribution) -> Message:
         layout, values = content.layout, content.values
+        noisy = self._curator is not None and not content.public
+        if noisy != isinstance(values.get(NOISY), Clipped):
+            raise PacketError("it asks for other than noisy sums in a private run")
         if layout.documents and self.rules.partners and not self._consents:
             values = {n: v.bare if isinstance(v, OwnFigures) else v for n, v in values.items()}
         if layout.by_site:
@@ -181,10 +215,18 @@ class Gate:
         if (told := request.payload(MASKING)) is None or not request.ticket:
             if layout.terms:
                 self.require_consent("it was asked with no masks", "Leave masks on")
+            if noisy:
+                content = self._noisy(content, None, 0)
+                values = content.values
             return layout.write(request, values, content.weight, content.codecs)
         if self._sent and self._sent.ticket == request.ticket:
             return self._sent
         self._sent, masker, attempt = None, self._own_masker, Attempt.from_bytes(bytes(told))
+        if noisy:
+            if attempt.own_masks or masker.cohort is None:
+                raise PacketError("its sum could be opened without some of the noise")
+            content = self._noisy(content, masker.cohort, request.ticket)
+            values = content.values
         masks = masker.masks(attempt, bytes(told), content.context)
         if masker.cohort and masker.cohort.size < 2:
             self.require_consent("this sum holds no other site", "Add a site")

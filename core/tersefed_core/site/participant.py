@@ -1,6 +1,7 @@
 """Follows a run at one site: each message in, and at most one reply out through the gate."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,8 @@ from tersefed_core.methods import METHODS
 from tersefed_core.methods.ends import Turn
 from tersefed_core.methods.exchange import Broadcast, Replica
 from tersefed_core.methods.method import Method, MethodSettings
+from tersefed_core.methods.private.method import PrivateMethod
+from tersefed_core.privacy.errors import discreetly
 from tersefed_core.protocol.keys import Cohort, pieces
 from tersefed_core.protocol.messages import (
     DEAL,
@@ -170,7 +173,11 @@ class Participant:
             run = None
             self._forget_run()  # frees the old data first
             self._site = replace(self._site, seed=int(request.fields["seed"]))
-            data = self._admit(request).open(self._site, self._factory)
+            spec = self._admit(request)
+            with self._near_rows():
+                data = spec.open(self._site, self._factory)
+            if self._gate.privacy:
+                data = replace(data, summary=replace(data.summary, rows=1, digest=""))
             run = self._run = _OpenRun(message.run, request, data)
         if self._epoch and self._epoch.replica:
             return Introduction(run.data.summary, self._epoch.number, self._epoch.round)
@@ -180,12 +187,17 @@ class Participant:
         """Refuses what the owner's rules do not allow, before any row is read."""
         gate, spec = self._gate, parse_task(request.fields["task"])
         gate.open_run(self._site, request)
+        if gate.privacy:
+            spec = spec.private()
         if request.fields.get("privacy", {}).get("secure_aggregation") is False:
             gate.require_consent("the job turns masks off", "Remove privacy.secure_aggregation")
         if exposure := spec.exposure():
             gate.require_consent(*exposure)
         self._keep_with_partners(spec.treatment, "task")
         return spec
+
+    def _near_rows(self) -> AbstractContextManager[None]:
+        return discreetly() if self._gate.privacy else nullcontext()
 
     def _keep_with_partners(self, treatment: Callable[[str], object], section: str) -> None:
         """Partners hide a site only where their rows count as its own do."""
@@ -211,9 +223,11 @@ class Participant:
         elif topic == DEAL:
             boxes = keyring.deal(pieces(given.arrays["keys"].tobytes(), PUBLIC_BYTES))
             reply = {DEAL: Document(arrays={"sealed": np.frombuffer(b"".join(boxes), np.uint8)})}
+        elif self._gate.privacy:
+            raise PacketError("it puts a query in a private run")
         else:
             reply = run.data.answer(topic, given, secret)
-        run.answer = _unweighted(reply, context)
+        run.answer = replace(_unweighted(reply, context), public=topic == FIRST_POINT)
         return run.answer
 
     def _begin(self, run: _OpenRun, message: Message) -> None:
@@ -227,15 +241,21 @@ class Participant:
             run.first_round, kept = first_round, _Memory()
         if run.task is None or run.terms is None or not terms.equals(run.terms):
             run.task, kept = None, _Memory()  # frees the old ones first
-            run.terms, run.task = terms, run.data.build(terms)
+            with self._near_rows():
+                run.terms, run.task = terms, run.data.build(terms)
         task = run.task
         self._site.require_room_for(task.layout)
         cls = METHODS.find(told["method"]["name"])
         method = cls(cls.Settings.parse(told["method"], "method"), task.layout)
         self._keep_with_partners(method.settings.codec_of, "method")
         share = weight = message.scalars[0]
+        if privacy := self._gate.privacy:
+            if not isinstance(method, PrivateMethod):
+                raise PacketError("its method adds no noise, and the run is private")
+            method.keep_within(privacy)
         if told.get("masked"):
             method.mask()
+        if told.get("masked") and not privacy:
             share, weight = _own_weight(task, told, share)
         replica: Replica = {}
         if message.action == Begin.AT_ZERO:
@@ -312,6 +332,8 @@ class Participant:
         if message.kind == Kind.ROUND:
             values, layout = method.lay_out(method.answer(turn))
             return Contribution(values, layout, epoch.weight, method.codecs, context)
+        if self._gate.privacy:
+            raise PacketError("it asks for a report in a private run")
         point = packets[0].decode() if packets else epoch.replica["point"]
         if message.kind == Kind.REPORT:
             return _unweighted(task.report(point, *message.query()), context)

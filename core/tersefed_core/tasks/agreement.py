@@ -15,6 +15,7 @@ from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
 from tersefed_core.layout import Layout
+from tersefed_core.privacy.settings import Privacy
 from tersefed_core.sections import Section
 from tersefed_core.tasks.metrics import Metrics as Metrics
 from tersefed_core.tasks.metrics import pool_metrics
@@ -113,6 +114,8 @@ class Problem:
     """Set if the sites' tasks have `hessian`, and the loss is never negative."""
     finish_after: int | None = None
     """If set, `lbfgs` gets at most this many rounds, and `Agreement.conclude` the rest."""
+    privacy: Privacy | None = None
+    """In a private run, the job's section. Every site then says that it has one row."""
 
 
 @dataclass(frozen=True)
@@ -204,6 +207,16 @@ class TaskSpec(Section, ABC):
 
     def check_sites(self, sites: list[str]) -> None:
         """Refuses names that are none of the job's sites. `agree` sees only those present."""
+
+    def private(self) -> "TaskSpec":
+        """The same section as a kind of task that shows nothing of the rows, for a private job.
+
+        Its summary's document and its first point rest on no row, and its `agree` asks nothing.
+        """
+        raise InputError(f'kind = "{self.kind}" has no private method. Remove privacy.epsilon.')
+
+    def check_privacy(self, privacy: Privacy) -> None:
+        """Refuses a private job that would waste its ε, before any site hears of it."""
 
     def exposure(self) -> tuple[str, str] | None:
         """What the job would show of a single site in spite of masks, and how to avoid that."""

@@ -1,0 +1,1 @@
+"""Methods under differential privacy. Each is a `PrivateMethod` (method.py)."""
