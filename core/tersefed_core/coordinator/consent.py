@@ -32,10 +32,11 @@ def why_unmasked(
         return reason
     if wish is True or insisting or was_masked or job.privacy.epsilon:
         return ""
-    if job.method.name != "auto" and METHODS.find(job.method.name).published:
-        return f"the job names {job.method.name}, and every site allows that"
-    if job.method.codecs():
-        return "the job names a codec, and every site allows that"
+    if not job.method.codec_of("default").startswith("shared"):  # which is made for masks
+        if job.method.name != "auto" and METHODS.find(job.method.name).published:
+            return f"the job names {job.method.name}, and every site allows that"
+        if job.method.codecs():
+            return "the job names a codec, and every site allows that"
     if method and not method.only_sums:
         return f"{method.settings.name} does not declare its fields as sums"
     return ""

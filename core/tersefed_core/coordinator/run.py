@@ -293,7 +293,8 @@ class Run:
             self.traffic.rounds += bool(exchange.request.turn_size)
         else:
             self._resume_script(exchange.close(self._sites.away))
-            if self._epoch and now - self._saved_at >= SAVE_SECONDS:
+            eager = self._state is not None and self._state.plan.saves_every_round
+            if self._epoch and (eager or now - self._saved_at >= SAVE_SECONDS):
                 self._save(opens_epoch=False)
 
     def _leave_out(self, sites: Collection[str]) -> None:

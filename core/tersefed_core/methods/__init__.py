@@ -33,6 +33,8 @@ METHODS = Registry[Method[Any]](
         "scaffold": f"{__name__}.local.scaffold:Scaffold",
         "adaptive": f"{__name__}.local.adaptive:Adaptive",
         "diloco": f"{__name__}.local.diloco:DiLoCo",
+        "dp-sgd": f"{__name__}.private.sgd:DpSgd",
+        "dp-descent": f"{__name__}.private.descent:DpDescent",
     },
     entry_points="tersefed.methods",
 )

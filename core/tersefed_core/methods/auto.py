@@ -2,6 +2,9 @@
 
 from tersefed_core.tasks.agreement import Problem
 
+AUTOMATIC = "dp-sgd", "dp-descent", "fedavg", "adaptive", "lbfgs", "mixed-extragradient"
+"""All that `choose` can give."""
+
 
 def choose(problem: Problem) -> tuple[str, str]:
     if problem.privacy and problem.own_batch:

@@ -28,7 +28,7 @@ class _Bits:
         words = self.words(count, 4)
         tails: Array = np.bitwise_count(~words & (words - 1)).astype(np.int64)
         if not words.all():
-            tails[words == 0] += self.geometric(count - np.count_nonzero(words))
+            tails[words == 0] += self.geometric(count - int(np.count_nonzero(words)))
         return tails
 
 
@@ -44,7 +44,7 @@ def discrete_gaussian(variance: float, count: int) -> Array:
     2ᵏ·exp(−x²/2σ² − c). Floats decide only where their error cannot matter.
     """
     bits, deviation = _Bits(), sqrt(variance)
-    width = 1 << ceil(log2(deviation / 2))
+    width = 1 << max(ceil(log2(deviation / 2)), 0)
     ceiling = (log(2) * deviation / width) ** 2 / 2 + 1e-9  # c, which keeps every chance below 1
     drawn, wanted = [], count
     while wanted > 0:
@@ -75,4 +75,4 @@ def _accepts(
             exponent = -Decimal(size**2) / (2 * Decimal(variance)) - Decimal(ceiling)
             margin = exponent.exp() * 2 ** (block + places) - uniform
         if abs(margin) >= 2:
-            return margin > 0
+            return bool(margin > 0)

@@ -14,6 +14,8 @@ from tersefed_core.codecs.codec import Codec
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, NonFiniteError, PacketError
 from tersefed_core.masking.keyring import Keyring
+from tersefed_core.methods.auto import AUTOMATIC
+from tersefed_core.methods.method import MethodSettings
 from tersefed_core.privacy.budget import Budget
 from tersefed_core.privacy.clipped import NOISY, Clipped
 from tersefed_core.privacy.settings import Privacy
@@ -26,6 +28,7 @@ from tersefed_core.protocol.messages import (
     payloads_of_document,
     size_limit,
 )
+from tersefed_core.site.asked_method import check_method
 from tersefed_core.site.curator import Curator
 from tersefed_core.site.masker import Context, Masker
 from tersefed_core.site.rules import Rules
@@ -46,7 +49,7 @@ class Contribution:
     codecs: Sequence[Codec] = ()
     context: Context = field(default_factory=Context)
     public: bool = False
-    """It rests on no rows."""
+    """Documents of the set-up. In a private run they rest on no rows (`TaskSpec.private`)."""
 
 
 @dataclass(slots=True)
@@ -56,6 +59,9 @@ class Introduction:
     summary: Summary
     epoch: int
     round: int
+    columns: Sequence[str] = ()
+    rows: int | None = None
+    """As in `LocalData`. They are for the site's log, and are not sent."""
 
 
 @dataclass(slots=True)
@@ -106,17 +112,19 @@ class Gate:
         self._masker: Masker | None = None
         self._budget = Budget(self.rules.state, self.rules.max_epsilon)
         self._curator: Curator | None = None
+        self._asked: tuple[str, Mapping[str, Any]] = "", {}
         self._sent: Message | None = None
         """The latest masked reply. A mask covers one value, so a repeat gets the same bytes."""
 
     def open_run(self, site: Site, opening: Document) -> None:
         """Makes a run's keys, from the document of its OPEN."""
-        job = {name: own for name, own in opening.fields.items() if name != "uid"}
+        job = {name: own for name, own in opening.fields.items() if name not in ("uid", "name")}
         digest = sha256(json.dumps(job, sort_keys=True).encode()).digest()
         self._masker = Masker(Keyring(site.name, digest, self.rules.entropy(site)), self.rules)
         # The only site of a federation has nobody to hide among. One with partners knows better.
         alone = bool(opening.fields.get("alone")) and not self.rules.partners
         self._consents, self._sent = self.rules.allow_unmasked or alone, None
+        self._asked = site.name, opening.fields.get("method", {})
         self._curator, privacy = None, Privacy.parse(opening.fields.get("privacy", {}), "privacy")
         if privacy.epsilon:
             self._curator = Curator(opening, privacy, self.rules, self._budget)
@@ -144,6 +152,10 @@ class Gate:
                 f"It sends only masked sums, and {what}. {remedy}, or ask its owner to start "
                 "the worker with --allow-unmasked."
             )
+
+    def admit_method(self, settings: MethodSettings) -> None:
+        site, asked = self._asked
+        check_method(asked, settings, site, AUTOMATIC)
 
     def admits(self, request: Message) -> bool:
         """False for a masked request that a later one has overtaken."""

@@ -177,11 +177,12 @@ class Participant:
             with self._near_rows():
                 data = spec.open(self._site, self._factory)
             if self._gate.privacy:
-                data = replace(data, summary=replace(data.summary, rows=1, digest=""))
+                rows = data.summary.rows if data.rows is None else data.rows
+                data = replace(data, summary=replace(data.summary, rows=1, digest=""), rows=rows)
             run = self._run = _OpenRun(message.run, request, data)
-        if self._epoch and self._epoch.replica:
-            return Introduction(run.data.summary, self._epoch.number, self._epoch.round)
-        return Introduction(run.data.summary, 0, 0)
+        epoch = self._epoch
+        place = (epoch.number, epoch.round) if epoch and epoch.replica else (0, 0)
+        return Introduction(run.data.summary, *place, run.data.columns, run.data.rows)
 
     def _admit(self, request: Document) -> TaskSpec:
         """Refuses what the owner's rules do not allow, before any row is read."""
@@ -223,11 +224,11 @@ class Participant:
         elif topic == DEAL:
             boxes = keyring.deal(pieces(given.arrays["keys"].tobytes(), PUBLIC_BYTES))
             reply = {DEAL: Document(arrays={"sealed": np.frombuffer(b"".join(boxes), np.uint8)})}
-        elif self._gate.privacy:
-            raise PacketError("it puts a query in a private run")
         else:
-            reply = run.data.answer(topic, given, secret)
-        run.answer = replace(_unweighted(reply, context), public=topic == FIRST_POINT)
+            with self._near_rows():
+                reply = run.data.answer(topic, given, secret)
+        run.answer = _unweighted(reply, context)
+        run.answer.public = not run.answer.layout.terms
         return run.answer
 
     def _begin(self, run: _OpenRun, message: Message) -> None:
@@ -247,6 +248,7 @@ class Participant:
         self._site.require_room_for(task.layout)
         cls = METHODS.find(told["method"]["name"])
         method = cls(cls.Settings.parse(told["method"], "method"), task.layout)
+        self._gate.admit_method(method.settings)
         self._keep_with_partners(method.settings.codec_of, "method")
         share = weight = message.scalars[0]
         if privacy := self._gate.privacy:

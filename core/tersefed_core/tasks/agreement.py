@@ -6,7 +6,7 @@ builds its task. The agreement later asks for the reports, and exports the model
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -81,6 +81,9 @@ class LocalData:
     answer: Callable[[str, Document, bytes], Reply] = _no_answer
     """Answers a query of `TaskSpec.agree`, from its topic, what it gives and, if it is `keyed`,
     the sites' secret."""
+    columns: Sequence[str] = ()
+    rows: int | None = None
+    """For the site's own log, what the job uses. They never leave. None is the summary's rows."""
 
 
 @dataclass(frozen=True)
@@ -211,7 +214,8 @@ class TaskSpec(Section, ABC):
     def private(self) -> "TaskSpec":
         """The same section as a kind of task that shows nothing of the rows, for a private job.
 
-        Its summary's document and its first point rest on no row, and its `agree` asks nothing.
+        Its summary's document and its first point rest on no row. Neither do its answers in the
+        set-up, which are all documents.
         """
         raise InputError(f'kind = "{self.kind}" has no private method. Remove privacy.epsilon.')
 
