@@ -1,4 +1,4 @@
-"""A coordinator that tells sites whatever a test likes, and reads what it can from their replies."""
+"""A coordinator that tells sites whatever a test likes, and reads what it can of the replies."""
 
 from dataclasses import replace
 from functools import cache
@@ -52,7 +52,7 @@ class DeclaredDescent(tersefed.Method):
         packets = []
         while True:
             total = yield tersefed.Ask(tersefed.Broadcast(0, packets), fields=["operator", "loss"])
-            lead.observe(lead.replica["point"], np.linalg.norm(total["operator"]), total["loss"])
+            lead.observe(lead.replica["point"], np.linalg.norm(total["operator"]))
             packets = [lead.encode(self.lossless, -0.6 * total["operator"])]
 
     def apply(self, replica, broadcast):

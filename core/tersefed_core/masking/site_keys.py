@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import zlib
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -16,7 +17,9 @@ KEY_FILE, KEY_FORMAT = "site-key.json", 1
 MAX_PARTNERS = 256
 _MAX_FILE_BYTES = 1 << 20
 _PREFIX = "tersefed-key1_"
-_LINE = re.compile(rf"""(?P<name>.+?)[\s,;:=]+["']?{_PREFIX}(?P<code>[\w-]{{48}})["']?""", re.A)
+_KEY = re.compile(r"""([A-Za-z0-9_-]{48})["']?\s*(#.*)?""")
+_AROUND_NAME = " \t\u00a0\"'>,;:="
+"""What spreadsheets, mail and web pages put there."""
 _HOW = "Each line is what `tersefed site key` prints at one partner: its name, then its key."
 
 
@@ -55,20 +58,18 @@ def read_partners(path: Path, name: str, own: bytes) -> dict[str, bytes]:
         raise InputError(f"Cannot read the partners in {path}: {error.strerror}.") from None
     if len(content) > _MAX_FILE_BYTES:
         raise InputError(f"{path} is over 1 MiB, so it is no list of partners. {_HOW}")
-    if b"\0" in content:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    is_wide = content.startswith((BOM_UTF16_LE, BOM_UTF16_BE))  # as from PowerShell's >
+    if "\0" in (text := content.decode("utf-16" if is_wide else "utf-8-sig", "replace")):
+        raise InputError(f"{path} is not plain text. Save it as that. {_HOW}")
     keys = {name: own}
-    for number, line in enumerate(content.decode("utf-8-sig", "replace").splitlines(), 1):
-        if (line := line.strip()) and (not line.startswith("#") or _parse(line)):
-            if not (entry := _parse(line)):
-                raise InputError(f"Line {number} of {path} is not a whole name and key. {_HOW}")
-            partner, key = entry
-            if keys.setdefault(partner, key) != key:
-                whose = "this site's own" if partner == name else "that of an earlier line"
-                raise InputError(
-                    f"Line {number} of {path} gives {partner} another key than {whose}. "
-                    "Keep the one that `tersefed site key` prints there now."
-                )
+    for number, line in _entries(text):
+        partner, key = _parse(line, f"Line {number} of {path}")
+        if keys.setdefault(partner, key) != key:
+            whose = "this site's own" if partner == name else "that of an earlier line"
+            raise InputError(
+                f"Line {number} of {path} gives {partner} another key than {whose}. "
+                "Keep the one that `tersefed site key` prints there now."
+            )
     del keys[name]
     if not 1 <= len(keys) <= MAX_PARTNERS:
         raise InputError(
@@ -77,11 +78,25 @@ def read_partners(path: Path, name: str, own: bytes) -> dict[str, bytes]:
     return keys
 
 
-def _parse(line: str) -> tuple[str, bytes] | None:
-    if len(line) > 1000 or not (match := _LINE.fullmatch(line)):
-        return None
-    code = base64.urlsafe_b64decode(match["code"])
-    return (match["name"], code[:32]) if code[32:] == _check(match["name"], code[:32]) else None
+def _entries(text: str) -> list[tuple[int, str]]:
+    """The lines with their numbers, less comments. Mail may have put a key on a line of its own."""
+    entries: list[tuple[int, str]] = []
+    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+        if entries and line.lstrip(_AROUND_NAME).startswith(_PREFIX):
+            entries[-1] = entries[-1][0], f"{entries[-1][1][:1000]} {line}"
+        elif line and not line.startswith("#"):
+            entries.append((number, line))
+    return entries
+
+
+def _parse(line: str, place: str) -> tuple[str, bytes]:
+    before, _, after = line.partition(_PREFIX)
+    if not ((name := before.strip(_AROUND_NAME)) and (match := _KEY.fullmatch(after))):
+        raise InputError(f"{place} is not a whole name and key. {_HOW}")
+    code = base64.urlsafe_b64decode(match[1])
+    if code[32:] != _check(name, code[:32]):
+        raise InputError(f"{place} has a key that does not fit the name. Copy both again. {_HOW}")
+    return name, code[:32]
 
 
 def _check(name: str, public: bytes) -> bytes:

@@ -1,0 +1,162 @@
+"""Whole runs among sites that insist on masks. Every sum is held to the true one on the way."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import bowls
+import mock_coordinator
+import tersefed
+from audit import AuditedBench
+from bench import Bench
+from tersefed_core.methods import METHODS
+from tersefed_core.protocol.messages import Kind
+
+LOCAL = {"period": 3, "step_size": 0.3}
+BUILT_IN = sorted(name for name in METHODS._built_in if not name.startswith(("dp-", "private")))
+
+
+def played(job, count=3, task=bowls.Bowl, **options):
+    bench = AuditedBench(job, count, task, **{"consent": False} | options)
+    bench.connect()
+    bench.play()
+    assert not bench.faults
+    return bench
+
+
+def assert_masked(bench, fewest):
+    privacy = bench.record["privacy"]
+    assert privacy["secure_aggregation"] and privacy["fewest_in_a_sum"] == fewest
+    assert bench.audited > 1
+
+
+def distance(bench, indices):
+    best = bowls.solution(indices)
+    return np.linalg.norm(bench.point - best) / np.linalg.norm(best)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_method_runs_masked_and_comes_as_near_as_without(name):
+    exact = METHODS.find(name).exact
+    method = {"name": name} | ({} if exact else LOCAL)
+    method |= {"step_size": 0.4} if name == "descent-ascent" else {}
+    stop = {"rounds": 40} | ({"tolerance": 1e-3} if exact else {})
+    sites = {"fraction": 0.6} if name.startswith("pp-") else {}
+    job = bowls.job(method=method, stop=stop, sites=sites)
+    masked = played(job)
+    plain = played(job | {"privacy": {"secure_aggregation": False}}, consent=True)
+    assert_masked(masked, 2 if sites else 3)
+    assert masked.record["status"] in ("converged", "unconverged", "finished")
+    assert distance(masked, range(3)) <= max(1.5 * distance(plain, range(3)), 2e-3) < 1
+
+
+@pytest.mark.parametrize("name", ["fedavg", "scaffold", "adaptive"])
+def test_a_sampled_round_is_a_sum_of_its_sample_and_never_of_one(name):
+    job = bowls.job(method={"name": name, **LOCAL}, sites={"fraction": 0.2}, stop={"rounds": 12})
+    bench = played(job, 5)
+    assert bench.record["status"] == "finished"
+    assert_masked(bench, 2)
+
+
+def test_partners_are_sampled_together_and_as_often_as_the_others():
+    method = {"name": "fedavg", "period": 1, "step_size": 0.1}
+    job = bowls.job(method=method, sites={"fraction": 0.4}, stop={"rounds": 200})
+    bench = played(job, 7, partners=[["s00", "s01", "s02"]])
+    asked = Counter(site for row in bench.rows for site in row.answers)
+    assert asked["s00"] == asked["s01"] == asked["s02"]
+    assert asked["s00"] == pytest.approx(np.mean([asked[f"s0{i}"] for i in range(3, 7)]), rel=0.15)
+
+
+def test_a_ring_goes_on_without_its_late_sites():
+    sites = {"quorum": 30, "deadline": 1}
+    job = bowls.job(method={"name": "fedavg", **LOCAL}, sites=sites, stop={"rounds": 8})
+    bench = AuditedBench(job, 36, consent=False, partners=[["s00", "s20"], ["s05", "s30"]])
+    bench.connect()
+    bench.play_to_round(2)
+    while not bench.run.outcome:
+        bench.play(frozen={"s03", "s05", "s17"})
+        bench.wait(5)
+    assert not bench.faults
+    assert_masked(bench, 32)
+    assert distance(bench, sorted({*range(36)} - {3, 5, 17, 30})) < 1e-3
+
+
+class Extreme(bowls.Bowl):
+    """`scale` multiplies the gradients. The first site has `ratio` times the others' rows."""
+
+    def __init__(self, site):
+        super().__init__(site)
+        self.scale, self.rows = site.params["scale"], 10 * site.params["ratio"] ** (not site.index)
+
+    def operator(self, z):
+        return {"x": self.scale * super().operator(z)["x"]}
+
+    def loss(self, z):
+        return self.scale * super().loss(z)
+
+    def lipschitz(self, batch=None):
+        return self.scale * super().lipschitz()
+
+
+@pytest.mark.parametrize("name", ["auto", "extragradient", "fedavg"])
+@pytest.mark.parametrize(("scale", "ratio"), [(1e-12, 1), (1e12, 1), (1e-12, 10**6), (1e12, 10**6)])
+def test_no_size_of_gradient_or_of_site_overflows_or_is_clipped(name, scale, ratio):
+    local = name == "fedavg"
+    method = {"name": name} | ({"period": 10, "step_size": 0.5 / scale} if local else {})
+    job = bowls.job(method=method, stop={"rounds": 5} if local else {"tolerance": 1e-10})
+    job["task"]["params"] = {"scale": scale, "ratio": ratio}
+    bench = played(job, 3, Extreme)
+    assert bench.record["status"] == ("finished" if local else "converged")
+    assert_masked(bench, 3)
+    # The small sites move the answer by a millionth, and that has to show.
+    best = np.average([bowls.centre(index) for index in range(3)], axis=0, weights=[ratio, 1, 1])
+    np.testing.assert_allclose(bench.point, best, rtol=0, atol=3e-7 if local else 1e-9)
+
+
+def test_a_plug_in_that_declares_its_sums_runs_masked_even_among_sites_that_consent():
+    bench = played(bowls.job(method={"name": "declared-descent"}), consent=True)
+    bench.assert_solved(range(3))
+    assert_masked(bench, 3)
+
+
+@tersefed.register("undeclared-descent")
+class UndeclaredDescent(mock_coordinator.DeclaredDescent):
+    """It has one vector and one scalar, and does not say what they are."""
+
+    fields = tersefed.Method.fields
+
+    def lead(self, lead):
+        packets = []
+        while True:
+            total = yield tersefed.Ask(tersefed.Broadcast(0, packets), [self.space], scalars=1)
+            lead.observe(lead.replica["point"], np.linalg.norm(total.vectors[0]))
+            packets = [lead.encode(self.lossless, -0.6 * total.vectors[0])]
+
+    def answer(self, turn):
+        fields = super().answer(turn).fields
+        return tersefed.Answer([fields["operator"]], [fields["loss"]])
+
+
+def test_a_plug_in_that_does_not_needs_consent():
+    job = bowls.job(method={"name": "undeclared-descent"})
+    consenting = played(job, consent=True)
+    consenting.assert_solved(range(3))
+    assert "does not declare its fields as sums" in consenting.record["privacy"]["summary"]
+    record = played(job).record
+    assert record["status"] == "failed"
+    assert "Declare them as sums" in record["message"] and "--allow-unmasked" in record["message"]
+
+
+def test_a_site_that_sends_other_bytes_never_gives_a_wrong_model():
+    bench = Bench(bowls.job(), consent=False)
+    bench.connect()
+    while not bench.run.outcome:
+        bench.play(frozen={"s00"})
+        if not bench.run.outcome:
+            reply = bench.reply_of("s00")
+            if reply.kind == Kind.ROUND:
+                reply.payloads = [(number, bytes(len(data))) for number, data in reply.payloads]
+            bench.hear("s00", reply)
+    assert bench.record["status"] in ("failed", "diverged")
+    assert "does not open" in bench.record["message"]
