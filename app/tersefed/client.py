@@ -29,6 +29,7 @@ class Client:
 
     Args:
         state: The coordinator's own folder, or one that an operator or a viewer has joined.
+            With a site's folder, it reads only the runs that the site took part in.
 
     Example:
         with tersefed.Client("hub") as client:

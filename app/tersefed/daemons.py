@@ -1,11 +1,14 @@
 """A worker as its owner sets it up."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
+from math import inf
 from pathlib import Path
+from typing import Any
 
 from tersefed.children.child import IN_CHILD
 from tersefed.plugins import load_module, load_task, loadable_plugins
@@ -13,6 +16,9 @@ from tersefed_client import worker
 from tersefed_client.jobs.process import ProcessRunner
 from tersefed_client.jobs.runner import Death, Runner
 from tersefed_client.jobs.thread import ThreadRunner
+from tersefed_client.owner.decisions import Decisions, deciding
+from tersefed_client.owner.desk import Desk
+from tersefed_client.owner.scribe import LoggedGate
 from tersefed_core.errors import InputError
 from tersefed_core.files import private_folder
 from tersefed_core.floor import Floor
@@ -20,10 +26,12 @@ from tersefed_core.masking.site_keys import own_key, read_partners
 from tersefed_core.memory import parse_size, safe_share
 from tersefed_core.site.gate import Gate
 from tersefed_core.site.participant import Participant
-from tersefed_core.site.rules import Choices, Rules
+from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.agreement import TaskFactory
 from tersefed_core.tasks.task import Site
 from tersefed_proto.identity import IDENTITY_FILE, Identity
+
+log = logging.getLogger("tersefed.worker")
 
 _LEAST_MEMORY = 1_000_000
 OnDeath = Callable[[Runner, Death], None]
@@ -36,7 +44,7 @@ class Worker(worker.Worker):
     other process can import, they run in a thread of this one.
 
     Args:
-        state: The folder for the site's identity.
+        state: The folder for the site's identity, its log and its owner's decisions.
         join: A join token, the first time.
         data: The site's file or folder.
         task: For custom jobs, a function from a `Site` to a `Task`, or its "MODULE:NAME".
@@ -52,7 +60,9 @@ class Worker(worker.Worker):
             of what the machine or its container has.
         allow_unmasked: Consent to jobs that show the coordinator this site's own figures.
         partners: A file of other sites' keys. It then answers only sums that hold all of them.
-        max_epsilon: The budget of differential privacy for the life of the data.
+        approve: Hold each new job until the owner accepts it, with `tersefed site approve`.
+        max_epsilon: The budget of differential privacy for the life of the data. Once given, it
+            holds in later starts too.
         plugins: Files or modules that register methods and codecs.
 
     Example:
@@ -80,6 +90,7 @@ class Worker(worker.Worker):
         max_memory: str | int | None = None,
         allow_unmasked: bool = False,
         partners: str | Path | None = None,
+        approve: bool = False,
         max_epsilon: float | None = None,
         plugins: Sequence[str] = (),
     ) -> None:
@@ -99,6 +110,8 @@ class Worker(worker.Worker):
         limit = safe_share() if max_memory is None else parse_size(max_memory, "--max-memory")
         if limit < _LEAST_MEMORY:
             raise InputError(f"--max-memory is only {limit} bytes. Give a unit, as in 512MB.")
+        if max_epsilon is not None and not 0 < max_epsilon < inf:
+            raise InputError(f"--max-epsilon is {max_epsilon}. Give a positive number, such as 3.")
         site = Site(
             "",
             None if data is None else Path(data),
@@ -109,26 +122,64 @@ class Worker(worker.Worker):
             sheet=sheet,
             max_memory=limit,
         )
-        pinned = {} if partners is None else _pinned(Path(state), join, Path(partners))
-        choices = Choices(str(Path(state).absolute()), allow_unmasked, pinned, max_epsilon)
+        state = Path(state).absolute()
+        name = (Identity.from_token(join) if join else Identity.load(state / IDENTITY_FILE)).name
+        private_folder(state)
+        pinned = {} if partners is None else _pinned(state, name, Path(partners))
+        choices = Choices(str(state), allow_unmasked, pinned, _budget_in_force(state, max_epsilon))
         registered = loadable_plugins() if self._own_process else None
         if registered is not None and (task is None or isinstance(task, str)):
             launch = partial(_in_process, choices, task, [*registered, *map(str, plugins)])
         else:
             for source in plugins:
                 load_module(str(source))
-            launch = partial(_in_thread, self._rules(choices), load_task(task))
-        super().__init__(Path(state), site, launch, join, address, health_file)
+            launch = partial(_in_thread, partial(self._gate, choices), load_task(task))
+        desk = self._desk_for(state, _options(site, task, choices, approve))
+        super().__init__(state, site, launch, join, address, health_file, desk)
 
-    def _rules(self, choices: Choices) -> Rules:
-        return choices.rules()
+    def _gate(self, choices: Choices) -> Gate:
+        return LoggedGate(choices.rules())
+
+    def _desk_for(self, state: Path, options: dict[str, Any]) -> Desk | None:
+        return Desk(state, options)
 
 
-def _pinned(state: Path, join: str | None, partners: Path) -> dict[str, str]:
-    name = (Identity.from_token(join) if join else Identity.load(state / IDENTITY_FILE)).name
-    private_folder(state)
+def _pinned(state: Path, name: str, partners: Path) -> dict[str, str]:
     keys = read_partners(partners, name, own_key(state).public_key().public_bytes_raw())
     return {partner: key.hex() for partner, key in keys.items()}
+
+
+def _budget_in_force(state: Path, given: float | None) -> float | None:
+    """A forgotten option must not open the data to exact jobs."""
+    kept = Decisions.load(state).max_epsilon
+    if given is None:
+        if kept is not None:
+            log.info("--max-epsilon %g still holds. `tersefed site budget --lift` ends it.", kept)
+        return kept
+    if given != kept:
+        with deciding(state, "budget", max_epsilon=given) as decisions:
+            decisions.max_epsilon = given
+    return given
+
+
+def _options(
+    site: Site, task: TaskFactory | str | None, choices: Choices, approve: bool
+) -> dict[str, Any]:
+    """Those that bear on what a job can read and send."""
+    if callable(task):
+        task = f"{task.__module__}:{getattr(task, '__qualname__', type(task).__qualname__)}"
+    return {
+        "data": site.data and str(site.data.absolute()),
+        "sheet": site.sheet,
+        "task": task,
+        "exclude": sorted(site.exclude),
+        "min_rows": site.floor.min_rows,
+        "min_count": site.floor.min_count,
+        "allow_unmasked": choices.allow_unmasked,
+        "partners": sorted(choices.partners),
+        "approve": approve,
+        "max_epsilon": choices.max_epsilon,
+    }
 
 
 def _in_process(
@@ -139,5 +190,7 @@ def _in_process(
     return ProcessRunner("tersefed.children.job", orders, site.max_memory, on_death)
 
 
-def _in_thread(rules: Rules, factory: TaskFactory | None, site: Site, on_death: OnDeath) -> Runner:
-    return ThreadRunner(Participant(site, factory, gate=Gate(rules)), site.max_memory, on_death)
+def _in_thread(
+    gate: Callable[[], Gate], factory: TaskFactory | None, site: Site, on_death: OnDeath
+) -> Runner:
+    return ThreadRunner(Participant(site, factory, gate=gate()), site.max_memory, on_death)

@@ -18,7 +18,7 @@ from tersefed_core.errors import listing, printable
 MOST_ROWS = 30
 _QUEUED_SHOWN = 10
 _LINE_SECONDS = 5.0
-_NOTABLE = {"left", "late", "rejected", "error", "members", "restarted", "resumed"}
+_NOTABLE = {"left", "late", "rejected", "error", "members", "restarted", "resumed", "held"}
 _COLOURS = {"converged": "green", "finished": "green", "diverged": "red", "failed": "red"}
 
 
@@ -157,13 +157,18 @@ def _quality(pooled: Record, sites: Record) -> Table:
     names = [name for name in pooled if not name.startswith("baseline_")]
     if any(name.startswith("test_") for name in names):
         names = [name for name in names if not name.startswith("train_")]
-    rows = [["all sites", f"{sum(site['rows'] for site in sites.values()):,}"]]
+    rows = [["all sites", _count(sum(site["rows"] or 0 for site in sites.values()))]]
     rows[0] += [figure(pooled[name]) for name in names]
     if any(f"baseline_{name}" in pooled for name in names):
         rows.append(["baseline", "", *(figure(pooled.get(f"baseline_{name}")) for name in names)])
     for name, site in sites.items():
-        rows.append([name, f"{site['rows']:,}", *(figure(site["metrics"].get(n)) for n in names)])
+        rows.append([name, _count(site["rows"]), *(figure(site["metrics"].get(n)) for n in names)])
     return table(["site", "rows", *(name.replace("_", " ") for name in names)], rows)
+
+
+def _count(rows: int | None) -> str:
+    """A private run tells none."""
+    return f"{rows:,}" if rows else ""
 
 
 def show_status(console: Console, status: Record) -> None:
@@ -171,6 +176,11 @@ def show_status(console: Console, status: Record) -> None:
         [site["name"], site["state"], site["run"] or "", "" if site["online"] else _last_seen(site)]
         for site in status["sites"]
     ]
+    heads = ["site", "state", "run", "last seen"]
+    for head, cell in (("ε left", _budget), ("owner", _owners_word)):
+        if any(cells := [cell(site) for site in status["sites"]]):
+            heads.append(head)
+            sites = [[*row, own] for row, own in zip(sites, cells, strict=True)]
     people = [[user["name"], user["role"], user["state"]] for user in status["users"]]
     queued = [run["id"] for run in status["runs"] if run["status"] == "queued"]
     far_back = set(queued[_QUEUED_SHOWN:])
@@ -189,7 +199,7 @@ def show_status(console: Console, status: Record) -> None:
         for run in shown
     ]
     if sites:
-        console.print("", table(["site", "state", "run", "last seen"], sites, most=len(sites)))
+        console.print("", table(heads, sites, most=len(sites)))
     else:
         say(console, "No sites yet. `tersefed invite NAME` makes a token for one.")
     if people:
@@ -205,6 +215,16 @@ def show_status(console: Console, status: Record) -> None:
     for run in shown:
         if run["message"] and run["status"] not in ("converged", "finished", "stopped"):
             say(console, f"Run {run['id']}: {run['message']}")
+
+
+def _budget(site: Record) -> str:
+    left = site["epsilon_left"]
+    return "" if left is None else f"{left:.3g} of {site['max_epsilon']:g}"
+
+
+def _owners_word(site: Record) -> str:
+    runs = listing(map(str, site["to_approve"]))
+    return "; ".join(filter(None, [site["paused"], runs and f"has yet to approve run {runs}"]))
 
 
 def _last_seen(site: Record) -> str:

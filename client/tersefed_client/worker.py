@@ -13,6 +13,7 @@ from tersefed_client.connection import Connection, UnreachableError, pauses
 from tersefed_client.enrolment import enrol
 from tersefed_client.jobs.runner import Death, Runner
 from tersefed_client.jobs.supervisor import Supervisor
+from tersefed_client.owner.desk import Desk
 from tersefed_client.stream import Stream
 from tersefed_core.errors import InputError, PacketError
 from tersefed_core.memory import reuse_freed_blocks
@@ -32,11 +33,12 @@ class Worker:
         token: str | None = None,
         address: str | None = None,
         health_file: Path | None = None,
+        desk: Desk | None = None,
     ) -> None:
         """The site's name comes from the identity. `health_file` is there while connected."""
         self._state, self._site, self._launch = state, site, launch
         self._token, self._address = token, address
-        self._health_file = health_file
+        self._health_file, self._desk = health_file, desk
         self._daemon = secrets.token_hex(8)
         self._stopping = threading.Event()
         self._stream: Stream | None = None
@@ -50,7 +52,7 @@ class Worker:
         reuse_freed_blocks()
         known = Identity.from_token(self._token) if self._token else self._identity()
         site = replace(self._site, name=known.name)
-        with closing(Supervisor(site, partial(self._launch, site))) as supervisor:
+        with closing(Supervisor(site, partial(self._launch, site), self._desk)) as supervisor:
             supervisor.wait_until_ready()  # before the token is spent
             while not self._stopping.is_set():
                 try:

@@ -50,6 +50,8 @@ class _Collector:
         yield _gauge("site_online", "Whether the site's worker is connected.", online)
         heard = [({"site": site["name"]}, site["last_seen"]) for site in sites]
         yield _gauge("site_last_contact_timestamp_seconds", "When it was last heard.", heard)
+        left = [({"site": site["name"]}, site["epsilon_left"]) for site in sites]
+        yield _gauge("site_epsilon_left", "What is left of its privacy budget.", left)
         for name, meaning in _DISK.items():
             yield _gauge(f"disk_{name}", meaning, [({}, status["disk"][name])])
         began = [run["waiting_since"] for run in status["runs"] if run["waiting_since"]]

@@ -23,6 +23,7 @@ class Frame(_message.Message):
         QUERY: _ClassVar[Frame.Kind]
         KEYS: _ClassVar[Frame.Kind]
         UNMASK: _ClassVar[Frame.Kind]
+        NOTICE: _ClassVar[Frame.Kind]
     ROUND: Frame.Kind
     OPEN: Frame.Kind
     BEGIN: Frame.Kind
@@ -36,6 +37,7 @@ class Frame(_message.Message):
     QUERY: Frame.Kind
     KEYS: Frame.Kind
     UNMASK: Frame.Kind
+    NOTICE: Frame.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]

@@ -62,6 +62,11 @@ class Audit:
             self._unsaved = []
             self.save()
 
+    def last_revoked(self, name: str) -> float:
+        """The time, or 0 if it never was."""
+        query = "SELECT coalesce(max(time), 0) FROM audit WHERE action = 'revoke' AND subject = ?"
+        return float(self._database.execute(query, (name,)).fetchone()[0])
+
     def entries(self, after: int, since: float) -> list[Record]:
         """The next page. Those that wait for the disk come last, numbered as they will be."""
         if page := self._saved(min(after, LARGEST), since):

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import grpc
 
+from tersefed_core.protocol.standing import Standing
 from tersefed_server.callers import Callers
 from tersefed_server.disk import WRITE_ERRORS
 from tersefed_server.streams import Stream
@@ -37,6 +38,10 @@ class Connections:
 
     def __init__(self, callers: Callers) -> None:
         self.streams: dict[str, Stream] = {}
+        self.holding: dict[str, Standing] = {}
+        """The sites that are online, and whose owners hold some run back."""
+        self.budgets: dict[str, Standing] = {}
+        """The last word of each site that has a privacy budget."""
         self._callers = callers
         self._superseded: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=16))
         self._began = self._saved_at = time.monotonic()
@@ -59,10 +64,22 @@ class Connections:
         site = stream.site
         if self.streams.get(site) is stream:
             del self.streams[site]
+            self.holding.pop(site, None)
             self._left_at[site] = time.monotonic()
             log.info("%s is offline.", site, extra={"site": site})
             self._save([stream])
             self.listener.disconnected(stream)
+
+    def hear(self, site: str, standing: Standing) -> None:
+        holds = standing.paused or standing.undecided or standing.refused
+        for known, belongs in ((self.holding, holds), (self.budgets, standing.max_epsilon)):
+            known.pop(site, None)
+            if belongs:
+                known[site] = standing
+
+    def holds(self, uid: str) -> dict[str, str]:
+        """The sites that do not work for that run yet, each with the reason."""
+        return {site: why for site, own in self.holding.items() if (why := own.hold(uid))}
 
     def cut(self, site: str, code: grpc.StatusCode, reason: str) -> None:
         if stream := self.streams.get(site):

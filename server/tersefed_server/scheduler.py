@@ -1,8 +1,8 @@
 """The queue of jobs. A site works for one run at a time, and jobs take it in order.
 
 A job may pass an earlier one in two cases: they share no site, or the earlier one is stuck, which
-is to lack its quorum for sites that are absent. A stuck run that has begun is then paused. It
-keeps its place, and goes on once its sites are back and free.
+is to lack its quorum for sites that are absent, or that their owners hold back. A stuck run that
+has begun is then paused. It keeps its place, and goes on once its sites are back and free.
 """
 
 import asyncio
@@ -17,7 +17,8 @@ from tersefed_core.coordinator.record import Outcome, make_record
 from tersefed_core.coordinator.run import Run
 from tersefed_core.errors import InputError, TersefedError, listing
 from tersefed_core.job import Job
-from tersefed_core.protocol.messages import Message
+from tersefed_core.protocol.messages import Kind, Message
+from tersefed_core.protocol.standing import WILLING, Standing, notice_of_ended
 from tersefed_proto.frames import pack
 from tersefed_server import connections
 from tersefed_server.callers import OWN_OPERATOR, Callers
@@ -90,7 +91,8 @@ class Scheduler:
     def holdup(self, number: int) -> str:
         """Why a queued or paused run is not under way."""
         if missing := self._stuck.get(number):
-            names = listing(f"{site} (offline)" for site in sorted(missing))
+            holds = self._sites.holds(self.unfinished[number].uid)
+            names = listing(f"{site} ({holds.get(site, 'offline')})" for site in sorted(missing))
             return f"{self._ahead_of(number)} It also needs {names}."
         return self._ahead_of(number)
 
@@ -144,7 +146,7 @@ class Scheduler:
         stuck = self._stuck = {
             number: missing
             for number, entry in self.unfinished.items()
-            if (missing := entry.members & absent) and self._is_stuck(entry, missing, expired)
+            if (missing := self._missing(entry, absent)) and self._is_stuck(entry, missing, expired)
         }
         working = {n: driver for n, driver in self.drivers.items() if not driver.run.paused}
         taken = {s for n, driver in working.items() if n not in stuck for s in driver.entry.sites}
@@ -163,6 +165,9 @@ class Scheduler:
             if taken.isdisjoint((entry := self.unfinished[number]).members):
                 self._start(entry, expired)
             taken |= entry.members
+
+    def _missing(self, entry: Entry, absent: Set[str]) -> Set[str]:
+        return entry.members & absent | entry.members & self._sites.holds(entry.uid).keys()
 
     def _is_stuck(self, entry: Entry, missing: Set[str], expired: Set[str]) -> bool:
         if driver := self.drivers.get(entry.id):
@@ -195,7 +200,7 @@ class Scheduler:
                 driver.tell(run.expel, site, "it was revoked")
             elif site in self._given_up:
                 driver.tell(run.expel, site, self._given_up[site])
-            elif site in self._sites.streams:
+            elif site in self._sites.streams and not self._heed_owner(driver, site):
                 driver.tell(run.connect, site)
         _excuse(driver, expired)
         return driver.tell(run.tick)
@@ -234,7 +239,8 @@ class Scheduler:
         self.arrange_soon()
 
     def _forget(self, number: int) -> None:
-        del self.unfinished[number]
+        for site in self.unfinished.pop(number).members & self._sites.holding.keys():
+            self._tell_of_ended(site)
         self.memory.release(number)
         self._ended.pop(number).set()
         self.arrange_soon()
@@ -256,8 +262,34 @@ class Scheduler:
     def deliver(self, stream: Stream, message: Message, size: int) -> None:
         driver, site = self.drivers.get(message.run), stream.site
         is_current = self._sites.streams.get(site) is stream
-        if driver and is_current and site in driver.entry.members and not driver.run.paused:
+        if message.kind == Kind.NOTICE:
+            if is_current:
+                self._hear_notice(site, Standing.parse(message))
+        elif driver and is_current and site in driver.entry.members and not driver.run.paused:
             driver.tell(driver.run.receive, site, message, size)
+
+    def _hear_notice(self, site: str, standing: Standing) -> None:
+        self._sites.hear(site, standing)
+        for driver in self._drivers_at(site):
+            self._heed_owner(driver, site)
+        if site in self._sites.holding:
+            self._tell_of_ended(site)
+        self.arrange_soon()
+
+    def _heed_owner(self, driver: Driver, site: str) -> bool:
+        """Returns whether the owner keeps the site out of that run, for now or for good."""
+        standing, uid = self._sites.holding.get(site, WILLING), driver.entry.uid
+        if refusal := standing.refused.get(uid):
+            driver.tell(driver.run.expel, site, refusal)
+        else:
+            driver.tell(driver.run.hold, site, standing.hold(uid))
+        return bool(refusal or standing.hold(uid))
+
+    def _tell_of_ended(self, site: str) -> None:
+        """So that its owner is not asked about a run that is over."""
+        standing, live = self._sites.holding[site], {own.uid for own in self.unfinished.values()}
+        if ended := {*standing.undecided, *standing.refused} - live:
+            self._sites.streams[site].send(pack(notice_of_ended(ended)))
 
     def give_up_on(self, site: str, reason: str) -> None:
         self._given_up[site] = reason

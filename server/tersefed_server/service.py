@@ -6,7 +6,7 @@ import sqlite3
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from tersefed_core.codecs import self_test
 from tersefed_core.errors import DamagedError, InputError
 from tersefed_core.job import Job
 from tersefed_core.memory import show_size
-from tersefed_core.results import MODEL, load_model
+from tersefed_core.results import MODEL, load_model, save_model
 from tersefed_proto import service
 from tersefed_proto import tersefed_pb2 as pb
 from tersefed_proto.frames import CHUNK_BYTES
@@ -28,6 +28,8 @@ from tersefed_server.callers import REVOKED, Callers, RefusedError
 from tersefed_server.connections import Connections
 from tersefed_server.database import damaged
 from tersefed_server.disk import WRITE_ERRORS, Disk
+from tersefed_server.member_views import MemberViews
+from tersefed_server.redaction import model_for
 from tersefed_server.scheduler import Scheduler
 from tersefed_server.spool import Spool
 from tersefed_server.store import Store
@@ -37,6 +39,8 @@ from tersefed_server.views import Views
 MAX_WAIT_SECONDS = 30.0
 
 _OPERATORS, _READERS = ("operator",), ("operator", "viewer")
+_ANYONE = (*_READERS, "site")
+"""A site is answered only about its own runs."""
 ROLES: dict[str, tuple[str, ...]] = {
     "Enrol": (),  # the token is checked by the call itself
     "Work": ("site",),
@@ -46,11 +50,11 @@ ROLES: dict[str, tuple[str, ...]] = {
     "Stop": _OPERATORS,
     "Delete": _OPERATORS,
     "Audit": _OPERATORS,
-    "Status": _READERS,
-    "Describe": _READERS,
+    "Status": _ANYONE,
+    "Describe": _ANYONE,
     "Site": _READERS,
-    "Curve": _READERS,
-    "Model": _READERS,
+    "Curve": _ANYONE,
+    "Model": _ANYONE,
 }
 
 
@@ -115,6 +119,12 @@ class Service:
     def _who(self, context: Context) -> str:
         """Ask again after each wait, as the caller may have been revoked meanwhile."""
         return self.callers.identify(_secret(context)).name
+
+    def _member(self, context: Context) -> MemberViews | None:
+        """None unless the caller is a site."""
+        if (caller := self.callers.identify(_secret(context))).role != "site":
+            return None
+        return MemberViews(self.views, caller.name, self.trail.last_revoked(caller.name))
 
     async def enrol(self, request: pb.EnrolRequest, context: Context) -> pb.Nothing:
         if name := self.callers.enrol(_secret(context), request.secret_hash):
@@ -198,30 +208,45 @@ class Service:
         return _json(self.trail.entries(request.after_id, request.since))
 
     async def status(self, request: pb.StatusRequest, context: Context) -> pb.Json:
-        return _json({"address": self.template.address} | self.views.status(request.ended_runs))
+        views = self._member(context) or self.views
+        return _json({"address": self.template.address} | views.status(request.ended_runs))
 
     async def describe(self, request: pb.DescribeRequest, context: Context) -> pb.Json:
+        if member := self._member(context):
+            member.admit(request.run)
         await self.scheduler.wait(request.run, min(request.wait_seconds, MAX_WAIT_SECONDS))
-        self._who(context)
-        return _json(self.views.run(request.run, request.after_event, request.measured_since))
+        views = self._member(context) or self.views
+        return _json(views.run(request.run, request.after_event, request.measured_since))
 
     async def site(self, request: pb.Name, context: Context) -> pb.Json:
         return _json(self.views.site(request.name))
 
     async def curve(self, request: pb.CurveRequest, context: Context) -> None:
-        for block in self.store.history.curve(request.run, request.after_round, request.with_sites):
+        if member := self._member(context):
+            member.admit_to_result(request.run)
+        with_sites = request.with_sites and not member
+        for block in self.store.history.curve(request.run, request.after_round, with_sites):
             self._who(context)
             await context.write(block)
         self.store.row(request.run)  # or a run deleted meanwhile would pass for a short one
 
     async def model(self, request: pb.RunNumber, context: Context) -> None:
+        member = self._member(context)
+        everyone = member.admit_to_result(request.run) if member else []
         run, row = request.run, self.store.row(request.run)
         if not row["ended"]:
             raise InputError(f"Run {run} has no model, as it has not ended.")
-        if not json.loads(row["record"])["parameters"]:
+        if not (record := json.loads(row["record"]))["parameters"]:
             return self.trail.add(self._who(context), "export", f"run {run}", "no model")
         path = await asyncio.to_thread(self.store.files.verified, run, MODEL, row["model_checksum"])
-        with path.open("rb") as file:
+        with ExitStack() as stack:
+            # A network's file says nothing of any site, and may be too large to load.
+            if member and record["job"]["task"]["kind"] != "custom":
+                copy = Path(
+                    stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), MODEL
+                )
+                path = await asyncio.to_thread(_redacted, path, copy, member.site, everyone)
+            file = stack.enter_context(path.open("rb"))
             self.trail.add(self._who(context), "export", f"run {run}")
             while data := file.read(CHUNK_BYTES):
                 self._who(context)
@@ -247,6 +272,11 @@ async def _receive(parts: AsyncIterator[pb.SubmitPart], init: Path, most_bytes: 
         return Job.parse(json.loads(text), "")
     except (ValueError, RecursionError):
         raise InputError("The job is not JSON.") from None
+
+
+def _redacted(model: Path, copy: Path, site: str, everyone: list[str]) -> Path:
+    save_model(model_for(site, load_model(model), everyone), copy)
+    return copy
 
 
 def _json(content: object) -> pb.Json:

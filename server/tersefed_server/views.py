@@ -1,9 +1,11 @@
 """What operators and viewers see: the status, one run, and one site."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tersefed_core.coordinator.record import Record, headline, make_record
 from tersefed_core.errors import InputError
+from tersefed_core.protocol.standing import WILLING
 from tersefed_server.callers import Callers
 from tersefed_server.connections import Connections
 from tersefed_server.disk import Disk
@@ -29,7 +31,7 @@ class Views:
         for run in runs:
             if not run["ended"]:
                 run |= headline(self._live_record(run))
-        everyone = self._everyone()
+        everyone = self.everyone()
         return {
             "runs": runs,
             "run_count": self.store.count(),
@@ -39,14 +41,18 @@ class Views:
         }
 
     def run(self, number: int, after_event: int, measured_since: int) -> Record:
-        run, history = self.store.describe(number), self.store.history
-        run["record"] = run["record"] or self._live_record(run)
+        run, history = self.live(self.store.describe(number)), self.store.history
         run["events"] = history.events(number, after_event)
         return run | {"measurements": history.measurements(number, measured_since)}
 
+    def live(self, run: Record) -> Record:
+        """A stored description, with a record even if the run is unfinished."""
+        run["record"] = run["record"] or self._live_record(run)
+        return run
+
     def site(self, name: str) -> Record:
         """Its state, its part in its latest runs, and the latest events about it."""
-        for site in self._everyone():
+        for site in self.everyone():
             if (site["name"], site["role"]) == (name, "site"):
                 runs = [self._part(name, run) for run in self.store.latest_at(name, _SITE_RUNS)]
                 events = self.store.history.events_at(name, _SITE_EVENTS)
@@ -54,7 +60,7 @@ class Views:
         raise InputError(f"There is no site '{name}'. `tersefed status` lists the sites.")
 
     def _part(self, site: str, run: Record) -> Record:
-        record = run["record"] or self._live_record(run)
+        record = self.live(run)["record"]
         return (
             {key: run[key] for key in _ABOUT_A_RUN}
             | {key: record[key] for key in ("name", "status", "message", "method", "rounds")}
@@ -73,9 +79,10 @@ class Views:
             run["waiting_since"] = None
         return record
 
-    def _everyone(self) -> list[Record]:
+    def everyone(self) -> list[Record]:
         drivers = self.scheduler.drivers.items()
         run_at = {site: n for n, d in drivers if not d.run.paused for site in d.entry.sites}
+        numbers = {entry.uid: number for number, entry in self.scheduler.unfinished.items()}
         everyone = self.callers.everyone()
         for caller in everyone:
             name, online = caller["name"], caller["name"] in self.sites.streams
@@ -83,4 +90,16 @@ class Views:
                 caller["state"] = "online" if online else "offline"
             seen = self.sites.last_contact(name) or caller["last_seen"]
             caller |= {"online": online, "last_seen": seen, "run": run_at.get(name)}
+            if caller["role"] == "site":
+                caller |= self._standing(name, numbers)
         return everyone
+
+    def _standing(self, site: str, numbers: Mapping[str, int]) -> Record:
+        """`numbers` are those of the unfinished runs, by uid."""
+        held, budget = self.sites.holding.get(site, WILLING), self.sites.budgets.get(site, WILLING)
+        return {
+            "paused": held.paused or None,
+            "to_approve": sorted(numbers[uid] for uid in held.undecided if uid in numbers),
+            "max_epsilon": budget.max_epsilon,
+            "epsilon_left": budget.epsilon_left,
+        }

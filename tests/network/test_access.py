@@ -26,7 +26,7 @@ from tersefed_server import coordinator as coordinator_module
 from tersefed_server.authority import Authority
 
 ALLOWED = {
-    "site": {"Work"},
+    "site": {"Work", "Status", "Describe", "Curve", "Model"},
     "viewer": {"Status", "Describe", "Site", "Curve", "Model"},
     "operator": set(service.CALLS) - {"Work", "Enrol"},
 }

@@ -8,8 +8,8 @@ from typing import Any
 from tersefed.children.child import IN_CHILD
 from tersefed.plugins import load_module, load_task
 from tersefed_client.jobs.inside import serve_daemon
+from tersefed_client.owner.scribe import LoggedGate
 from tersefed_core.floor import Floor
-from tersefed_core.site.gate import Gate
 from tersefed_core.site.participant import Participant
 from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.task import Site
@@ -23,7 +23,7 @@ def load(orders: dict[str, Any]) -> Participant:
     own = orders["site"]
     own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}
     own |= {"exclude": tuple(own["exclude"])}
-    gate = Gate(Choices(**orders["choices"]).rules())
+    gate = LoggedGate(Choices(**orders["choices"]).rules())
     return Participant(Site(**own), load_task(orders["task"]), gate=gate)
 
 

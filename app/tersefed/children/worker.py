@@ -1,18 +1,24 @@
 """A worker of `run`. It imports its libraries first, while the parent imports its own."""
 
 import sys
+from pathlib import Path
+from typing import Any
 
 from tersefed.children.child import take_orders
 from tersefed.daemons import Worker
 from tersefed_core.errors import TersefedError
-from tersefed_core.site.rules import ONE_OWNER, Choices, Rules
+from tersefed_core.site.gate import Gate
+from tersefed_core.site.rules import ONE_OWNER, Choices
 
 
 class _Worker(Worker):
     _own_process = False  # this one already is, and ends with the command
 
-    def _rules(self, choices: Choices) -> Rules:
-        return ONE_OWNER
+    def _gate(self, choices: Choices) -> Gate:
+        return Gate(ONE_OWNER)
+
+    def _desk_for(self, state: Path, options: dict[str, Any]) -> None:
+        """Its folder goes with the run, so it keeps no log."""
 
 
 def main() -> None:

@@ -103,6 +103,9 @@ def worker(
         Path | None,
         Option(metavar="FILE", help="Other sites' keys. Answer only sums that hold all of them."),
     ] = None,
+    approve: Annotated[
+        bool, Option("--approve", help="Hold each new job until `tersefed site approve`.")
+    ] = False,
     max_epsilon: Annotated[
         float | None,
         Option(metavar="E", help="Run only private jobs, and at most this ε in all, for good."),
@@ -136,6 +139,7 @@ def worker(
             max_memory=max_memory,
             allow_unmasked=allow_unmasked,
             partners=partners,
+            approve=approve,
             max_epsilon=max_epsilon,
             plugins=plugins or (),
         ).run()

@@ -1,22 +1,204 @@
 """`site`: what a site's owner does with its state folder, whether or not the worker runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, TersefedError
+
+if TYPE_CHECKING:
+    from tersefed_client.owner.requests import Request
 
 site = Typer(
     help="""Look after one site, on its own machine.
 
-    Example: tersefed site key --state site
+    Example: tersefed site log --state site
     """,
     no_args_is_help=True,
     rich_markup_mode=None,
 )
 
 State = Annotated[Path, Option(metavar="DIR", help="The worker's state folder.")]
+Which = Annotated[
+    str, Argument(metavar="JOB", help="A job's id or its run's number.", show_default=False)
+]
+Reason = Annotated[str, Option(metavar="TEXT", help="For the log. The operator sees it too.")]
+_MOST_REASON = 500
+_LEAST_ID = 8
+
+
+@site.command()
+def log(
+    state: State,
+    run: Annotated[int | None, Option("--run", metavar="RUN", help="Only this run.")] = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page for an officer instead.")
+    ] = None,
+    seal: Annotated[
+        str | None, Option("--seal", metavar="SEAL", help="Also check a seal that you kept.")
+    ] = None,
+) -> None:
+    """Show who asked for what, what was used, and what left. It fails if the log was altered.
+
+    Example: tersefed site log --state site --html log.html
+    """
+    from tersefed.display import make_console, say
+    from tersefed.owner import history, page, terminal
+    from tersefed_client.owner.chain import open_to_read
+    from tersefed_core.files import writing_to
+    from tersefed_core.masking.site_keys import key_line
+
+    name, site_log = _name_of(state), open_to_read(state)
+    reading, console = site_log.read(), make_console(stderr=False)
+    if seal is not None:
+        reading.check_seal(seal)
+    found = history.gather(reading.entries)
+    if run is not None:
+        found = history.History([own for own in found.runs if own.request.run == run], [])
+    about = [("Privacy budget", _budget_line(state))]
+    about += [("Signed with", key_line(name, site_log.public.public_bytes_raw()))]
+    about += [("Seal", own) for own in reading.seals[-1:]]
+    about += [("Shown", f"Only run {run}")] * (run is not None)
+    if html:
+        with writing_to(html):
+            html.write_text(page.render(name, reading, found, about), "utf-8")
+        say(console, f"The page is in {html}")
+    else:
+        terminal.show_history(console, found)
+        if not found.runs:
+            say(console, f"{name} was asked for no run{'' if run is None else f' {run}'}.")
+    terminal.show_facts(console, about)
+    if faults := reading.faults:
+        more = f" And {len(faults) - 5:,} more." if len(faults) > 5 else ""
+        raise TersefedError(f"The log has been altered. {' '.join(faults[:5])}{more}")
+    say(console, f"The log is intact: {len(reading.entries):,} entries, each checked.", "green")
+
+
+@site.command()
+def pending(state: State) -> None:
+    """Show the jobs that wait for approval, with what each would use and send.
+
+    Example: tersefed site pending --state site
+    """
+    from tersefed.display import make_console, say
+    from tersefed.owner.terminal import show_request
+    from tersefed_client.owner.decisions import Decisions
+    from tersefed_client.owner.requests import Pending
+
+    _name_of(state)
+    decisions, console = Decisions.load(state), make_console(stderr=False)
+    by_job: dict[str, list[Request]] = {}
+    for request in Pending.load(state).requests.values():
+        if decisions.verdict(request)[0] == "undecided":
+            by_job.setdefault(request.job, []).append(request)
+    for requests in by_job.values():
+        show_request(console, requests[0], [own.run for own in requests])
+    if by_job:
+        say(console, f"Privacy budget: {_budget_line(state)}")
+        say(console, "No row has been read for these. A job's name proves nothing.")
+        say(console, f"Decide with `tersefed site approve JOB --state {state}`, or `refuse`.")
+    else:
+        say(console, "No job waits for approval.")
+    if decisions.paused is not None:
+        say(console, "The site is paused, so it hears of no new job.", "yellow")
+
+
+@site.command()
+def approve(which: Which, state: State) -> None:
+    """Let a job run, now and whenever the same person asks the same sites for it again.
+
+    Example: tersefed site approve 3f9a1c2b77de --state site
+    """
+    from tersefed_client.owner.decisions import deciding
+
+    request = _find(state, which)
+    with deciding(state, "approved", **_about(request)) as decisions:
+        decisions.approve(request)
+    _tell(f"{_title(request)} is approved.")
+
+
+@site.command()
+def refuse(which: Which, state: State, reason: Reason = "") -> None:
+    """Turn a job down for good, or withdraw its approval. A run of it that is under way stops here.
+
+    Example: tersefed site refuse 3f9a1c2b77de --state site --reason "hiv is not in the protocol"
+    """
+    from tersefed_client.owner.decisions import deciding
+
+    request = _find(state, which)
+    with deciding(state, "refused", **_about(request), reason=_checked(reason)) as decisions:
+        decisions.refuse(request, reason)
+    _tell(f"{_title(request)} is refused.")
+
+
+@site.command()
+def leave(
+    run: Annotated[int, Argument(metavar="RUN", help="The run's number.")],
+    state: State,
+    reason: Reason = "",
+) -> None:
+    """Leave one run for good. It goes on without this site if its quorum allows, or else fails.
+
+    Example: tersefed site leave 7 --state site
+    """
+    from tersefed_client.owner.decisions import deciding
+
+    request = _asked(state, str(run), by_run=True)[-1]
+    with deciding(state, "left", **_about(request), reason=_checked(reason)) as decisions:
+        decisions.left[request.uid] = reason
+    _tell(f"The site does no more for run {run}. What it has sent cannot be taken back.")
+
+
+@site.command()
+def pause(state: State, reason: Reason = "") -> None:
+    """Stop all work until `resume`, even through a restart. Runs treat the site as offline.
+
+    Example: tersefed site pause --state site --reason "audit until Friday"
+    """
+    from tersefed_client.owner.decisions import deciding
+
+    name = _name_of(state)
+    with deciding(state, "paused", reason=_checked(reason)) as decisions:
+        decisions.paused = reason
+    _tell(f"{name} is paused.")
+
+
+@site.command()
+def resume(state: State) -> None:
+    """End a pause. The runs that waited go on.
+
+    Example: tersefed site resume --state site
+    """
+    from tersefed_client.owner.decisions import Decisions, deciding
+
+    name = _name_of(state)
+    if Decisions.load(state).paused is None:
+        return _tell(f"{name} is not paused.")
+    with deciding(state, "resumed") as decisions:
+        decisions.paused = None
+    return _tell(f"{name} works again.")
+
+
+@site.command()
+def budget(
+    state: State,
+    lift: Annotated[
+        bool, Option("--lift", help="Allow exact jobs again, once the worker restarts.")
+    ] = False,
+) -> None:
+    """Show what is left of the privacy budget that `worker --max-epsilon` set.
+
+    Example: tersefed site budget --state site
+    """
+    from tersefed_client.owner.decisions import Decisions, deciding
+
+    _name_of(state)
+    if lift and Decisions.load(state).max_epsilon is not None:
+        with deciding(state, "budget", max_epsilon=None) as decisions:
+            decisions.max_epsilon = None
+        return _tell("The budget is lifted, once the worker starts again with no --max-epsilon.")
+    return _tell(f"Privacy budget: {_budget_line(state)}")
 
 
 @site.command()
@@ -45,3 +227,70 @@ def _name_of(state: Path) -> str:
     if identity.role != "site":
         raise InputError(f"{state} has the role {identity.role}. Give the worker's --state.")
     return identity.name
+
+
+def _budget_line(state: Path) -> str:
+    from tersefed_client.owner.decisions import Decisions
+    from tersefed_core.privacy.budget import Budget
+
+    try:
+        own = Budget(state, Decisions.load(state).max_epsilon)
+        spent = f"Private jobs have spent ε = {own.spent():g}."
+    except InputError as error:  # the log must still be readable
+        return str(error)
+    if own.max_epsilon is None:
+        return f"None is set, so exact jobs run too. {spent}"
+    return f"ε = {own.left():g} of {own.max_epsilon:g} is left. {spent}"
+
+
+def _asked(state: Path, which: str, by_run: bool = False) -> list["Request"]:
+    """The logged requests with that run's number, or else that job's id."""
+    from tersefed_client.owner.chain import open_to_read
+    from tersefed_client.owner.requests import Request
+
+    name, start = _name_of(state), which.strip().lower()
+    entries = open_to_read(state).read().entries
+    asked = [Request.model_validate(entry) for entry in entries if entry["event"] == "asked"]
+    if by_run or len(start) < _LEAST_ID:
+        found = [request for request in asked if str(request.run) == start]
+    else:
+        found = [request for request in asked if request.job.startswith(start)]
+    if not found:
+        raise InputError(
+            f"{name} was asked for no {'run' if by_run else 'job or run'} '{which}'. "
+            "`tersefed site pending` and `tersefed site log` list them."
+        )
+    return found
+
+
+def _find(state: Path, which: str) -> "Request":
+    """A coordinator could put another job under a number that the owner has just read."""
+    found = _asked(state, which)
+    if len(jobs := sorted({request.job for request in found})) > 1:
+        raise InputError(
+            f"'{which}' has stood for {len(jobs)} different jobs. Read `tersefed site pending` "
+            f"again, and give the id of one: {', '.join(jobs)}."
+        )
+    return found[-1]
+
+
+def _about(request: "Request") -> dict[str, object]:
+    return {"run": request.run, "uid": request.uid, "job": request.job}
+
+
+def _title(request: "Request") -> str:
+    from tersefed.owner.prospect import asker, name
+
+    return f"Job {request.id} ('{name(request)}' by {asker(request)}, run {request.run})"
+
+
+def _checked(reason: str) -> str:
+    if len(reason) > _MOST_REASON or not reason.isprintable():
+        raise InputError(f"--reason takes one line of at most {_MOST_REASON} characters.")
+    return reason
+
+
+def _tell(text: str) -> None:
+    from tersefed.display import make_console, say
+
+    say(make_console(stderr=False), text)

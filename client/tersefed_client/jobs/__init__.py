@@ -4,5 +4,5 @@
                                  ^
                               keeper: ends a process that passes its memory or loses its daemon
 
-The supervisor passes frames on as they are, and reads only which run they are about.
+The supervisor reads each OPEN, for the owner's desk. Other frames it passes on as they are.
 """

@@ -52,12 +52,13 @@ class ThreadRunner(Runner):
 
     def kill(self) -> None:
         self._ended.set()
-        if self._owed and not self._answering and self._thread.is_alive():
+        self._frames.put(None)
+        if not self._thread.is_alive() or self._thread is threading.current_thread():
+            return  # it has ended, or is telling of its own death
+        if self._owed and not self._answering:
             thread = ctypes.c_ulong(self._thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(_Abandoned))
-        self._frames.put(None)
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join(1)
+        self._thread.join(1)
 
     def _serve(self, participant: Participant) -> None:
         with suppress(_Abandoned):

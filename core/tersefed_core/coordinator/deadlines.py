@@ -143,9 +143,11 @@ def explain(
     """A decision as the run's status and message."""
     names = listing(sites.describe(decision.sites))
     if decision.step is FAIL:
+        held = any(map(sites.is_held, decision.sites))
+        remedy = "Ask their owners" if held else "Start their workers"
         return "failed", (
             f"The run waited {rules.max_wait:g} s for {names}. "
-            "Start their workers, or set sites.quorum to go on without them."
+            f"{remedy}, or set sites.quorum to go on without them."
         )
     asked = exchange.awaited if exchange and exchange.request.epoch else {}
     working = bool(asked) and sites.away.isdisjoint(asked)

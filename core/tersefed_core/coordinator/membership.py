@@ -17,6 +17,7 @@ back once it has sent its summary again.
     IS_BARRED           any of the six                     BARRED
     STANDS_ASIDE        any of the six                     ASIDE
 
+A site that its owner holds back counts as having no stream, and only its description differs.
 A site whose partner is away is stranded: it keeps its state, but is neither counted nor asked.
 
 Any other change leaves the state as it is. BARRED and ASIDE are final. They differ in that a site
@@ -91,6 +92,8 @@ class _Site:
     summary: Summary | None = None
     reason: str = ""
     """Why the run does not wait for it."""
+    hold: str = ""
+    """Why its owner holds it back."""
     errors: int = 0
     repeats: int = 0
     dead: set[str] = field(default_factory=set)
@@ -131,6 +134,9 @@ class Membership:
     def is_online(self, site: str) -> bool:
         return self.state(site) in _DOING
 
+    def is_held(self, site: str) -> bool:
+        return bool(self._sites[site].hold)
+
     def is_flapping(self, site: str) -> bool:
         return self._sites[site].restarts >= MAX_RESTARTS
 
@@ -153,7 +159,10 @@ class Membership:
         return {name: site.reason for name, site in self._sites.items() if site.reason}
 
     def describe(self, sites: Iterable[str]) -> list[str]:
-        return [f"{site} ({_DOING.get(self.state(site), 'offline')})" for site in sorted(sites)]
+        return [f"{site} ({self._doing(site)})" for site in sorted(sites)]
+
+    def _doing(self, site: str) -> str:
+        return _DOING.get(self.state(site)) or self._sites[site].hold or "offline"
 
     # Changes of state.
 
@@ -169,10 +178,11 @@ class Membership:
             )
 
     def connect(self, site: str) -> None:
-        self._sites[site].repeats = 0
+        self._sites[site].repeats, self._sites[site].hold = 0, ""
         self._move(site, Change.CONNECTS)
 
-    def disconnect(self, site: str) -> None:
+    def disconnect(self, site: str, hold: str = "") -> None:
+        self._sites[site].hold = hold
         self._move(site, Change.DISCONNECTS)
 
     def summarise(self, site: str, summary: Summary) -> bool:
@@ -203,6 +213,7 @@ class Membership:
         for site in sites:
             self._sites[site].restarts += restarts
             reason = "it missed the deadline" if self.is_online(site) else "it was offline"
+            reason = f"it was held back ({self._doing(site)})" if self.is_held(site) else reason
             self._move(site, Change.MISSES_DEADLINE, reason)
 
     def choose(self, kept: Collection[str] = ()) -> dict[str, Summary]:

@@ -167,6 +167,11 @@ class Run:
         """`worker` names the process that was at the other end."""
         self._handle(now, self._disconnect, site, worker)
 
+    def hold(self, site: str, reason: str, now: float) -> None:
+        """Its owner holds the site back, and so it counts as offline. No `reason` ends that."""
+        if reason or self._sites.is_held(site):
+            self._handle(now, self._hold, site, reason)
+
     def receive(self, site: str, message: Message, size: int, now: float) -> None:
         self._handle(now, self._receive, site, message, size, now)
 
@@ -403,6 +408,16 @@ class Run:
             )
             self._bar(site, reason, TersefedError(f"Site {site} cannot go on: {reason}."))
 
+    def _hold(self, site: str, reason: str) -> None:
+        sites = self._sites
+        if not reason:
+            return self._connect(site)
+        before = sites.describe([site])
+        sites.disconnect(site, reason)
+        if (after := sites.describe([site])) != before and site not in sites.out:
+            self._outbox.note("held", f"Waiting for {after[0]}.", site)
+        return None
+
     def _count_death(self, site: str, worker: str) -> bool:
         state, updates = self._state, self.traffic.sites[site].updates
         exact = state is not None and state.plan.method.exact
@@ -414,7 +429,7 @@ class Run:
         exchange, kind = self._exchange, message.kind
         codecs = self._state.plan.method.codecs if self._state else ()
         self.traffic.received(site, message, size, codecs)
-        if site in self._sites.out:
+        if site in self._sites.out or self._sites.is_held(site):
             return
         try:
             if exchange and kind in _ANSWERS and exchange.expects(site, message):

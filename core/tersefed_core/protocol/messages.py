@@ -42,6 +42,7 @@ class Kind(IntEnum):
     QUERY = 10
     KEYS = 11
     UNMASK = 12
+    NOTICE = 13
 
 
 class Begin(IntEnum):

@@ -11,6 +11,7 @@ const UPSETS = {
   late: "warn",
   members: "warn",
   restarted: "warn",
+  held: "warn",
   paused: "warn",
   resumed: "warn",
   damaged: "bad",

@@ -17,6 +17,7 @@ import {
   tiles,
   under,
 } from "../parts.js";
+import { budgetLeft, protection, toApprove } from "../privacy.js";
 import { choose, href, natural, naturals } from "../route.js";
 import { inFloat32, progress, saving, sent, tone } from "../runs.js";
 import { compareText, sorted, table } from "../table.js";
@@ -178,8 +179,9 @@ function runColumns(picked) {
         choose({ pick: (event.target.checked ? [...others, run.id] : others).join() });
       },
     });
+  const about = (run) => [`#${run.id}`, run.method, protection(run)].filter(Boolean).join(" · ");
   const name = (run) => [
-    h("a", { href: href(["runs", run.id]) }, named(run.name), under(`#${run.id} · ${run.method}`)),
+    h("a", { href: href(["runs", run.id]) }, named(run.name), under(about(run))),
     EXPLAINED.includes(run.status) &&
       h("span.why", { class: tone(run), title: run.message }, run.message),
   ];
@@ -252,7 +254,13 @@ function sitesCard(sites, options) {
           "li",
           { key: site.name },
           siteDot(site.state),
-          h("div", null, siteLink(site.name), under(doing(site))),
+          h(
+            "div",
+            null,
+            siteLink(site.name),
+            under(doing(site)),
+            budgetLeft(site) && under(budgetLeft(site)),
+          ),
         ),
       ),
     ),
@@ -260,7 +268,10 @@ function sitesCard(sites, options) {
   );
 }
 
-function doing({ state, run, last_seen: seen }) {
+function doing(site) {
+  const { state, run, last_seen: seen } = site;
+  if (site.paused) return "paused by its owner";
+  if (toApprove(site)) return `has yet to approve ${toApprove(site)}`;
   if (state === "invited") return "not joined yet";
   if (state === "expired") return "invitation expired";
   if (state === "offline" && seen) return `offline, seen ${format.ago(seen)}`;

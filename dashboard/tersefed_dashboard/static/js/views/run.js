@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, icon, loading, notice, roundWindow, tiles } from "../parts.js";
+import { privacyTiles } from "../privacy.js";
 import { href, natural } from "../route.js";
 import { inFloat32, metricValue, quality, saving, sent, tone } from "../runs.js";
 import { charts } from "./charts.js";
@@ -66,6 +67,7 @@ export function draw({ path, options }, documents) {
         `Left out: ${someOf(leftOut.map(([site, why]) => `${site}, as ${why.replace(/\.$/, "")}`))}.`,
       ),
     figures(run),
+    run.privacy && h("p.quiet.prose", null, run.privacy.summary),
     h("nav.tabs", { "aria-label": "This run" }, [...TABS.keys()].map(link)),
     Object.values(parts).every(Boolean)
       ? tab.draw({ run, options, status: documents.status, ...parts })
@@ -144,5 +146,6 @@ function figures(run) {
       format.factor(saving(run)),
       run.rounds ? `float32: ${format.bytes(inFloat32(run))}` : "",
     ],
+    ...privacyTiles(run),
   );
 }

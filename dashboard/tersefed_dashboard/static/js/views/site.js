@@ -3,6 +3,7 @@
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, card, empty, named, notice, siteDot, tiles, under } from "../parts.js";
+import { budgetTile, toApprove } from "../privacy.js";
 import { href } from "../route.js";
 import { metricLabel, metricValue, rankedMetrics } from "../runs.js";
 import { table } from "../table.js";
@@ -33,6 +34,8 @@ export function draw({ options }, documents) {
       h("p.quiet.prose", null, site.invited_by ? `Site, invited by ${site.invited_by}` : "Site"),
     ),
     site.state in ADVICE && notice(site.state === "offline" ? "warn" : "idle", ADVICE[site.state]),
+    site.paused && notice("warn", `It is ${site.paused}. Runs treat it as offline.`),
+    toApprove(site) && notice("warn", `Its owner has yet to approve ${toApprove(site)}.`),
     figures(site),
     card(
       "Latest runs",
@@ -50,7 +53,8 @@ export function draw({ options }, documents) {
   ];
 }
 
-function figures({ state, run, last_seen: seen, runs }) {
+function figures(site) {
+  const { state, run, last_seen: seen, runs } = site;
   const parts = runs.map((each) => each.site).filter(Boolean);
   const bytes = parts.reduce((sum, part) => sum + part.bytes_up + part.bytes_down, 0);
   const leftOut = runs.filter((each) => each.left_out).length;
@@ -59,6 +63,7 @@ function figures({ state, run, last_seen: seen, runs }) {
     ["Last contact", seen ? format.ago(seen) : "Never", seen && format.moment(seen)],
     ["Latest runs", format.count(runs.length), `${format.count(leftOut)} left it out`],
     ["Sent", format.bytes(bytes), "in those runs, both ways"],
+    budgetTile(site),
   );
 }
 

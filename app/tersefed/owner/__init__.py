@@ -1,0 +1,1 @@
+"""A site's log and its waiting jobs in plain words, for the owner and a data protection officer."""
