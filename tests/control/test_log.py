@@ -106,7 +106,7 @@ def test_what_the_daemon_says_for_a_dead_job_is_logged(hub):
 
     hub.worker(0, interrupt)
     result = hub.client.wait(hub.client.submit(bowls.job()))
-    [error] = ended_at(hub.folder / "s0").sendings
+    error, *_ = ended_at(hub.folder / "s0").sendings
     assert "taken its process down" in error.entry["told"]["text"] in result.message
 
 

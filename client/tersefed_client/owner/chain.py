@@ -73,7 +73,7 @@ class SiteLog:
 
     def append(self, event: str, **facts: object) -> int:
         """Returns the entry's number once it is on disk. Raises an OSError if it cannot be."""
-        with FileLock(self._path.with_name(f".{LOG_FILE}.lock"), _LOCK_SECONDS):
+        with FileLock(self._path.with_name(f".{LOG_FILE}.lock"), _LOCK_SECONDS, 0o600):
             end = self._stored_end()
             with open(self._path, "a+b", opener=_private) as file:
                 if end is None and not file.seek(0, os.SEEK_END):

@@ -50,7 +50,7 @@ class Decisions(Stored):
 @contextmanager
 def deciding(state: Path, event: str, **facts: object) -> Iterator[Decisions]:
     """Logs and saves what the block changes."""
-    with writing_to(state), FileLock(state / f".{Decisions.file}.lock"):
+    with writing_to(state), FileLock(state / f".{Decisions.file}.lock", mode=0o600):
         decisions = Decisions.load(state)
         yield decisions
         SiteLog(state).append(event, by=_account(), **facts)
