@@ -24,11 +24,11 @@ def both(codec):
     return {"codec_up": codec, "codec_down": codec}
 
 
-FEDAVG = {"`fedavg`, float32": {"name": "fedavg"}}
+FEDAVG = {"`fedavg`, float32": {"method.name": "fedavg"}}
 FEDAVG_RATE = 0.2
 """Its best of 0.1, 0.2 and 0.4 on the MLP at 8 sites. All else keeps the example's 0.1."""
-SAMPLED = {**FEDAVG, "`auto`": {}}
-EVERY_SITE = {**SAMPLED, "`fedadam`, `outer_step = 0.03`": {"name": "fedadam", "outer_step": 0.03}}
+METHODS = {**FEDAVG, "`auto`": {}, "`auto`, unmasked": {"privacy.secure_aggregation": False}}
+FEDADAM = {"`fedadam`, `outer_step = 0.03`": {"method.name": "fedadam", "method.outer_step": 0.03}}
 TEXT = {
     "Plain, uncompressed": ({"adversarial": False}, both("none")),
     "Adversarial, uncompressed": ({}, both("none")),
@@ -59,10 +59,11 @@ def under(section, values):
 def start_images(case, options, pool):
     """The table's title, and each row's runs."""
     model, _, sampled = case.partition("-")
-    sites, fraction, methods = (100, 0.1, SAMPLED) if sampled else (8, 1.0, EVERY_SITE)
+    sites, fraction = (100, 0.1) if sampled else (8, 1.0)
+    methods = METHODS | FEDADAM if options.fedadam and not sampled else METHODS
     rows = {}
     for label, method in methods.items():
-        changes = {"task.params.model": model, "sites.fraction": fraction} | under("method", method)
+        changes = {"task.params.model": model, "sites.fraction": fraction} | method
         if label in FEDAVG and not sampled:
             changes["task.params.lr"] = FEDAVG_RATE
         each = [changes | {"seed": seed} for seed in range(options.seeds)]
@@ -119,6 +120,7 @@ def main():
     every = ["mlp", "cnn", "mlp-sampled", "cnn-sampled", "text"]
     parser.add_argument("cases", nargs="*", default=every, help=", ".join(every))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--fedadam", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--data", type=Path, default=CHECKOUT.parent / "shared" / "data")
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--cache", type=Path, help="keeps finished runs; empty it to run again")

@@ -76,10 +76,12 @@ HALVES = {
 }
 FEDADAM_STEPS = 0.01, 0.03, 0.1
 """FedAdam gets the best of these outer steps for each case, by its first seed's held-out loss."""
-LOSS_MARGIN, ACCURACY_MARGIN, FEWER_BYTES = 1.05, 0.01, 25
+LOSS_MARGIN, ACCURACY_MARGIN = 1.05, 0.01
+MASKED, UNMASKED = "`auto`", "Unmasked"
+FEWER_BYTES = {MASKED: 12, UNMASKED: 25}
 
 
-def run(case, method, seed, options):
+def run(case, method, seed, options, masks=False):
     params = {"work": case.work, "optimizer": case.optimizer, "split": case.split}
     job = {
         "seed": seed,
@@ -87,6 +89,7 @@ def run(case, method, seed, options):
         "method": method,
         "sites": {"fraction": 1.0 if case.sites == "all" else 0.1},
         "stop": {"rounds": case.rounds},
+        "privacy": {"secure_aggregation": masks},
     }
     name = hashlib.sha256(json.dumps(job).encode()).hexdigest()[:16]
     kept = options.cache and options.cache / f"{method['name']}-{name}"
@@ -106,9 +109,9 @@ def run(case, method, seed, options):
     return found
 
 
-def mean_of_seeds(case, method, options):
+def mean_of_seeds(case, method, options, masks=False):
     """A run that did not finish makes the loss infinite."""
-    runs = [run(case, method, seed, options) for seed in range(options.seeds)]
+    runs = [run(case, method, seed, options, masks) for seed in range(options.seeds)]
     return {key: fmean(each[key] for each in runs) for key in runs[0]}
 
 
@@ -127,30 +130,52 @@ def shown(found):
     return f"{found['loss']:#.3g}{accuracy}" if found["loss"] < inf else "diverged"
 
 
+def measure(case, options):
+    """The baselines, which have no masks, and then the default with masks and without."""
+    found = {"FedAvg": mean_of_seeds(case, {"name": "fedavg"}, options)}
+    if options.fedadam:
+        found["FedAdam"] = mean_of_seeds(case, tuned_fedadam(case, options), options)
+    for label in FEWER_BYTES:
+        auto = mean_of_seeds(case, {"name": "auto"}, options, masks=label == MASKED)
+        found[label] = auto | {"fewer": found["FedAvg"]["bytes"] / auto["bytes"]}
+    return found
+
+
 def report(half, options):
     """Prints one half's table, and says whether it meets every target."""
     print(f"\n{half}, {options.seeds} seeds\n")
-    print("| Work | Optimiser | Split | Sites | Rounds ", end="")
-    print("| FedAvg | FedAdam | `auto` | Times fewer bytes |\n" + "|---" * 4 + "|--:" * 5 + "|")
-    rows = []
+    numbers = ["Rounds", "FedAvg", *["FedAdam"] * options.fedadam, *FEWER_BYTES]
+    numbers += ["Times fewer bytes", UNMASKED]
+    print("| Work | Optimiser | Split | Sites |", " | ".join(numbers), "|")
+    print("|---" * 4 + "|--:" * len(numbers) + "|")
+    rows = {}
     for case in HALVES[half]:
         if options.only in (None, case.work):
-            methods = {"name": "fedavg"}, tuned_fedadam(case, options), {"name": "auto"}
-            fedavg, fedadam, auto = (mean_of_seeds(case, method, options) for method in methods)
-            fewer = fedavg["bytes"] / auto["bytes"]
-            rows.append((case, fedavg, fedadam, auto, fewer))
-            cells = [*case, *map(shown, (fedavg, fedadam, auto)), f"{fewer:.1f}"]
+            found = rows[case] = measure(case, options)
+            fewer = [f"{found[label]['fewer']:.1f}" for label in FEWER_BYTES]
+            cells = [*case, *map(shown, found.values()), *fewer]
             print("|", " | ".join(map(str, cells)), "|", flush=True)
-    missed = [case for case, fedavg, _, auto, _ in rows if not holds(auto, fedavg)]
-    print(f"\nFedAvg's quality on {len(rows) - len(missed)} of {len(rows)}. Missed: {missed}")
-    for name, count in ("FedAvg's", 1), ("the better baseline's", 2):
-        ratios = [row[3]["loss"] / min(b["loss"] for b in row[1 : 1 + count]) for row in rows]
-        print(f"Loss over {name}: {geometric_mean(ratios):.3f}, at worst {max(ratios):.3f}")
-    long = [row[4] for row in rows if row[0].sites == "all" and row[0].rounds >= 60]
+    met = [summarise(label, rows) for label in FEWER_BYTES]
+    return all(met)
+
+
+def summarise(label, rows):
+    missed = [case for case, row in rows.items() if not holds(row[label], row["FedAvg"])]
+    print(f"\n{label}: FedAvg's quality on {len(rows) - len(missed)} of {len(rows)}")
+    print(f"Missed: {missed}")
+    for name, baselines in ("FedAvg's", ["FedAvg"]), ("the better one's", ["FedAvg", "FedAdam"]):
+        if all(row.keys() >= {*baselines} for row in rows.values()):
+            ratios = [
+                r[label]["loss"] / min(r[b]["loss"] for b in baselines) for r in rows.values()
+            ]
+            print(f"Loss over {name}: {geometric_mean(ratios):.3f}, at worst {max(ratios):.3f}")
+    fewer = {case: row[label]["fewer"] for case, row in rows.items()}
+    long = [fewer[case] for case in rows if case.sites == "all" and case.rounds >= 60]
     print(f"Times fewer bytes, with all sites and 100 rounds: {geometric_mean(long):.1f}")
-    if sampled := [row[4] for row in rows if row[0].sites == "tenth"]:
+    if sampled := [fewer[case] for case in rows if case.sites == "tenth"]:
         print(f"With a tenth of the sites: {geometric_mean(sampled):.1f}")
-    return not missed and geometric_mean(long) >= FEWER_BYTES
+    print(f"Over all cases: {geometric_mean(fewer.values()):.1f}")
+    return not missed and geometric_mean(long) >= FEWER_BYTES[label]
 
 
 def parse(arguments=None):
@@ -159,6 +184,7 @@ def parse(arguments=None):
     parser.add_argument("halves", nargs="*", default=list(HALVES), help=", ".join(HALVES))
     parser.add_argument("--only", choices=list(workloads.WORKS))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--fedadam", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--data", type=Path, default=shared, help="holds shakespeare/ and sst2/")
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--cache", type=Path, help="keeps finished runs; empty it to run again")

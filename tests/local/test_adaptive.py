@@ -115,7 +115,8 @@ def test_the_sites_share_one_grid_that_differs_by_tensor_and_round(monkeypatch):
         return payload
 
     monkeypatch.setattr(Grid, "encode_on", recording)
-    simulate(Uneven, 2, 20)
+    job = bowls.job(stop={"rounds": 20}, privacy={"secure_aggregation": False})
+    tersefed.simulate(job, task=Uneven, sites=2)
     first, second, _ = np.reshape(grids, (20, 3, 2))[1:].transpose(1, 0, 2)
     assert np.array_equal(first, second)
     assert (first[:, 0] > 100 * first[:, 1]).all()
@@ -153,10 +154,12 @@ def test_a_spike_in_the_loss_is_waited_out_unless_it_lasts(rounds, falls_back):
 
 
 @pytest.mark.parametrize(
-    ("name", "sites_too"), [("auto", False), ("auto", True), ("diloco", False)]
+    ("name", "masks", "sites_too"),
+    [("auto", False, True), ("auto", True, False), ("auto", True, True), ("diloco", False, False)],
 )
-def test_a_restart_costs_no_quality(name, sites_too):
+def test_a_restart_costs_little_quality(name, masks, sites_too):
     job = bowls.job(method={"name": name, "period": 5}, stop={"rounds": 60})
+    job["privacy"] = {"secure_aggregation": masks}
     calm, shaken = (Bench(job, 4, Softmax) for _ in range(2))
     shaken.connect()
     shaken.play_to_round(10)
@@ -169,4 +172,5 @@ def test_a_restart_costs_no_quality(name, sites_too):
         bench.play()
     assert name == "diloco" or "took all 300 local steps" in shaken.record["message"]
     calm, shaken = (bench.record["metrics"]["test_loss"] for bench in (calm, shaken))
-    assert shaken < 1.03 * calm
+    # Under masks, sites that restart lose the moves of up to a cycle.
+    assert shaken < (1.08 if masks and sites_too else 1.03) * calm

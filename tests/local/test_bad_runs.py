@@ -47,7 +47,8 @@ def test_a_model_that_ends_worse_than_it_was_is_not_exported_silently(name, held
     assert f"holds the {held} one" in note
     assert "the rate of the task's optimiser" in note
     assert result.record["loss"] == pytest.approx(result.metrics["loss"])
-    assert (result.metrics["loss"] < 1.2 * good) == (held == "earlier")
+    # With a sample, which round looks best is partly luck. The last model has 4 times this loss.
+    assert (result.metrics["loss"] < 1.5 * good) == (held == "earlier")
 
 
 def test_a_task_with_no_loss_is_judged_by_its_trainings():

@@ -5,6 +5,7 @@ correction to the sites' gradients, the outer optimiser, and how a change is cod
 
     fedavg, diloco, lupa, scaffold    the published methods
     adaptive, spacing                 the default for networks, and its choice of compression
+    stagger                           its uplink under masks
     settings                          the keys that all share
     inner                             SGD at a site, for a task with no optimiser of its own
     feedback, statistics              what a codec leaves out, and tensors that skip the codec

@@ -7,25 +7,30 @@ directions travel on a grid whose spacings the coordinator chooses for each tens
 `spacing`). All sites use one grid, so their changes add as integers. Every error is under one
 spacing and is sent later, so none can wind up.
 
+Under masks the sites send one slice of the model in each round instead (see `stagger`), and a
+value's velocity changes only in its turn.
+
 If the run diverges all the same, it goes back to its best model, and on as nearly plain FedAvg.
 """
 
 from dataclasses import dataclass
 from math import ceil, isfinite, sqrt
+from typing import Any
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Sum
-from tersefed_core.arrays import Vector, norm
+from tersefed_core.aggregation.fields import Forecast, Sum
+from tersefed_core.arrays import Array, Vector, norm
 from tersefed_core.errors import DivergedError
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import Lead, State, Turn
-from tersefed_core.methods.exchange import Answer, Broadcast, Packet, Replica, Total
-from tersefed_core.methods.local import feedback, inner, spacing
+from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Total
+from tersefed_core.methods.local import feedback, inner, spacing, stagger
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.loop import Clock, LocalSteps, Nesterov
 from tersefed_core.methods.local.settings import LocalSettings, batch_of, filled
 from tersefed_core.methods.local.spacing import Spacing
+from tersefed_core.methods.local.stagger import Rota, Slice
 from tersefed_core.methods.local.watch import ASTRAY, Watch
 from tersefed_core.tasks.agreement import Problem
 from tersefed_core.tasks.task import Correction
@@ -60,6 +65,14 @@ UPLINK = 0.5
 UPLINK_OF_A_FEW = 0.05
 """The same with hardly any of the sites in a round, as each holds its error until its next."""
 
+# Under masks.
+LEAST_CYCLES = 7
+"""Each value is averaged at least this often in a run."""
+LARGE_MODEL, SHORT_CYCLE = 1 << 16, 4
+"""The longest cycle costs up to 4% of the loss. A smaller model's bytes are not worth that."""
+NOISE = 0.35
+"""The most that the sum's rounding may be, as a share of the sum. It is never sent later."""
+
 
 @dataclass
 class Caution:
@@ -91,6 +104,16 @@ class Adaptive(LocalSteps[LocalSettings]):
     def __init__(self, settings: LocalSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
         self.tell(harm=Sum())
+        self._staggers = False
+        self._slice: Slice | None = None
+        """This round's, if the uplink is staggered."""
+
+    def mask(self) -> None:
+        super().mask()
+        if self.settings.codecs_up() == {"auto"}:
+            self._staggers = True
+            del self.told["change"]
+            self.fields = {**self.fields, **stagger.fields(self.grid)}
 
     # The coordinator's half.
 
@@ -102,8 +125,31 @@ class Adaptive(LocalSteps[LocalSettings]):
         needed = ceil((clock.budget - clock.steps) / lead.rounds_left)
         return min(max(needed, period), 2 * period)
 
+    def prepare(self, lead: Lead, ask: Ask) -> Ask:
+        if not self._staggers:
+            return ask
+        rota, packets, sampled = lead.state.typed(Rota), ask.broadcast.packets, _asked(lead) < 1
+        rota.advance(self._longest_cycle(lead) if packets else 0)
+        self._slice = own = Slice(self.grid, rota.cycle, lead.state.typed(Clock).periods)
+        forecast, name = Forecast(), own.field(scaled=bool(packets))
+        if packets:
+            precision = min(UPLINK * spacing.ERROR * self._coarseness(lead, up=True), NOISE)
+            precision *= spacing.by_size(self.grid).max(initial=0)
+            scales = self.grid.spacings(packets[-1].payload)
+            forecast = own.forecast(rota, scales, precision, sampled)
+        ask.broadcast.scalars = [*ask.broadcast.scalars, own.cycle, own.round]
+        ask.fields, ask.forecasts = [*ask.fields, name, "sizes"], {name: forecast}
+        return ask
+
+    def _longest_cycle(self, lead: Lead) -> float:
+        # A site that sits rounds out would hold most of its moves for too long.
+        if _asked(lead) < 1 or lead.state.typed(Caution).fell_back:
+            return 0
+        by_clock = min(self._rounds / LEAST_CYCLES, self._left(lead, up=True) / 2)
+        return by_clock if self.trained.size >= LARGE_MODEL else min(by_clock, SHORT_CYCLE)
+
     def update(self, lead: Lead, total: Total) -> list[Packet]:
-        """Its last packet announces the sites' grid for the next round."""
+        """Its last packet announces the sites' grid for the next round, or their scales."""
         watch, caution = lead.state.typed(Watch), lead.state.typed(Caution)
         if not caution.fell_back:
             caution.trust = min(caution.trust * (DISTRUST if watch.has_worsened() else RECOVERY), 1)
@@ -111,12 +157,20 @@ class Adaptive(LocalSteps[LocalSettings]):
                 watch.require_below(ASTRAY)
         measured = lead.state.typed(Spacing)
         measured.see_harm(total["harm"] / (abs(total["loss"]) or 1.0))
+        scales = None
+        if self._slice:
+            told, rota = lead.replica.get("uplink"), lead.state.typed(Rota)
+            total.fields["change"], scales = self._slice.receive(total, told, rota)
         packets = super().update(lead, total)
+        announced = self._spacings_up(lead, total) if scales is None else scales
+        return [*packets, Packet(self.grid, self.grid.announce(announced), seed=0)]
+
+    def _spacings_up(self, lead: Lead, total: Total) -> Array:
         # The sites' errors are independent, so in their mean they shrink by √senders.
         senders = float(total.shares.sum() ** 2 / np.square(total.shares).sum())
         wider = sqrt(senders) * _between(UPLINK_OF_A_FEW, UPLINK, _asked(lead))
-        spacings = measured.spacings(self.grid, self._coarseness(lead, up=True), _asked(lead))
-        return [*packets, Packet(self.grid, self.grid.announce(wider * spacings), seed=0)]
+        coarseness = self._coarseness(lead, up=True)
+        return wider * lead.state.typed(Spacing).spacings(self.grid, coarseness, _asked(lead))
 
     def receive(self, lead: Lead, change: Vector) -> None:
         super().receive(lead, change)
@@ -124,13 +178,13 @@ class Adaptive(LocalSteps[LocalSettings]):
 
     def direction(self, change: Vector, state: State) -> Vector:
         outer, momentum = state.typed(Nesterov), self.settings.momentum * state.typed(Caution).trust
-        if outer.velocity is not None:
-            lengths = norm(change) * norm(outer.velocity)
-            cosine = float(np.vdot(change, outer.velocity)) / (lengths or 1.0)
-            momentum *= float(np.interp(cosine, OPPOSED[::-1], (0, 1)))
-        step = outer.direction(change, momentum)
-        step *= 1 - momentum / 3
-        return step
+        if not self._slice or self._slice.cycle == 1 or outer.velocity is None:
+            return _accelerated(outer, change, momentum)
+        part = Nesterov(self._slice.take(outer.velocity))
+        self._slice.put(_accelerated(part, self._slice.take(change), momentum), change)
+        assert part.velocity is not None
+        outer.velocity = self._slice.put(part.velocity, outer.velocity.copy())
+        return change
 
     def send_down(self, lead: Lead, step: Vector) -> tuple[Packet, Vector]:
         measured = lead.state.typed(Spacing)
@@ -150,17 +204,21 @@ class Adaptive(LocalSteps[LocalSettings]):
         """k for this round's broadcast, or for the sites' changes in the next round."""
         if lead.state.typed(Caution).fell_back:
             return spacing.FINEST
-        clock, rounds = lead.state.typed(Clock), self._rounds
-        # Faults may have used up rounds, so that the run ends before its steps do.
-        left = min(rounds * (1 - clock.steps / clock.budget), lead.rounds_left + 1) - up
-        if up:  # annealing shrinks the sites' errors along with their changes
-            left = max(left, self.settings.anneal * rounds)
+        clock, rounds, left = lead.state.typed(Clock), self._rounds, self._left(lead, up)
         by_clock = (
             min(OPENING * (clock.periods + up + 1), CLOSING * rounds * left) / spacing.COARSEST
         )
         measured = lead.state.typed(Spacing)
         most = measured.harmless() if lead.problem.has_loss else spacing.UNMEASURED
         return max(most * min(by_clock, 1), spacing.FINEST)
+
+    def _left(self, lead: Lead, up: bool) -> float:
+        """The rounds in which what is delayed now can still be sent."""
+        clock, rounds = lead.state.typed(Clock), self._rounds
+        # Faults may have used up rounds, so that the run ends before its steps do.
+        left = min(rounds * (1 - clock.steps / clock.budget), lead.rounds_left + 1) - up
+        # Annealing shrinks the sites' errors along with their changes.
+        return max(left, self.settings.anneal * rounds) if up else left
 
     def fall_back(self, lead: Lead, error: DivergedError) -> bool:
         state = lead.state
@@ -200,6 +258,9 @@ class Adaptive(LocalSteps[LocalSettings]):
         if "restored" in turn.replica and "restored" not in turn.memory:
             turn.memory.clear()  # its unsent moves and its optimiser's state may have blown up
             turn.memory["restored"] = turn.replica["restored"]
+        if self._staggers:
+            *turn.scalars, cycle, round = turn.scalars
+            self._slice = Slice(self.grid, int(cycle), int(round))
         fields = super().train(turn, correction).fields
         return Answer(harm=self._harm(turn, fields["loss"]), **fields)
 
@@ -215,7 +276,9 @@ class Adaptive(LocalSteps[LocalSettings]):
             return 0.0
         return min(off - loss, abs(loss)) if isfinite(off) else abs(loss)
 
-    def send_up(self, turn: Turn, owed: Vector) -> Packet | Vector:
+    def send_up(self, turn: Turn, owed: Vector) -> dict[str, Any]:
+        if self._slice:
+            return self._slice.send(owed, turn.replica.get("uplink"), turn.memory)
         if self.settings.codec_of(turn.name) != "auto":
             return super().send_up(turn, owed)
         if (spacings := turn.replica.get("uplink")) is None:
@@ -223,12 +286,22 @@ class Adaptive(LocalSteps[LocalSettings]):
             opening = min(1.0, CLOSING * self._rounds**2)
             spacings = opening * self.grid.typical(owed) * spacing.by_size(self.grid)
         packet = Packet(self.grid, self.grid.encode_on(spacings, owed), seed=0)
-        return feedback.keep_unsent(packet, owed, turn.memory)
+        return {"change": feedback.keep_unsent(packet, owed, turn.memory)}
 
     @property
     def _rounds(self) -> float:
         assert self.settings.total_steps and self.settings.period
         return self.settings.total_steps / self.settings.period
+
+
+def _accelerated(outer: Nesterov, change: Vector, momentum: float) -> Vector:
+    if outer.velocity is not None:
+        lengths = norm(change) * norm(outer.velocity)
+        cosine = float(np.vdot(change, outer.velocity)) / (lengths or 1.0)
+        momentum *= float(np.interp(cosine, OPPOSED[::-1], (0, 1)))
+    step = outer.direction(change, momentum)
+    step *= 1 - momentum / 3
+    return step
 
 
 def _asked(lead: Lead) -> float:

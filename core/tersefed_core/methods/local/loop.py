@@ -20,7 +20,7 @@ import numpy as np
 
 from tersefed_core.aggregation.fields import Coded, Extreme, Forecast, Rounded, Sum
 from tersefed_core.arrays import Vector
-from tersefed_core.codecs.codec import Codec, Space
+from tersefed_core.codecs.codec import Space
 from tersefed_core.codecs.grid import Grid
 from tersefed_core.codecs.shared import Shared
 from tersefed_core.errors import DivergedError, InputError
@@ -48,7 +48,7 @@ from tersefed_core.methods.local.settings import (
     rounds_to_measure,
     step_rule,
 )
-from tersefed_core.methods.local.statistics import ChangedTensors
+from tersefed_core.methods.local.statistics import ChangedTensors, SummedStatistics
 from tersefed_core.methods.local.watch import Watch
 from tersefed_core.methods.method import Method
 from tersefed_core.tasks.agreement import Problem
@@ -132,7 +132,8 @@ class LocalSteps(Method[S]):
         self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
         self.told: dict[str, Coded | Rounded | Sum] = {"loss": Sum(), "training_loss": Sum()}
         """What a site tells of a period. A method adds its own with `tell`."""
-        self._exactly: Codec | None = None
+        self._exactly: ChangedTensors | None = None
+        self._summed: SummedStatistics | None = None
         if layout.size > self.trained.size:
             self._exactly = ChangedTensors(layout)
             self.codecs.append(self._exactly)
@@ -140,7 +141,6 @@ class LocalSteps(Method[S]):
         self.tell(change=Coded(self.trained))
         self.grid = Grid(self.trained)
         self.codecs.append(self.grid)
-        self._own_curvature: inner.Curvature | None = None
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
         """The coordinator's next broadcast and the point that it leads to, decoded only once."""
@@ -149,6 +149,10 @@ class LocalSteps(Method[S]):
 
     def mask(self) -> None:
         super().mask()
+        if self._exactly:
+            self._summed = SummedStatistics(self._exactly)
+            del self.told["statistics"]
+            self.tell(**self._summed.fields)
         spec, *others = self.settings.codecs_up()
         if not others and isinstance(codec := self._named.get(spec), Shared):
             self.tell(change=Rounded(self.trained))
@@ -175,10 +179,15 @@ class LocalSteps(Method[S]):
     def shared_loss(self, turn: Turn) -> float | None:
         return inner.estimate_loss(self.settings, turn.task, turn.replica["point"])
 
-    def send_up(self, turn: Turn, owed: Vector) -> Packet | Vector:
+    def prepare(self, lead: Lead, ask: Ask) -> Ask:
+        """The request for a period, just before it is sent."""
+        return ask
+
+    def send_up(self, turn: Turn, owed: Vector) -> dict[str, Any]:
+        """The fields that carry a site's change."""
         if self._forecasts:
-            return owed
-        return feedback.send_up(turn, self.up(turn.name), owed, turn.memory)
+            return {"change": owed}
+        return {"change": feedback.send_up(turn, self.up(turn.name), owed, turn.memory)}
 
     def receive(self, lead: Lead, change: Vector) -> None:
         """Sees the sites' mean change, before the outer optimiser does."""
@@ -243,13 +252,14 @@ class LocalSteps(Method[S]):
         """Broadcasts `packets`, lets the sites train, and returns the next ones."""
         problem, clock, watch = lead.problem, lead.state.typed(Clock), lead.state.typed(Watch)
         steps = min(self.next_period(lead), clock.budget - clock.steps)
-        total = yield Ask(
+        ask = Ask(
             Broadcast(Action.TRAIN, packets, [clock.steps, steps, *self._shared_curvature]),
             fields=list(self.told),
             sampled=True,
             calls=steps * calls_per_step(self.settings, problem),
             forecasts=self._forecasts,
         )
+        total = yield self.prepare(lead, ask)
         loss, trained = (
             float(total[key] / total.shares.sum()) for key in ("loss", "training_loss")
         )
@@ -281,7 +291,9 @@ class LocalSteps(Method[S]):
         packet, sent = self.send_down(lead, step)
         packets = [packet]
         if self._exactly:
-            packets.append(lead.encode(self._exactly, total["statistics"] / share))
+            before, summed = state.point[self.trained.size :], self._summed
+            mean = summed.mean(total, before) if summed else total["statistics"] / share
+            packets.append(lead.encode(self._exactly, mean))
         self._foreseen = packet, self._moved(state.point, sent, packets)
         return packets
 
@@ -343,8 +355,10 @@ class LocalSteps(Method[S]):
         trained = self._take_steps(turn, moved, correction)
         losses = [loss for loss in (shared, trained) if loss is not None] or [0.0]
         change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
-        vectors = {"change": self.send_up(turn, change[:size])}
-        if self._exactly:
+        vectors = self.send_up(turn, change[:size])
+        if self._summed:
+            vectors |= self._summed.packets(change[size:])
+        elif self._exactly:
             vectors["statistics"] = turn.encode(self._exactly, change[size:])
         return Answer((), (), loss=losses[0], training_loss=losses[-1], **vectors)
 
@@ -377,9 +391,10 @@ class LocalSteps(Method[S]):
         return loss
 
     def _curvature(self, turn: Turn) -> inner.Curvature:
-        if self._own_curvature is None:
-            self._own_curvature = inner.measure(self.settings, turn.task, turn.replica["point"])
-        return self._own_curvature
+        if "curvature" not in turn.memory:
+            own = inner.measure(self.settings, turn.task, turn.replica["point"])
+            turn.memory["curvature"] = np.array([own.lipschitz, own.monotonicity])
+        return inner.Curvature(*turn.memory["curvature"].tolist())
 
 
 def _is_over(lead: Lead) -> bool:

@@ -81,13 +81,14 @@ class AdaLupa(LocalSteps[AdaLupaSettings]):
             if not (problem.has_loss or problem.own_batch):
                 raise InputError('rule = "loss" needs a task with a loss. Use rule = "linear".')
             return _papers_schedule(settings, problem, sample, rounds)
-        settings = _papers_schedule(settings, problem, sample, None)
+        given, settings = settings, _papers_schedule(settings, problem, sample, None)
         assert settings.total_steps and settings.period
         fixed = settings.total_steps / settings.period
         n = max(int(fixed / 4) - rounds_to_measure(settings, None), 2)
         n = min(n, rounds or n)
         if n == 1:
-            return settings.model_copy(update={"period": settings.total_steps, "growth": 0.0})
+            total = settings.total_steps
+            return filled(given, total_steps=total, period=total, growth=0.0)
         # Σ (1 + iα) over n periods is n + α n(n − 1)/2.
         return filled(settings, growth=max(2 * (fixed - n) / (n * (n - 1)), 0.0))
 
