@@ -78,6 +78,14 @@ def small_tables(options, folder):
     digits = bundled(datasets.load_digits, folder)
     yield "digits, above 4", LOGISTIC | {"target": "target", "positive_above": 4}, digits, skewed
     yield "digits, linear", {"kind": "linear", "target": "target"}, digits, {"sites": 8}
+    # No constant was chosen on those that follow.
+    for name, load in (("iris", datasets.load_iris), ("cultivars", datasets.load_wine)):
+        yield f"{name} †", LOGISTIC | {"target": "target"}, bundled(load, folder), {"sites": 4}
+    features, labels = datasets.load_svmlight_file(data / "libsvm/w8a")
+    for width in (60, 149):
+        path = folder / f"w8a-{width}.svm"
+        datasets.dump_svmlight_file(features[:, :width], labels, str(path), zero_based=False)
+        yield f"w8a's first {width} columns †", LOGISTIC, path, skewed
 
 
 def newton(options, folder):

@@ -24,6 +24,7 @@ from tersefed_proto.frames import pack
 
 SITES, SKEW, TOLERANCE = 8, 0.5, 1e-6
 UNCOMPRESSED = {"codec_up": "none", "codec_down": "none"}
+UNMASKED = {"secure_aggregation": False}
 HISTORY = 200
 """SciPy's own default is 10, but a longer history costs it no bytes."""
 ADULT = "age work weight school years marriage job family race sex gain loss hours country income"
@@ -62,7 +63,11 @@ def problem(name, options, folder):
 def cost(result):
     """All that is sent after the set-up, the sites' final reports included."""
     assert result.status == "converged", result.message
-    return result.rounds, result.bytes - result.record["bytes_setup"], True
+    return (
+        result.rounds + result.record["repeats"],
+        result.bytes - result.record["bytes_setup"],
+        True,
+    )
 
 
 class Enough(Exception):
@@ -129,6 +134,7 @@ def measure(name, path, task, options):
             costs["Federated Newton"] = pooled.race(newton)
         _, best, reached = min(costs.values(), key=lambda own: own[1])
         costs["`lbfgs`"] = cost(default)
+        costs["`lbfgs`, no masks"] = cost(tersefed.simulate(job | {"privacy": UNMASKED}, files))
         costs["`lbfgs`, uncompressed"] = cost(
             tersefed.simulate(job | {"method": UNCOMPRESSED}, files)
         )

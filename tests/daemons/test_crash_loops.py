@@ -11,7 +11,7 @@ POISON = Path(__file__).parents[1] / "poison.py"
 
 
 def test_only_the_run_that_killed_the_coordinator_three_times_fails(fleet):
-    fleet.bowl(0), fleet.bowl(1)
+    fleet.bowl(0, "--allow-unmasked"), fleet.bowl(1, "--allow-unmasked")
     healthy = fleet.client.submit(paced_job(1e-4, pause=0.02) | {"sites": {"names": ["s0"]}})
     fleet.client.invite("absent")
     waiting = fleet.client.submit(paced_job() | {"sites": {"names": ["absent"]}})

@@ -93,7 +93,7 @@ def test_a_worker_restarted_twenty_times_works_each_time_and_is_listed_once(hub)
 
 def test_a_site_that_sends_rubbish_is_named_and_harms_nobody_else(hub, tmp_path):
     identity = enrol(tmp_path / "odd", hub.client.invite("odd"))
-    hub.worker(0)
+    hub.worker(0, allow_unmasked=True)
     run = hub.client.submit(bowls.job(sites={"quorum": 1}))
     done = threading.Event()
 

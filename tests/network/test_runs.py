@@ -17,9 +17,10 @@ from tersefed_server.database import MIGRATIONS
 
 def test_a_run_over_grpc_has_the_bits_and_the_bytes_of_a_simulation(hub):
     for index in range(3):
-        hub.worker(index, join=hub.client.invite(f"site-{index + 1}"))
-    real = hub.client.wait(hub.client.submit(bowls.job()))
-    simulated = tersefed.simulate(bowls.job(), task=bowls.Bowl, sites=3)
+        hub.worker(index, join=hub.client.invite(f"site-{index + 1}"), allow_unmasked=True)
+    job = bowls.job(privacy={"secure_aggregation": False})  # a daemon's masks never repeat
+    real = hub.client.wait(hub.client.submit(job))
+    simulated = tersefed.simulate(job, task=bowls.Bowl, sites=3)
     assert real.tensors["x"].tobytes() == simulated.tensors["x"].tobytes()
     assert real.sites == simulated.sites
     assert [p["residual"] for p in real.curve] == [p["residual"] for p in simulated.curve]
@@ -27,8 +28,8 @@ def test_a_run_over_grpc_has_the_bits_and_the_bytes_of_a_simulation(hub):
 
 def test_jobs_queue_for_shared_sites_and_pass_each_other_on_separate_ones(hub):
     gate = Gate()
-    hub.worker(0, gate.task)
-    hub.worker(1)
+    hub.worker(0, gate.task, allow_unmasked=True)
+    hub.worker(1, allow_unmasked=True)
     first = hub.client.submit(bowls.job(sites={"names": ["s0"]}))
     second = hub.client.submit(bowls.job(sites={"names": ["s0"]}))
     third = hub.client.submit(bowls.job(sites={"names": ["s1"]}))

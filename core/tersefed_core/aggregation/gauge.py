@@ -114,6 +114,9 @@ class Gauge:
     def _vector(
         self, key: tuple[str, str, Role], term: Term, forecast: Forecast | None, scale: Scale
     ) -> Fitting[tuple[Array, Norms]]:
+        if not term.size:
+            yield [None, _exact(0, 0, scale)]
+            return np.zeros(0, term.dtype), Norms()
         forecast = forecast or _LOSSLESS[term.dtype]
         grid = _Grid(term, forecast, scale, self._crests.get(key))
         follows = forecast.size is None

@@ -50,7 +50,7 @@ def rotate_back(rotated: Array, size: int, dtype: str) -> Array:
 
 
 def sketch(vector: Array) -> Array:
-    tiles = in_blocks(vector, min(len(vector), _SKETCH_TILE))
+    tiles = in_blocks(vector, min(len(vector), _SKETCH_TILE) or 1)
     within = _factors(1, tiles.shape[1]).astype(tiles.dtype)
     combined: Array = np.einsum("tk,tk->k", tiles @ within, _factors(2, len(tiles), spread=False))
     return combined

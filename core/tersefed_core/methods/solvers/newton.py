@@ -11,7 +11,7 @@ from tersefed_core.tasks.agreement import Curvature
 
 _MOVED = 0.05
 """A Hessian is stale once the steps since have promised to lower the loss by this share."""
-_STEPS_LEFT = 3.5
+_STEPS_LEFT = 4.5
 """An exact one serves to the end, once this many steps like the last would reach the target."""
 _ROUNDING = 1e-12
 """Below this share of the first residual, it is not a stale Hessian that holds a run back."""
@@ -74,7 +74,8 @@ class Newton:
         if self._curvature.constant:
             return self._blurred
         before, now = self._residuals
-        return now * min(now / before, 1) ** _STEPS_LEFT > max(target, _ROUNDING * self._first)
+        foreseen: float = now * min(now / before, 1) ** _STEPS_LEFT
+        return foreseen > max(target, _ROUNDING * self._first)
 
     def accept(self, here: Evaluation) -> None:
         """The solver has moved to `here`. If a Hessian came with it, H starts again from that."""
