@@ -48,6 +48,11 @@ def test_a_file_is_read_as_people_save_it(read, content):
     assert read(content) == PARTNERS
 
 
+@pytest.mark.parametrize("name", ["#1", '"Mercy"', "a=b, c:", "Zürich 北"])
+def test_any_name_that_a_site_can_have_is_read(read, name):
+    assert read(key_line(name, KEYS["north"])) == {name: KEYS["north"]}
+
+
 def test_a_line_that_is_commented_out_is_no_partner(read):
     assert read(f"{NORTH}\n# {MARY}\n#{MARY}").keys() == {"north"}
 
@@ -57,9 +62,9 @@ def test_a_line_that_is_commented_out_is_no_partner(read):
     [
         ("", "names 0 other sites"),
         (OWN, "names 0 other sites"),
-        (f"{NORTH}\n{MARY[:-1]}", "Line 2 .* is not a whole name and key"),
-        (f"{NORTH}\n{MARY[:-9]}A{MARY[-8:]}", "Line 2 .* does not fit the name"),
-        (NORTH.replace("north", "south"), "Line 1 .* does not fit the name"),
+        (f"{NORTH}\n{MARY[:-1]}", "Line 2 .* not a whole key"),
+        (f"{NORTH}\n{MARY[:-9]}A{MARY[-8:]}", "Line 2 .* exact name"),
+        (NORTH.replace("north", "south"), "Line 1 .* exact name"),
         (f"{NORTH}\nsouth\n{MARY}", "Line 2"),
         (f"{NORTH}\nsouth", "Line 2"),
         (f"{NORTH} {MARY}", "Line 1"),

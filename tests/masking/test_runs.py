@@ -82,6 +82,24 @@ def test_a_ring_goes_on_without_its_late_sites():
     assert distance(bench, sorted({*range(36)} - {3, 5, 17, 30})) < 1e-3
 
 
+def test_partners_stay_in_step_when_one_misses_a_report_that_has_no_sum():
+    sections = {
+        "sites": {"quorum": 2, "deadline": 1},
+        "report": {"every": 1},
+        "stop": {"rounds": 9},
+    }
+    job = bowls.job(method={"name": "fedavg", **LOCAL}, **sections)
+    bench = AuditedBench(job, 4, consent=False, partners=[["s00", "s01"]])
+    bench.connect()
+    unread = bench.links["s01"][0]
+    bench.play(lambda: any(own.kind == Kind.REPORT for own in unread), lambda busy: busy[:1])
+    bench.play(frozen={"s01"})
+    bench.wait(60)
+    bench.play()
+    assert bench.record["status"] == "finished" and not bench.faults
+    assert "s01" in bench.rows[-1].answers and distance(bench, range(4)) < 1e-3
+
+
 class Extreme(bowls.Bowl):
     """`scale` multiplies the gradients. The first site has `ratio` times the others' rows."""
 

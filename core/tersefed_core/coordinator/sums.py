@@ -32,9 +32,11 @@ class Sums:
     def ask(self, request: Request, masked: bool) -> Requests[Replies]:
         """A request that yields no total is taken again, as the same round."""
         traffic, take, late = self.outbox.traffic, 0, tuple[str, ...]()
-        rounds, masked = traffic.rounds, masked and bool(request.layout.terms)
+        rounds = traffic.rounds
         while True:
-            if masked:
+            if masked and not request.layout.terms:
+                replies = self._in_whole_groups(request, (yield request))
+            elif masked:
                 replies = yield from (one := _Take(self, request, take)).run()
                 take += one.may_be_open
             else:
@@ -47,6 +49,14 @@ class Sums:
             traffic.rounds = rounds
             if request.needs is Needs.QUORUM and not request.whole:
                 request = replace(request, needs=Needs.THOSE_AT_HAND)
+
+    def _in_whole_groups(self, request: Request, replies: Replies) -> Replies:
+        """Answers by name too count for partners together, as their masks follow what counted."""
+        if parted := self.sites.stranded({*request.sites}.difference(replies.sites)):
+            replies.sites = [site for site in replies.sites if site not in parted]
+            for name, by_site in replies.totals.items():
+                replies.totals[name] = {site: by_site[site] for site in replies.sites}
+        return replies
 
 
 @dataclass
@@ -84,7 +94,8 @@ class _Take:
         except NonFiniteError as error:
             if request.kind not in (Kind.ROUND, Kind.PROBE):
                 raise TersefedError(
-                    f"The sites' sums for '{request.topic}' failed: {error}. Rescale the data."
+                    f"The sites' sums for '{request.topic}' failed: {error}. Rescale the data, "
+                    "and check that every site runs the same versions."
                 ) from None
             return replace(first, non_finite=error)
         return _dropped(first, request)

@@ -63,7 +63,11 @@ def read_partners(path: Path, name: str, own: bytes) -> dict[str, bytes]:
         raise InputError(f"{path} is not plain text. Save it as that. {_HOW}")
     keys = {name: own}
     for number, line in _entries(text):
-        partner, key = _parse(line, f"Line {number} of {path}")
+        if not (entry := _parse(line)):
+            raise InputError(
+                f"Line {number} of {path} is not a whole key after its site's exact name. {_HOW}"
+            )
+        partner, key = entry
         if keys.setdefault(partner, key) != key:
             whose = "this site's own" if partner == name else "that of an earlier line"
             raise InputError(
@@ -81,22 +85,22 @@ def read_partners(path: Path, name: str, own: bytes) -> dict[str, bytes]:
 def _entries(text: str) -> list[tuple[int, str]]:
     """The lines with their numbers, less comments. Mail may have put a key on a line of its own."""
     entries: list[tuple[int, str]] = []
-    for number, line in enumerate(map(str.strip, text.splitlines()), 1):
+    for number, line in enumerate((line.strip()[:1000] for line in text.splitlines()), 1):
         if entries and line.lstrip(_AROUND_NAME).startswith(_PREFIX):
-            entries[-1] = entries[-1][0], f"{entries[-1][1][:1000]} {line}"
-        elif line and not line.startswith("#"):
+            entries[-1] = entries[-1][0], f"{entries[-1][1]} {line}"[:1000]
+        elif line and (not line.startswith("#") or _parse(line)):
             entries.append((number, line))
     return entries
 
 
-def _parse(line: str, place: str) -> tuple[str, bytes]:
+def _parse(line: str) -> tuple[str, bytes] | None:
+    """A name may hold any printable character, so the key's check says where it ends."""
     before, _, after = line.partition(_PREFIX)
-    if not ((name := before.strip(_AROUND_NAME)) and (match := _KEY.fullmatch(after))):
-        raise InputError(f"{place} is not a whole name and key. {_HOW}")
-    code = base64.urlsafe_b64decode(match[1])
-    if code[32:] != _check(name, code[:32]):
-        raise InputError(f"{place} has a key that does not fit the name. Copy both again. {_HOW}")
-    return name, code[:32]
+    code = base64.urlsafe_b64decode(match[1]) if (match := _KEY.fullmatch(after)) else b""
+    for name in (before.strip(), before.strip(_AROUND_NAME)):
+        if code[32:] == _check(name, code[:32]):
+            return name, code[:32]
+    return None
 
 
 def _check(name: str, public: bytes) -> bytes:
