@@ -64,14 +64,18 @@ def fit(files, job=None, init=None, **keys):
     return result
 
 
-def agree(spec, opened, method="auto"):
-    """The set-up with no run around it. `opened` has each site's local data by name."""
+def agree(spec, opened, method="auto", heard=None):
+    """The set-up with no run around it. `opened` has each site's local data by name.
+
+    `heard` gets each query and its totals.
+    """
     dialogue = spec.agree({site: own.summary for site, own in opened.items()}, method)
     totals = None
     try:
         while True:
             query = dialogue.send(totals)
-            replies = {site: own.answer(query.topic, query.given) for site, own in opened.items()}
+            secret = b"sixteen bytes..." * query.keyed
+            replies = {s: own.answer(query.topic, query.given, secret) for s, own in opened.items()}
             sums, per_site = {}, {}
             for name, field in query.fields.items():
                 if isinstance(field, tersefed.Sum):
@@ -79,8 +83,17 @@ def agree(spec, opened, method="auto"):
                 else:
                     per_site[name] = {site: field.parse(own[name]) for site, own in replies.items()}
             totals = Totals(sums, per_site, list(opened))
+            if heard is not None:
+                heard.append((query, totals))
     except StopIteration as done:
         return done.value
+
+
+def readable(heard):
+    """What came by name, and the sums of names as text, divided by any few sites."""
+    names = [totals.sums["texts"] for _, totals in heard if "texts" in totals.sums]
+    texts = [(own // sites).astype("<u4").tobytes() for own in names for sites in range(1, 9)]
+    return str([totals.per_site for _, totals in heard]) + b"".join(texts).decode("latin-1")
 
 
 def table(**columns):
@@ -116,17 +129,14 @@ def design(sites, numbers, categories=(), standard=True, references=False):
     """The pooled matrix under the documented rules, and its columns' names."""
     rows, columns = [row for site in sites for row in site], {}
     for name in numbers:
-        own = [[float(row[name]) for row in site if row[name]] for site in sites]
-        mean = np.mean([value for values in own if len(values) >= 5 for value in values])
-        deviation = np.sqrt(
-            sum((value - mean) ** 2 for values in own if len(values) >= 5 for value in values)
-            / len(rows)
-        )
+        own = np.array([float(row[name]) for row in rows if row[name]])
+        mean = own.mean()
+        deviation = np.sqrt(((own - mean) ** 2).sum() / len(rows))
         values = np.array([float(row[name] or mean) for row in rows])
         columns[name] = (values - mean) / deviation if standard else values
     for name in categories:
-        counts = [Counter(row[name] for row in site) for site in sites]
-        known = {level for own in counts for level, count in own.items() if count >= 5}
+        counts = Counter(row[name] for row in rows)
+        known = {level for level, count in counts.items() if count >= 5}
         levels = [
             "(missing)" if not row[name] else row[name] if row[name] in known else "(other)"
             for row in rows

@@ -133,7 +133,7 @@ def test_a_level_that_only_incomplete_rows_have_is_not_the_reference(tmp_path):
 def test_incomplete_test_rows_are_left_out_too(tmp_path):
     file = write(tmp_path / "a.csv", table(x=[*X[:-5], *[""] * 5], y=Y))
     result = analyse([file], holdout=0.2, holdout_rows="last")
-    assert result.notes[0].startswith("Rows: 85 used (68 to train and 17 to test), 5 left out")
+    assert result.notes[0].startswith("Rows: 85 used (70 to train and 15 to test), 5 left out")
 
 
 def test_a_site_with_too_few_complete_rows_can_stand_aside(tmp_path):

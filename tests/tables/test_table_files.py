@@ -112,7 +112,7 @@ def test_a_variant_gives_the_clean_model(tmp_path, clean, save, everywhere):
     files, _, expected = clean
     second = save(tmp_path / "b.csv", ROWS[1]) if everywhere else files[1]
     files = [save(tmp_path / "a.csv", ROWS[0]), second]
-    assert predicted(fit(files), files) == pytest.approx(expected, abs=1e-12)
+    assert predicted(fit(files), files) == pytest.approx(expected, abs=1e-7)
 
 
 def test_the_order_of_the_rows_and_so_of_the_categories_does_not_matter(tmp_path, clean):

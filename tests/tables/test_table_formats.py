@@ -287,7 +287,7 @@ def test_codes_with_swapped_labels_are_never_pooled(tmp_path, entry):
         labelled(tmp_path / "b.sav", 3 - x, {1: "f", 2: "m"}),
     ]
     if entry:
-        with pytest.raises(tersefed.InputError, match="'f' is 2 at a, and 1 at b"):
+        with pytest.raises(tersefed.InputError, match="'m' is 1 at a, and 2 at b"):
             analyse(files, columns={"x": entry})
     swap = {"recode": {"1": "2", "2": "1"}, "sites": ["b"]}
     _, effect = analyse(files, columns={"x": [entry, swap]}).coefficients().values()

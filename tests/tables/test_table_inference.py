@@ -294,7 +294,11 @@ def test_a_misshapen_report_is_refused_by_its_sites_name(monkeypatch, topic):
     def report(task, point, asked, given):
         reply = dict(honest(task, point, asked, given))
         if (asked, task.site.name) == (topic, "site-2"):
-            reply |= {"own": type(given)()} if topic == "metrics" else {"matrix": np.zeros(2)}
+            reply |= (
+                {"own": type(given)({"parts": 1})}
+                if topic == "metrics"
+                else {"matrix": np.zeros(2)}
+            )
         return reply
 
     monkeypatch.setattr(TableTask, "report", report)

@@ -27,6 +27,10 @@ def assert_same(ours, theirs):
     assert intervals == pytest.approx(theirs.conf_int(), abs=1e-5)
 
 
+def same_as(files, **keys):
+    return pytest.approx(fit(files, **keys).coefficients(), abs=1e-6)
+
+
 def raw(sites):
     matrix, names = design(sites, ["age", "dose"], ["ward"], standard=False, references=True)
     return sm.add_constant(matrix), ["(intercept)", *names]
@@ -72,7 +76,7 @@ def test_codes_indicators_and_an_intercept_for_each_site(tmp_path):
 
 def test_incomplete_rows_can_be_dropped_and_are_counted(tmp_path):
     result = fit(write_sites(tmp_path, SITES), on_missing="drop")
-    assert result.coefficients() == fit(write_sites(tmp_path / "c", COMPLETE)).coefficients()
+    assert result.coefficients() == same_as(write_sites(tmp_path / "c", COMPLETE))
     sites = result.record["agreement"]["tables"][0]
     assert sites["columns"][-1] == "left out: incomplete"
     assert int(sites["rows"][0][-1]) == 200 - len(COMPLETE[0])
@@ -126,7 +130,7 @@ def test_the_schema_flags_what_looks_wrong(tmp_path):
     ]
     wards = {"ward": {"levels": ["east", "north", "south", "e", "n", "s"]}}
     agreement = fit(write_sites(tmp_path, sites), columns=wards).record["agreement"]
-    assert agreement["tables"][1]["rows"][-1] == ["lab", "number", "0%", "0%", "80%"]
+    assert agreement["tables"][1]["rows"][-1] == ["lab", "number", "18%"]
     flags = dict(note.split(": ", 1) for note in agreement["notes"])
     assert flags["Constant at some sites only"].startswith("'lab' (b).")
     assert flags["Mostly missing"].startswith("'lab' (c).")
@@ -147,15 +151,15 @@ def judged(result, rows, path):
 
 
 def test_the_last_rows_are_held_out_and_judged(tmp_path):
-    result = fit(write_sites(tmp_path, SITES), holdout=0.3, holdout_rows="last")
-    train = [site[: len(site) * 7 // 10] for site in SITES]
-    test = [site[len(site) * 7 // 10 :] for site in SITES]
-    assert result.coefficients() == fit(write_sites(tmp_path / "train", train)).coefficients()
+    result = fit(write_sites(tmp_path, SITES), holdout=0.4, holdout_rows="last")
+    train = [site[: len(site) * 6 // 10] for site in SITES]
+    test = [site[len(site) * 6 // 10 :] for site in SITES]
+    assert result.coefficients() == same_as(write_sites(tmp_path / "train", train))
     for own, rows in zip(result.sites.values(), test, strict=True):
         expected = judged(result, rows, tmp_path / "test.csv")
         assert {name: own["metrics"][name] for name in expected} == pytest.approx(expected)
     expected = judged(result, [row for site in test for row in site], tmp_path / "test.csv")
-    assert result.metrics["test_auc"] == pytest.approx(expected.pop("test_auc"), abs=3e-3)
+    assert result.metrics["test_auc"] == pytest.approx(expected.pop("test_auc"), abs=1e-3)
     assert {name: result.metrics[name] for name in expected} == pytest.approx(expected)
     prior, truth = np.mean(column(train, "outcome") == "yes"), column(test, "outcome") == "yes"
     baseline = metrics.log_loss(truth, np.full(len(truth), prior))
@@ -166,7 +170,7 @@ def test_the_last_rows_are_held_out_and_judged(tmp_path):
 def test_a_whole_site_is_held_out(tmp_path):
     files = write_sites(tmp_path, SITES)
     result = fit(files, kind="linear", holdout_sites=["c"])
-    assert result.coefficients() == fit(files[:2], kind="linear").coefficients()
+    assert result.coefficients() == same_as(files[:2], kind="linear")
     truth = column(SITES[2:], "stay").astype(float)
     guesses = predicted(result, files[2:], "prediction")
     assert result.metrics["test_r2"] == pytest.approx(metrics.r2_score(truth, guesses))

@@ -7,6 +7,7 @@ from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
+from tersefed_core.floor import Floor
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.families import family_of
 from tersefed_core.tables.inference.conclusion import conclude, why_no_inference
@@ -43,6 +44,8 @@ class Settlement(Fields):
     rows: dict[str, int]
     """At every member."""
     min_batch: int
+    min_count: int = Floor.min_count
+    """The highest of the sites' floors."""
     groups: int
     """In the sites' sketches of their Hessians."""
 
@@ -68,6 +71,7 @@ def settle(settings: TableSettings, negotiated: Negotiated, method: str) -> Sett
         description=negotiated.description,
         rows={site: own.rows for site, own in profiles.items()},
         min_batch=max(own.min_rows for own in trainers.values()),
+        min_count=max(own.min_count for own in profiles.values()),
         groups=sum(count_groups(own.rows, own.min_count) for own in trainers.values()),
     )
 
@@ -129,7 +133,7 @@ class TableAgreement(Agreement):
         return carry(Model.from_document(model), self._settings.kind, self.design)
 
     def evaluate(self, point: Vector) -> Dialogue[Findings]:
-        return measure(self._family, point)
+        return measure(self._family, point, self._settlement.min_count)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         objective, rows = self._settings.objective, self.problem.rows

@@ -9,27 +9,29 @@ from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
 from tersefed_core.tables.local_data import read, settled, summarise
 from tersefed_core.tables.read.header import NamesError
+from tersefed_core.tables.read.levels import Levels, is_missing
 from tersefed_core.tables.read.table import RawTable
 from tersefed_core.tables.schema.columns import looks_serial
-from tersefed_core.tables.schema.describe import percent
 from tersefed_core.tables.schema.kinds import Typed, settle
 from tersefed_core.tables.schema.profile import ColumnProfile
-from tersefed_core.tables.schema.sample import Selection
+from tersefed_core.tables.schema.records import count_pair, is_pair
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Table
 from tersefed_core.tasks.task import Site
 
-_LATER = (
-    "In each round the worker sends sums over its rows: the loss and its gradient, and for a "
-    "small model a few times a Hessian made from sums of at least {min_count} rows. At the end it "
-    "sends sums for the metrics, the mean and variance of the scores in groups of at least "
-    "{min_count} rows, which of its columns make up others, and for a job with l2 = 0 the exact "
-    "Hessian. No row is sent, but this is not anonymity: such sums can reveal a row that is alone "
-    "in a category."
-)
-_ANY_JOB = (
-    "A job can make any column its target or a category. Then the values that at least "
-    "{min_count} rows share leave too. --exclude keeps a column from every job."
+_NOTES = (
+    "By the site's name leave: its columns' names and types, its counts of rows, its floor, a hash "
+    "of the file, flags on columns that look odd, and its own metrics, unless a class has fewer "
+    "than {min_count} rows. Where the sites write a column in different ways, so does the way of "
+    "this site, with the values that at least {min_count} of its rows have.",
+    "All else leaves only under masks, in sums with the other sites: the figures above, the counts "
+    "of missing values, the loss with its gradient and Hessian, which columns make up others, and "
+    "counts for the metrics. A rare value is counted under a keyed hash, and its name leaves only "
+    "if all sites together have it in {min_count} rows. If the site is the only one, or its owner "
+    "allows a job with no masks (--allow-unmasked), the sums are its own.",
+    "No row is sent, but this is not anonymity: a sum can reveal a row that is alone in a category "
+    "at all sites together. A job can make any column its target or a category. --exclude keeps a "
+    "column from every job.",
 )
 
 
@@ -39,19 +41,17 @@ class Inspection:
     table: Table
     notes: list[str]
     summary: dict[str, Any]
-    """What leaves first. With a job, exactly that."""
+    """What leaves first, by name. With a job, exactly that."""
     problems: list[InputError]
 
 
 def inspect(site: Site, settings: TableSettings | None) -> Inspection:
     table, problems, least = _read(site, settings), [], site.floor.min_count
-    described: Array | slice = slice(None)
+    used: Array | slice = slice(None)
     if settings is not None or table.sparse is not None:
         local = settled(table, settings or TableSettings(kind="logistic"), site)
-        sample, typed = local.select(Selection()), [local.target, *local.columns]
-        profile, described = local.profile(sample), sample.described
-        summary = summarise(profile, site).to_document().fields
-        rows, views = profile.rows, [profile.target, *profile.columns]
+        typed, used = [local.target, *local.columns], local.with_target
+        rows, summary = len(used), summarise(local.profile(), site).to_document().fields
     else:
         rows, typed = len(table.columns[0].cells) if table.columns else 0, []
         for column in table.columns:
@@ -60,23 +60,16 @@ def inspect(site: Site, settings: TableSettings | None) -> Inspection:
             except InputError as problem:
                 problems.append(problem)
         typed += [Typed(name, "excluded") for name in table.excluded]
-        views = [ColumnProfile.of(column, described, None, least) for column in typed]
-        summary = {"rows": rows, "columns": [view.dump() for view in views]}
+        summary = {"rows": rows, "columns": [ColumnProfile.of(own).dump() for own in typed]}
         if rows < site.floor.min_rows:
             problems.append(
                 InputError(f"The file has fewer than {site.floor.min_rows} rows (--min-rows).")
             )
-    lines = [
-        [view.name, view.kind, _leaves(view, column, described, rows)]
-        for view, column in zip(views, typed, strict=True)
-    ]
+    lines = [[own.name, own.kind, _leaves(own, used, least)] for own in typed]
     return Inspection(
         _reading(table, rows),
-        Table("What leaves before round 1", ["column", "type", "what else leaves"], lines),
-        [
-            "With these go the counts of rows and of labels, the floor, and a hash of the file.",
-            *(note.format(min_count=least) for note in (_LATER, _ANY_JOB)),
-        ],
+        Table("What leaves before round 1", ["column", "type", "in sums over the sites"], lines),
+        [note.format(min_count=least) for note in _NOTES],
         summary,
         problems,
     )
@@ -109,19 +102,23 @@ def _reading(table: RawTable, rows: int) -> list[str]:
     return lines
 
 
-def _leaves(view: ColumnProfile, column: Typed, described: Array | slice, rows: int) -> str:
-    parts = []
-    if looks_serial([(view, rows)]):
-        parts.append("that it looks like a serial number; its mean only if a job uses it")
-    elif isinstance(column.values, np.ndarray) and not view.withheld and view.missing < rows:
-        numbers = column.values[described]
-        parts.append(f"mean {np.nanmean(numbers):.6g}, deviation {np.nanstd(numbers):.6g}")
-    if view.levels:
-        parts.append(", ".join(" = ".join([own, *view.merged.get(own, ())]) for own in view.levels))
-    elif view.coding:
-        parts.append(f"its codes {', '.join(map(str, view.coding))}")
-    if view.withheld:
-        parts.append("the fact that it holds some values back (--min-count)")
-    if view.missing:
-        parts.append(f"{view.missing:,} missing ({percent(view.missing / rows)})")
-    return "; ".join(parts) or "nothing"
+def _leaves(column: Typed, used: Array | slice, least: int) -> str:
+    if column.values is None or column.kind == "text":
+        return "nothing" if column.values is None else "its counts of the other sites' levels"
+    values, pooled = column.values[used], f"only if all sites together have {least} rows"
+    missing, parts = is_missing(values), []
+    if isinstance(values, Levels):
+        counts = dict(zip(values.names, values.counts(), strict=True))
+        if common := [name for name in counts if counts[name] >= least]:
+            parts.append(", ".join(" = ".join([n, *values.merged.get(n, ())]) for n in common))
+        if rare := sum(0 < count < least for count in counts.values()):
+            parts.append(f"{rare:,} rare {'value' if rare == 1 else 'values'}, {pooled} of it")
+    elif looks_serial(column.serial, len(values)):
+        parts.append("that it looks like a serial number; its sums only if a job uses it")
+    elif is_pair(values) and 0 < min(count_pair(values)) < least:
+        parts.append(f"its sums, {pooled} of each of its two values")
+    elif np.count_nonzero(~missing) < least:
+        parts.append(f"its sums, {pooled} with a value")
+    else:
+        parts.append("its sums, for the pooled mean and deviation")
+    return "; ".join(parts + [f"{missing.sum():,} missing"] * bool(missing.any()))

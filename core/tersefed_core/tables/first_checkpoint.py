@@ -45,9 +45,14 @@ def renegotiate(settings: TableSettings, summaries: Mapping[str, Summary]) -> Ne
         **_target(settings, list(trained.values())),
     )
     target = ColumnProfile(name=schema.target.name, kind="empty")
-    floors = ("rows", "min_rows", "min_count")
     profiles = {
-        site: Profile(target=target, **{k: own[k] for k in floors}) for site, own in told.items()
+        site: Profile(
+            target=target,
+            train_rows=own["rows"],
+            min_rows=own["min_rows"],
+            min_count=own["min_count"],
+        )
+        for site, own in told.items()
     }
     return Negotiated(schema, Selection(), profiles, Description())
 

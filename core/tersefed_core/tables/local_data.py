@@ -25,9 +25,11 @@ from tersefed_core.tasks.task import Site, Task
 
 def open_table(settings: TableSettings, site: Site) -> LocalData:
     table = settled(read(settings, site), settings, site)
-    summary = summarise(table.profile(table.select(Selection())), site)
+    summary = summarise(table.profile(), site)
     build = partial(_build, table, settings, site)
-    return LocalData(summary, build, answer=partial(answer, table, site.floor.min_count))
+    used = [own.name for own in (table.target, *table.columns) if own.values is not None]
+    rows = len(table.with_target)
+    return LocalData(summary, build, answer=partial(answer, table), columns=used, rows=rows)
 
 
 def read(settings: TableSettings, site: Site) -> RawTable:

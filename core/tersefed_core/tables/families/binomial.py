@@ -35,10 +35,10 @@ class Binomial(Classes):
     def chances(self, scores: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, np.vstack([scores, -scores]))))
 
-    def tally(self, scores: Array, targets: Array, min_count: int) -> Mapping[str, float]:
-        positives = scores[0, targets == 1] if targets.sum() >= min_count else np.zeros(0)
+    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
+        positives = scores[0, targets == 1]
         recall = {"positives": len(positives), "found": int((positives > 0).sum())}
-        return {**super().tally(scores, targets, min_count), **recall}
+        return {**super().tally(scores, targets), **recall}
 
     def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
         model, baseline = super().metrics(sums)

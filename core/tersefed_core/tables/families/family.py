@@ -45,7 +45,7 @@ class Family(ABC):
         """The inverse link, as the columns that `predict` gives."""
 
     @abstractmethod
-    def tally(self, scores: Array, targets: Array, min_count: int) -> Mapping[str, float]:
+    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
         """At a site: its `tallies`."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Classes(Family, ABC):
         columns = {f"p_{label}": own for label, own in zip(labels, chances, strict=True)}
         return {"prediction": np.array(labels, object)[chances.argmax(axis=0)]} | columns
 
-    def tally(self, scores: Array, targets: Array, min_count: int) -> Mapping[str, float]:
+    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
         chosen = scores.argmax(axis=0) if len(scores) > 1 else scores[0] > 0
         return {
             "right": int((chosen == targets).sum()),

@@ -28,7 +28,7 @@ class Gaussian(Family):
     def predictions(self, scores: Array) -> dict[str, Array]:
         return {"prediction": scores[0] * self.schema.target.scale + self.schema.target.origin}
 
-    def tally(self, scores: Array, targets: Array, min_count: int) -> Mapping[str, float]:
+    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
         target = self.schema.target
         gaps = targets - (target.mean - target.origin) / target.scale
         return {"sum": float(gaps.sum()), "squares": float(gaps @ gaps)}

@@ -12,7 +12,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Sum
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply, count
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.design.design import Design
@@ -58,14 +58,17 @@ class Estimability:
 def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
     """The coordinator's half."""
     faults, width = np.zeros(design.size, np.uint8), design.width
-    sums = yield from whole(Query(DETERMINED, {"sites": Sum((design.size,))}), trainers)
+    sums = yield from whole(
+        Query(DETERMINED, {"sites": count((design.size,), len(trainers))}), trainers
+    )
     undetermined = sums["sites"] == 0
     suspects = np.setdiff1d(np.flatnonzero(undetermined[:width]), design.references)
     if not len(suspects):
         return Estimability(faults, np.zeros((design.size, 0)))
     places = np.append(suspects, np.arange(width, design.size))
     given = Document({"features": suspects.tolist()})
-    sums = yield from whole(Query(PROJECTION, {"sum": symmetric(len(places))}, given), trainers)
+    field = symmetric(len(places), (2.0**-53, len(trainers)))
+    sums = yield from whole(Query(PROJECTION, {"sum": field}, given), trainers)
     projections = from_triangle(sums["sum"])
     values, vectors = np.linalg.eigh(projections)
     null = np.zeros((design.size, np.count_nonzero(values < _ROUNDING * len(trainers))))

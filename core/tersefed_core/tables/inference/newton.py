@@ -44,6 +44,8 @@ _SMALL_MODEL, _SMALL_CONDITION, _LARGE_CONDITION = 50, 1e3, 1e7
 """A Hessian of this condition gives errors with 13 digits, or 9 where a basis would be dear."""
 _ROUNDING = 1e-18
 """A step that promises less is taken whole, as rounding hides the slope along it."""
+_FIRST_STEP, _FINEST_STEP, _DIGITS = 2.0**-72, 2.0**-576, 2.0**52
+"""A masked Hessian has a fixed point. It is asked for again if its diagonal has too few digits."""
 _LONG = 1.2
 _SPENT = 1e-6
 """A line search ends where the slope has fallen to this share of the first."""
@@ -73,7 +75,7 @@ class Newton:
         kept = np.delete(np.eye(len(null)), self._spare, axis=1)
         self._basis = np.kron(np.eye(self._contrasts), kept)
         """Its rows go by contrast, and then as the point's."""
-        self._rotated = False
+        self._rotated, self._precision = False, _FIRST_STEP
 
     def solve(self, point: Array) -> Dialogue[Fit | None]:
         """None if the point is too far off for the rounds that it has."""
@@ -126,20 +128,30 @@ class Newton:
         """The Hessian or its ridge, in the basis, and the gradient."""
         size = self._basis.shape[1] if self._rotated else len(self._basis)
         given = Document(arrays={"basis": self._basis} if self._rotated else {})
-        fields = {"matrix": symmetric(size), "gradient": Sum(point.shape)}
-        counts = bool(self._rounds) and topic == HESSIAN
-        sums = yield from whole(Query(topic, fields, given, point.ravel(), counts), self._trainers)
-        matrix, kept = from_triangle(sums["matrix"]), self._basis.any(axis=1)
-        return matrix if self._rotated else matrix[np.ix_(kept, kept)], sums["gradient"]
+        counts, kept = bool(self._rounds) and topic == HESSIAN, self._basis.any(axis=1)
+        while True:
+            matrices = symmetric(size, (self._precision, 256.0 * self._rows))
+            fields = {"matrix": matrices, "gradient": self._gradient(point)}
+            query = Query(topic, fields, given, point.ravel(), counts)
+            sums = yield from whole(query, self._trainers)
+            matrix = from_triangle(sums["matrix"])
+            matrix = matrix if self._rotated else matrix[np.ix_(kept, kept)]
+            sharp = matrix.diagonal().min(initial=1) >= _DIGITS * self._precision
+            if sharp or topic == RIDGE or self._precision <= _FINEST_STEP:
+                return matrix, sums["gradient"]
+            self._precision, counts = self._precision**2, False
+
+    def _gradient(self, point: Array) -> Sum:
+        return Sum(point.shape, (self._precision / 2**16, 2.0**32 * self._rows))
 
     def _try(
         self, point: Array, step: Array, search: bool, counts: bool
     ) -> Dialogue[dict[str, Array]]:
         fields = {
             "loss": Sum(),
-            "gradient": Sum(point.shape),
-            "moves": count(),
-            "vanishes": count(),
+            "gradient": self._gradient(point),
+            "moves": count(most=len(self._trainers)),
+            "vanishes": count(most=len(self._trainers)),
         }
         fields |= {"slopes": Sum(LENGTHS.shape)} if search else {}
         given = Document({"search": search}, {"step": step})

@@ -25,8 +25,8 @@ def whole(query: Query, trainers: Collection[str]) -> Dialogue[dict[str, Array]]
     return totals.sums
 
 
-def symmetric(size: int) -> Sum:
-    return Sum((size * (size + 1) // 2,))
+def symmetric(size: int, within: tuple[float, float] | None = None) -> Sum:
+    return Sum((size * (size + 1) // 2,), within)
 
 
 def to_triangle(matrix: Array) -> Array:

@@ -25,6 +25,7 @@ from tersefed_core.tables.inference.likelihood import Likelihood
 from tersefed_core.tables.inference.sums import SiteRows
 from tersefed_core.tables.objectives.hessian import exact_hessian
 from tersefed_core.tables.objectives.sketch import sketched_hessian
+from tersefed_core.tables.report.auc import BINS, WITHIN_BINS, tell_bins, tell_within_bins
 from tersefed_core.tables.report.metrics import METRICS, tell_metrics
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.task import Batch, Site, Task
@@ -85,11 +86,12 @@ class TableTask(Task, ABC):
         return self.layout.split(self.loss_and_operator(self.layout.join(z))[1])
 
     def report(self, point: Vector, topic: str, given: Document) -> Reply:
-        if topic == METRICS:
+        if topic in (METRICS, BINS, WITHIN_BINS):
             z = self.layout.split(point)
-            parts = {name: rows for name, rows in self.parts.items() if len(rows)}
-            scored = {name: (self._scores(z, rows), rows.targets) for name, rows in parts.items()}
-            return tell_metrics(self._family, scored, self.site.floor.min_count)
+            scored = {n: (self._scores(z, rows), rows.targets) for n, rows in self.parts.items()}
+            if topic == METRICS:
+                return tell_metrics(self._family, scored, self.site.floor.min_count)
+            return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
         if topic == DETERMINED:
             return tell_determined(self._training)
         if topic == PROJECTION:

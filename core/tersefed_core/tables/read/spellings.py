@@ -49,6 +49,7 @@ _NARROW = {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 """From the full-width letters of East Asian keyboards."""
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _JOINTS = re.compile(r"(?<=[^\W\d])[-_. ]+(?=[^\W\d])")
+_FLOAT = re.compile(r"-?\d+[.,]0+")
 _ALLELES = re.compile(r"(([a-z])\2+[ /|]?)+|([a-z])[/|]\3")
 """Such as AA, Aa or AaBb, where the case is all the meaning."""
 
@@ -72,6 +73,20 @@ def is_same(one: str, other: str) -> bool:
     if None in shapes or shapes[0] == shapes[1] or not (_is_word(one) and _is_word(other)):
         return False
     return fold(one) == fold(other) or _is_in_capitals(one, other) or _is_in_capitals(other, one)
+
+
+def common_form(text: str) -> str:
+    """Equal for the spellings that sites would join: a word in any case, or 2 and 2.0."""
+    if _is_word(text := _bare(text)):
+        return _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).upper()
+    return re.sub("[.,]0+", "", text) if _FLOAT.fullmatch(text) else text
+
+
+def is_by_habit(name: str, other: str) -> bool:
+    """Whether `name` is `other` in capitals, or with a final .0."""
+    if _is_in_capitals(_bare(name), _bare(other)) and not _ALLELES.fullmatch(fold(name)):
+        return True
+    return re.fullmatch(rf"{re.escape(other)}[.,]0+", name) is not None
 
 
 class Vocabulary:
@@ -103,14 +118,13 @@ class Vocabulary:
             return same[0]
         if len(alike) != 1 or self.is_exact or other.is_exact:
             return None
-        habit = self._habit_explains(name, alike[0]) or other._habit_explains(alike[0], name)
+        sides = (self, name, alike[0]), (other, alike[0], name)
+        habit = any(is_by_habit(one, two) and own.has_habit_of(one) for own, one, two in sides)
         return alike[0] if habit else None
 
-    def _habit_explains(self, name: str, other: str) -> bool:
-        """Whether `name` is `other` as this file writes all of its levels."""
-        if _is_in_capitals(_bare(name), _bare(other)) and not _ALLELES.fullmatch(fold(name)):
-            return self._all_capitals
-        return re.fullmatch(rf"{re.escape(other)}[.,]0+", name) is not None and self._all_floats
+    def has_habit_of(self, name: str) -> bool:
+        """Whether all of its levels are written as `name` is: in capitals, or with a final .0."""
+        return self._all_floats if _FLOAT.fullmatch(name) else name.isupper() and self._all_capitals
 
     @cached_property
     def _all_capitals(self) -> bool:
@@ -118,7 +132,7 @@ class Vocabulary:
 
     @cached_property
     def _all_floats(self) -> bool:
-        return all(re.fullmatch(r"-?\d+[.,]0+", name) for name in self.names)
+        return all(map(_FLOAT.fullmatch, self.names))
 
 
 def in_order(names: Iterable[str]) -> list[str]:

@@ -1,86 +1,116 @@
-"""The area under the ROC curve over several sites, from groups of scores and never one row's."""
+"""The area under the ROC curve over several sites, from summed counts. Both halves are here.
 
-from collections.abc import Mapping, Sequence
-from math import erf
+All sites count each class's scores in the same bins, which are too wide to give a row's score. That
+orders the pairs of rows in different bins. Each site adds what the bins miss of its own pairs.
+Where that leaves much open, one more number follows: the pairs across sites within a bin, taking
+the other row to lie anywhere in it.
+"""
+
+from collections.abc import Mapping
+from math import isqrt, sqrt
 
 import numpy as np
 
-from tersefed_core.arrays import Array, Tensors
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Sum, count
+from tersefed_core.arrays import Array, Vector
+from tersefed_core.documents import Document
+from tersefed_core.errors import PacketError
 
-CLASSES = ("negatives", "positives")
-MOST_GROUPS = 32
-"""A site describes each class's scores by at most this many runs of neighbours."""
-_POOLED_GROUPS = 512
+BINS, WITHIN_BINS = "bins", "within bins"
+SCORE_SUMS = ("scores", "squared_scores")
+_MOST_BINS = 128
+_CLOSE_ENOUGH = 4e-4
+_WIDTH = 2.5
+"""The bins are equally likely under a heavy-tailed law, of about the scores' own spread."""
+
+Scored = Mapping[str, tuple[Array, Array]]
+"""By part, the scores and the targets."""
 
 
-def describe_scores(scores: Array, targets: Array, min_count: int) -> Tensors:
-    """At a site: the groups of each class that reaches the floor, and its own ordered pairs."""
-    negatives, positives = (np.sort(scores[targets == label]) for label in (0, 1))
-    told = {
-        name: _merge(_singles(own), min(MOST_GROUPS, len(own) // min_count)).astype(np.float32)
-        for name, own in zip(CLASSES, (negatives, positives), strict=True)
-        if len(own) >= min_count
+def sum_scores(scores: Array) -> dict[str, float]:
+    """On a scale that one extreme score cannot stretch."""
+    tamed = np.arcsinh(scores[0])
+    return dict(zip(SCORE_SUMS, (float(tamed.sum()), float(tamed @ tamed)), strict=True))
+
+
+def pooled_auc(
+    sums: Mapping[str, Mapping[str, float]], floor: int, point: Vector
+) -> Dialogue[dict[str, float]]:
+    """By part. Each has the `rows` and the SCORE_SUMS of all sites."""
+    if not sums:
+        return {}
+    grids = {part: _grid(own, floor) for part, own in sums.items()}
+    rows = max(own["rows"] for own in sums.values())
+    fields = {part: count((2, grid[0]), rows) for part, grid in grids.items()}
+    pairs = Sum((len(grids),), (2.0**-10, rows**2))
+    first = yield Query(BINS, fields | {"pairs": pairs}, Document(grids), point)
+    counts = {part: first.sums[part] for part in grids}
+    found = first.sums["pairs"] + [_binned_pairs(own) for own in counts.values()]
+    if len(first.sites) > 1 and max(map(_likely_error, counts.values())) > _CLOSE_ENOUGH:
+        told = {part: own.astype(np.min_scalar_type(int(rows))) for part, own in counts.items()}
+        second = yield Query(WITHIN_BINS, {"pairs": pairs}, Document(grids, told), point)
+        found += second.sums["pairs"] if second.sites == first.sites else 0
+    return {
+        part: float(np.clip(ordered / total, 0, 1))
+        for (part, own), ordered in zip(counts.items(), found, strict=True)
+        if (total := own.sum(axis=1).prod())
     }
-    if len(told) == len(CLASSES):
-        below = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
-        told["pairs"] = np.array([sum(places.sum() for places in below) / 2])
-    return told
 
 
-def check_scores(told: Mapping[str, Array]) -> None:
-    """Raises ValueError unless `describe_scores` could have made it."""
-    groups = [told[name] for name in CLASSES if name in told]
-    shaped = all(
-        own.ndim == 2 and len(own) == 3 and 0 < own.shape[1] <= MOST_GROUPS for own in groups
-    )
-    paired = "pairs" not in told or (len(groups) == 2 and told["pairs"].shape == (1,))
-    if not (
-        shaped and paired and all((own[0] >= 1).all() and (own[2] >= 0).all() for own in groups)
-    ):
-        raise ValueError("its groups of scores are misshapen")
+def tell_bins(parts: Scored, given: Document) -> Reply:
+    reply, pairs = {}, []
+    for part, grid in given.fields.items():
+        scores, targets = parts[part]
+        reply[part] = counts = _bin(scores, targets, *grid)[0]
+        pairs.append(ordered_pairs(scores, targets) - _binned_pairs(counts))
+    return reply | {"pairs": np.array(pairs)}
 
 
-def count_scored(told: Mapping[str, Array]) -> float:
-    return sum(float(told[name][0].sum(dtype=float)) for name in CLASSES if name in told)
+def tell_within_bins(parts: Scored, given: Document) -> Reply:
+    pairs = []
+    for part, grid in given.fields.items():
+        scores, targets = parts[part]
+        counts, bins, offsets = _bin(scores, targets, *grid)
+        opposite = (given.arrays[part] - counts)[1 - targets, bins]
+        pairs.append((2 * targets - 1) * offsets @ opposite)
+    return {"pairs": np.array(pairs)}
 
 
-def auc(sites: Sequence[Mapping[str, Array]]) -> float | None:
-    """Pairs of rows within a site are counted exactly, and those across sites from the groups."""
-    classes = []
-    for name in CLASSES:
-        if not (own := [site[name].astype(float) for site in sites if name in site]):
-            return None
-        groups = np.concatenate(own, axis=1)
-        classes.append(_merge(groups[:, np.argsort(groups[1], kind="stable")], _POOLED_GROUPS))
-    pairs = _ordered_pairs(*classes)
-    for site in (site for site in sites if "pairs" in site):
-        pairs += site["pairs"][0] - _ordered_pairs(*(site[name].astype(float) for name in CLASSES))
-    return float(np.clip(pairs / (classes[0][0].sum() * classes[1][0].sum()), 0, 1))
+def ordered_pairs(scores: Array, targets: Array) -> float:
+    """How often a positive row outscores a negative one. A tie counts half."""
+    negatives, positives = (np.sort(scores[0, targets == label]) for label in (0, 1))
+    below = (np.searchsorted(negatives, positives, side) for side in ("left", "right"))
+    return float(sum(places.sum() for places in below) / 2)
 
 
-def _singles(scores: Array) -> Array:
-    """Groups are three rows: their counts, their mean scores and their variances."""
-    # The same order on a bounded scale, so that one extreme score cannot widen its whole group.
-    return np.stack([np.ones_like(scores), np.tanh(scores / 4), np.zeros_like(scores)])
+def _grid(sums: Mapping[str, float], floor: int) -> tuple[int, float, float]:
+    """The number of bins, their centre and their spread. A bin has `floor` rows in the mean."""
+    rows = int(sums["rows"])
+    mean, square = (sums[name] / rows for name in SCORE_SUMS)
+    spread = sqrt(max(square - mean**2, 0)) or 1.0
+    bins = max(min(rows // max(floor, 1), 2 * isqrt(rows), _MOST_BINS), 1)
+    return bins, float(f"{mean:.6g}"), float(f"{spread:.2g}")
 
 
-def _merge(groups: Array, most: int) -> Array:
-    """Joins neighbours, in runs of nearly equal length."""
-    counts, means, variances = groups
-    if len(counts) <= most:
-        return groups
-    starts = np.arange(most) * len(counts) // most
-    totals = np.add.reduceat(counts, starts)
-    centres = np.add.reduceat(counts * means, starts) / totals
-    offsets = means - np.repeat(centres, np.diff(starts, append=len(counts)))
-    spreads = np.add.reduceat(counts * (variances + offsets**2), starts) / totals
-    return np.stack([totals, centres, spreads])
+def _bin(
+    scores: Array, targets: Array, size: int, centre: float, spread: float
+) -> tuple[Array, Array, Array]:
+    """Each class's counts, each row's bin, and how far above that bin's middle the row lies."""
+    if not 0 < size <= _MOST_BINS:
+        raise PacketError("it asks for the scores in too many bins")
+    gaps = np.arcsinh(scores[0]) - centre
+    places = size * (1 + gaps / np.sqrt(_WIDTH * spread**2 + gaps**2)) / 2
+    bins = np.clip(places.astype(int), 0, size - 1)
+    counts = np.bincount(targets * size + bins, minlength=2 * size).reshape(2, size)
+    return counts, bins, places - bins - 0.5
 
 
-def _ordered_pairs(negatives: Array, positives: Array) -> float:
-    """How many positives outscore a negative, if each group's scores are normal."""
-    gaps = positives[1][:, None] - negatives[1]
-    gaps /= np.sqrt(2 * (positives[2][:, None] + negatives[2]) + 1e-18)
-    chances, near = np.sign(gaps), np.abs(gaps) < 5
-    chances[near] = list(map(erf, gaps[near]))
-    return float(positives[0] @ (1 + chances) @ negatives[0]) / 2
+def _binned_pairs(counts: Array) -> float:
+    negatives, positives = counts
+    return float(positives @ (np.cumsum(negatives) - negatives / 2))
+
+
+def _likely_error(counts: Array) -> float:
+    """If the rows of each bin are in a random order, by the variance of Mann and Whitney's U."""
+    variance = counts.prod(axis=0) @ (counts.sum(axis=0) + 1) / 12
+    return float(sqrt(variance) / max(counts.sum(axis=1).prod(), 1))

@@ -1,88 +1,113 @@
-"""A model's quality, from sums over rows. Both halves of the query are here."""
+"""A model's quality. Both halves of the query are here.
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+The pooled metrics come from sums. A site works out its own, and sends those that keep its floor.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply, Sum
-from tersefed_core.arrays import Array, Tensors, Vector
-from tersefed_core.documents import Document
+from tersefed_core.aggregation.fields import Dialogue, OwnFigures, PerSite, Query, Reply, Sum
+from tersefed_core.arrays import Array, Vector
 from tersefed_core.errors import listing
 from tersefed_core.tables.families.family import Family
-from tersefed_core.tables.report.auc import auc, check_scores, count_scored, describe_scores
+from tersefed_core.tables.report.auc import (
+    SCORE_SUMS,
+    Scored,
+    ordered_pairs,
+    pooled_auc,
+    sum_scores,
+)
+from tersefed_core.tables.schema.schema import Fields
 from tersefed_core.tasks.agreement import Findings, Metrics
 
 METRICS = "metrics"
 PARTS = ("train", "test")
+Figures = dict[
+    Annotated[str, Field(pattern="^[a-z0-9_]{1,20}$")],
+    Annotated[list[float], Field(min_length=1, max_length=2)],
+]
+"""Each metric of the model, and then of the baseline."""
+_OF_CLASSES = 2.0**-36, 2.0**36
+"""The precision and the size of sums over rows that have labels."""
 
 
-def measure(family: Family, point: Vector) -> Dialogue[Findings]:
-    """The coordinator's half. A site's own sums give its own metrics, and nothing pooled."""
-    shape = len(PARTS), len(_names(family))
-    own = PerSite(partial(_checked, shape))
-    totals = yield Query(METRICS, {"sums": Sum(shape), "own": own}, point=point)
-    reports: dict[str, Document] = totals.per_site["own"]
-    pooled = _metrics(family, totals.sums["sums"], list(reports.values()))
-    by_site = {site: _metrics(family, own.arrays["sums"], [own]) for site, own in reports.items()}
-    return Findings(pooled, by_site, _remarks(family, reports))
+class Own(Fields):
+    parts: dict[Annotated[str, Field(pattern="^(train|test)$")], Figures] = Field(
+        default_factory=dict
+    )
+    short: bool = False
+    """Whether a class under the floor keeps some metrics back."""
 
 
-def tell_metrics(family: Family, parts: Mapping[str, tuple[Array, Array]], min_count: int) -> Reply:
-    """A site's half, from the scores and the targets of each part that it has."""
-    names, schema = _names(family), family.schema
-    sums, arrays = np.zeros((len(PARTS), len(names))), Tensors()
-    for part, (scores, targets) in parts.items():
+def measure(family: Family, point: Vector, floor: int = 1) -> Dialogue[Findings]:
+    """The coordinator's half. `floor` is the highest --min-count."""
+    names, labels = _names(family), family.schema.labels
+    field = Sum((len(PARTS), len(names)), _OF_CLASSES if labels else None)
+    told = PerSite(lambda own: Own.model_validate(own.fields))
+    totals = yield Query(METRICS, {"sums": field, "own": told}, point=point)
+    rows = zip(PARTS, totals.sums["sums"].tolist(), strict=True)
+    sums = {part: dict(zip(names, row, strict=True)) for part, row in rows if row[0]}
+    pooled = {part: _figures(family, own) for part, own in sums.items()}
+    sites: dict[str, Own] = totals.per_site["own"]
+    notes = []
+    if len(labels) == 2:
+        notes.append(f"The positive class is '{labels[1]}'.")
+        for part, own in list(sums.items()):
+            if min(own["positives"], own["rows"] - own["positives"]) < max(floor, 1):
+                notes.append(f"There is no {part} AUC or recall: a class is under --min-count.")
+                del sums[part]
+                pooled[part].pop("recall", None)
+        for name, area in (yield from pooled_auc(sums, floor, point)).items():
+            pooled[name]["auc"] = [area, 0.5]
+    if short := [site for site, own in sites.items() if own.short]:
+        notes.append(
+            f"A class has fewer than --min-count rows at {listing(short)}, so some of the metrics "
+            "stay there. The pooled metrics count every row."
+        )
+    return Findings(_named(pooled), {site: _named(own.parts) for site, own in sites.items()}, notes)
+
+
+def tell_metrics(family: Family, parts: Scored, min_count: int) -> Reply:
+    """A site's half."""
+    names, classes = _names(family), len(family.schema.labels)
+    sums, told, short = np.zeros((len(PARTS), len(names))), {}, False
+    for place, part in enumerate(PARTS):
+        scores, targets = parts[part]
+        if not len(targets):
+            continue
         own = {"rows": len(targets), "loss": family.loss(scores.copy(), targets)[0]}
-        tallies = own | dict(family.tally(scores, targets, min_count))
-        sums[PARTS.index(part)] = [tallies[name] for name in names]
-        if len(schema.labels) == 2:
-            told = describe_scores(scores[0], targets, min_count)
-            arrays |= Document(arrays=told).nested_arrays(part)
-    return {"sums": sums, "own": Document(arrays=arrays | {"sums": sums})}
+        own |= {**family.tally(scores, targets), **(sum_scores(scores) if classes == 2 else {})}
+        sums[place], figures = [own[name] for name in names], _figures(family, own)
+        counts: Array = np.bincount(targets, minlength=classes) if classes else np.zeros(0)
+        if ((counts > 0) & (counts < min_count)).any():
+            # A baseline counts the classes' rows. Of two classes, the accuracy can as well.
+            short, figures = True, {n: pair[:1] for n, pair in figures.items() if classes > 2}
+        elif classes == 2 and counts.all():
+            figures["auc"] = [ordered_pairs(scores, targets) / counts.prod(), 0.5]
+        told[part] = {name: [float(f"{x:.8g}") for x in pair] for name, pair in figures.items()}
+    return {"sums": sums, "own": OwnFigures({"parts": told} | ({"short": True} if short else {}))}
 
 
 def _names(family: Family) -> tuple[str, ...]:
     """The scores of the objective `auc` are no log-odds, so they have only an AUC."""
-    return ("rows",) if family.schema.form == "auc" else ("rows", "loss", *family.tallies)
+    if family.schema.form == "auc":
+        return "rows", "positives", *SCORE_SUMS
+    return "rows", "loss", *family.tallies, *SCORE_SUMS * (len(family.schema.labels) == 2)
 
 
-def _checked(shape: tuple[int, int], report: Document) -> Document:
-    sums = report.arrays.get("sums")
-    if sums is None or sums.shape != shape or (sums[:, 0] < 0).any():
-        raise ValueError("its report lacks the sums for the metrics")
-    if not all(np.isfinite(array).all() for array in report.arrays.values()):
-        raise ValueError("its report is not finite")
-    for part in PARTS:
-        check_scores(report.arrays_under(part))
-    return report
+def _figures(family: Family, sums: Mapping[str, float]) -> Figures:
+    model, baseline = ({}, {}) if family.schema.form == "auc" else family.metrics(sums)
+    return {name: [value, baseline[name]] for name, value in model.items()}
 
 
-def _metrics(family: Family, sums: Array, reports: Sequence[Document]) -> Metrics:
-    named: Metrics = {}
-    for part, row in zip(PARTS, sums.tolist(), strict=True):
-        if not (own := dict(zip(_names(family), row, strict=True)))["rows"]:
-            continue
-        metrics, baselines = family.metrics(own) if "loss" in own else ({}, {})
-        if (area := auc([report.arrays_under(part) for report in reports])) is not None:
-            metrics["auc"], baselines["auc"] = area, 0.5
-        named |= {f"{part}_{name}": value for name, value in metrics.items()}
-        named |= {f"baseline_{part}_{name}": value for name, value in baselines.items()}
-    return named
-
-
-def _remarks(family: Family, reports: Mapping[str, Document]) -> list[str]:
-    """What the metrics do not say by themselves."""
-    if len(labels := family.schema.labels) != 2:
-        return []
-    notes = [f"The positive class is '{labels[1]}'."]
-    if short := [site for site, report in reports.items() if _lacks_a_class(report)]:
-        notes.append(
-            f"AUC and recall leave out a class of fewer than --min-count rows at {listing(short)}."
-        )
-    return notes
-
-
-def _lacks_a_class(report: Document) -> bool:
-    scored = [count_scored(report.arrays_under(part)) for part in PARTS]
-    return bool((report.arrays["sums"][:, 0] > scored).any())
+def _named(parts: Mapping[str, Figures]) -> Metrics:
+    return {
+        f"{prefix}{part}_{name}": pair[place]
+        for part, figures in parts.items()
+        for place, prefix in enumerate(("", "baseline_"))
+        for name, pair in figures.items()
+        if place < len(pair)
+    }

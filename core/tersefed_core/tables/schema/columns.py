@@ -1,9 +1,9 @@
-"""From the sites' profiles to the model's columns, but for their moments."""
+"""From the sites' profiles and the pooled counts to the model's columns, but for their moments."""
 
 import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.tables.codebook import Entry
@@ -12,6 +12,8 @@ from tersefed_core.tables.read.quantities import entry_for
 from tersefed_core.tables.read.spellings import Vocabulary, plainest
 from tersefed_core.tables.schema.codings import (
     BySite,
+    Spellings,
+    Ways,
     ordered,
     require_one_numbering,
     require_one_unit,
@@ -19,9 +21,11 @@ from tersefed_core.tables.schema.codings import (
     require_same_captions,
     unite,
 )
+from tersefed_core.tables.schema.counts import Tally
 from tersefed_core.tables.schema.identifiers import Hint
 from tersefed_core.tables.schema.profile import ColumnProfile, Profile
 from tersefed_core.tables.schema.schema import Column
+from tersefed_core.tables.schema.survey import Facts
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, fold, tidy
 
@@ -30,6 +34,8 @@ _MOST_LEVELS = 1000
 _SERIAL, _ENOUGH_ROWS = 8, 30
 """Evidence and rows that make numbers serial ones. A short run may be an experiment's design."""
 _FREE_TEXT = "it holds free text or codes with very many values (task.categorical can ask for it)"
+_TOO_FEW = "all sites together have too few of any of its values (--min-count)"
+_ONE_SIDED = "all sites together have too few rows with one of its two values (--min-count)"
 _IF_NOT = "(if not, give its range in [task.columns], or list it in task.categorical)"
 
 
@@ -43,9 +49,11 @@ class Shared:
     entry: Entry
     categorical: bool
     reference: str | None
-
-    def at(self, sites: Sequence[str]) -> BySite:
-        return {site: self.views[site] for site in sites if site in self.views}
+    facts: Facts = field(default_factory=Facts)
+    """From the survey."""
+    spellings: Spellings = field(default_factory=dict)
+    ways: Ways = field(default_factory=dict)
+    """Both from the census."""
 
     @property
     def is_number(self) -> bool:
@@ -75,95 +83,138 @@ def gather(settings: TableSettings, profiles: Profiles) -> list[Shared]:
     ]
 
 
-def choose(settings: TableSettings, profiles: Profiles, trainers: Sequence[str]) -> dict[str, str]:
-    """Why each column that is no feature is left out."""
-    columns, left_out = gather(settings, profiles), {}
+def screen(columns: list[Shared], profiles: Profiles) -> dict[str, str]:
+    """Why columns are left out, as far as their types show that."""
+    left_out = {}
     for column in columns:
-        if not (reason := _unusable(column, profiles)):
-            _require_everywhere(column, profiles, columns)
-            reason = _too_few_or_many(column, trainers)
-        if reason and settings.features is not None:
-            raise InputError(f"task.features lists '{column.name}', but {reason}. Take it out.")
-        if reason:
+        if reason := _unusable(column, profiles):
             left_out[column.name] = reason
-    if len(left_out) == len(columns):
-        reasons = "".join(f" '{name}': {reason}." for name, reason in list(left_out.items())[:3])
-        raise InputError(f"The tables have no column to predict from.{reasons}")
+        elif not may_be_serial(column, profiles):
+            _require_one_kind(column, profiles, columns)
     return left_out
 
 
-def merge(settings: TableSettings, column: Shared, trainers: Sequence[str]) -> Column:
-    name, views, trained = column.name, column.views, column.at(trainers)
-    gaps = any(view.missing or view.kind == "empty" for view in trained.values())
-    require_same_captions(name, views)
-    if not (column.entry.levels or column.entry.range):
-        require_one_numbering(name, views)
-    if column.is_number:
-        _require_only_numbers(column)
-        flag = settings.missing_rule == "indicator" and gaps
-        percent = any(view.unit == "%" for view in views.values())
-        return Column(name=name, position=column.position, flag=flag, percent=percent)
-    levels, aliases = merge_levels(column, trainers)
-    if not levels:
-        raise InputError(
-            f"Among the rows that are used, no site has enough of any value of '{name}' "
-            "(--min-count). List it in task.ignore."
-        )
-    if not column.entry.levels:
-        require_one_wording(name, views, {level: level for level in _reported(views)} | aliases)
-    merged = with_levels(column, levels, aliases)
-    wish = column.reference
-    reference = levels[0] if wish is None else find_level(wish, merged)
-    return merged.model_copy(
-        update={
-            "position": column.position,
-            "levels": [level for level in levels if settings.l2 != 0 or level != reference],
-            "reference": reference,
-            "other": any(view.withheld or view.kind == "text" for view in trained.values()),
-            "flag": gaps,
-        }
-    )
+def choose(columns: list[Shared], profiles: Profiles, floor: int) -> dict[str, str]:
+    """Why more are left out, after the survey and the census."""
+    left_out = {}
+    for column in columns:
+        if not (reason := _serial(column, profiles)):
+            _require_one_kind(column, profiles, columns)
+            reason = too_few_or_many(column, floor)
+        if reason:
+            left_out[column.name] = reason
+    return left_out
 
 
-def merge_levels(column: Shared, trainers: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The training sites' levels in order, and the level of each other spelling at any site."""
-    declared = [tidy(level) for level in column.entry.levels or ()]
-    level_of = {level: level for level in _reported(column.views)}
+def without(
+    settings: TableSettings, columns: list[Shared], left_out: Mapping[str, str]
+) -> list[Shared]:
+    """Stops if the job lists one that is left out, or if none remains."""
+    for name, reason in left_out.items() if settings.features is not None else ():
+        raise InputError(f"task.features lists '{name}', but {reason}. Take it out.")
+    if not (kept := [column for column in columns if column.name not in left_out]):
+        reasons = "".join(f" '{name}': {reason}." for name, reason in list(left_out.items())[:3])
+        raise InputError(f"The tables have no column to predict from.{reasons}")
+    return kept
+
+
+def merge(column: Shared) -> Column:
+    """With every level of the census."""
+    name, declared = column.name, column.entry.levels or column.entry.range
+    require_same_captions(name, column.ways)
     if not declared:
-        level_of = unite(column.name, column.views)
-    aliases = {spelling: level for spelling, level in level_of.items() if spelling != level}
-    return ordered(level_of, column.at(trainers), declared), aliases
+        require_one_numbering(name, column.views, column.ways)
+    if column.is_number:
+        if column.reference is not None:
+            raise InputError(f"task.reference names '{name}'. List it in task.categorical too.")
+        require_one_unit(name, column.views, dict(column.facts.fractions))
+        return Column(name=name)
+    levels, level_of = merge_levels(column)
+    if not declared:
+        require_one_wording(name, column.spellings, column.ways, level_of)
+    return with_levels(column, levels, level_of)
 
 
-def with_levels(column: Shared, levels: list[str], aliases: Mapping[str, str]) -> Column:
-    labels = defaultdict(set)
-    for view in column.views.values():
-        for label, code in (view.stored or {}).items():
-            labels[code].add(aliases.get(label, label))
-    sure = {code: min(own) for code, own in labels.items() if len(own) == 1 and own <= {*levels}}
+def too_thin(column: Column, tally: Tally, floors: Sequence[int]) -> str:
+    """Why its training rows do not bear a column out. A level's name has met a floor already."""
+    if column.levels is not None:
+        return "" if max(tally.levels) >= max(min(floors), 1) else _TOO_FEW
+    if 0 < min(tally.levels, default=0) < max(floors):
+        return _ONE_SIDED
+    return "" if tally.values >= max(*floors, 1) else _TOO_FEW
+
+
+def finish(
+    settings: TableSettings, shared: Shared, column: Column, tally: Tally, floor: int
+) -> Column:
+    """With the levels that enough training rows have."""
+    told: dict[str, object] = {"position": shared.position}
+    if column.levels is None:
+        told["flag"] = settings.missing_rule == "indicator" and tally.missing > 0
+        told["percent"] = any(view.unit == "%" for view in shared.views.values())
+        return column.model_copy(update=told)
+    kept = {
+        own: n for own, n in zip(column.levels, tally.levels, strict=True) if n >= max(floor, 1)
+    }
+    column = with_levels(shared, list(kept), column.aliases)
+    wish = shared.reference
+    reference = column.known[0] if wish is None else find_level(wish, column)
+    told |= {
+        "levels": [level for level in kept if settings.l2 != 0 or level != reference],
+        "reference": reference,
+        "other": sum(kept.values()) < tally.values,
+        "flag": tally.missing > 0,
+    }
+    return column.model_copy(update=told)
+
+
+def merge_levels(column: Shared) -> tuple[list[str], dict[str, str]]:
+    """The levels in order, and the level of each spelling."""
+    declared = [tidy(level) for level in column.entry.levels or ()]
+    level_of = {own.name: own.name for own in column.spellings}
+    if not declared:
+        level_of = unite(column.name, column.spellings)
+    return ordered(level_of, column.spellings, declared), level_of
+
+
+def with_levels(column: Shared, levels: list[str], level_of: Mapping[str, str]) -> Column:
+    labels, kept = defaultdict(set), set(levels)
+    for own in column.spellings:
+        if own.rank >= 0:
+            labels[own.code].add(level_of.get(own.name, own.name))
+    sure = {code: min(own) for code, own in labels.items() if len(own) == 1 and own <= kept}
+    taken = kept | level_of.keys()
     return Column(
         name=column.name,
         levels=levels,
-        aliases={spelling: level for spelling, level in aliases.items() if level in levels},
-        codes={code: level for code, level in sure.items() if code not in {*levels, *aliases}},
+        aliases={own: level for own, level in level_of.items() if level in kept and level != own},
+        codes={code: level for code, level in sure.items() if code not in taken},
     )
 
 
-def find_level(wish: str, column: Column) -> str:
+def look_up(wish: str, column: Column) -> str | None:
     """The level that a job names, by one of its spellings or by its code."""
     places, wish = column.places(), tidy(wish)
     own = Vocabulary([wish])
     found = own.counterpart(wish, Vocabulary(places))
-    if (found := found or own.counterpart(wish, Vocabulary(column.known))) is None:
-        hint = suggest(wish, column.known)
-        raise InputError(f"No site reports '{wish}' as a value of '{column.name}'. {hint}")
-    return column.known[places[found]]
+    found = found or own.counterpart(wish, Vocabulary(column.known))
+    return None if found is None else column.known[places[found]]
+
+
+def find_level(wish: str, column: Column) -> str:
+    if (found := look_up(wish, column)) is None:
+        raise no_such_level(tidy(wish), column.name, column.known)
+    return found
+
+
+def no_such_level(wish: str, name: str, known: Sequence[str]) -> InputError:
+    return InputError(f"No site reports '{wish}' as a value of '{name}'. {suggest(wish, known)}")
 
 
 def merge_indices(
-    settings: TableSettings, profiles: Profiles, trainers: Sequence[str]
+    settings: TableSettings, profiles: Profiles, trainers: Sequence[str], zeros: int = 0
 ) -> tuple[int, int] | None:
-    """For LIBSVM files: the first index, and one past the last."""
+    """For LIBSVM files: the first index, and one past the last. So many `zeros` have index 0."""
     sparse = {site: own.indices for site, own in profiles.items() if own.indices}
     if not sparse:
         return None
@@ -175,8 +226,8 @@ def merge_indices(
     zero, one = ([site for site in sparse if sparse[site].first == first] for first in (0, 1))
     if zero and one:
         tops = [max(sparse[site].stop for site in sites) for sites in (zero, one)]
-        rows = [sum(profiles[site].rows for site in sites) for sites in (zero, one)]
-        missed = sum(sparse[site].zeros for site in zero) * rows[1] / rows[0]
+        rows = [sum(profiles[site].usable for site in sites) for sites in (zero, one)]
+        missed = zeros * rows[1] / rows[0]
         if settings.zero_based or tops[1] == tops[0] + 1 or missed > _SERIAL:
             raise InputError(
                 f"The LIBSVM indices start at 0 at {listing(zero)}, and seem to start at 1 at "
@@ -193,15 +244,26 @@ def merge_indices(
     return min(sparse[site].first for site in trainers), stop
 
 
-def looks_serial(views: Sequence[tuple[ColumnProfile, int]]) -> bool:
-    """Whether a column's whole numbers are too even to be measured. Each view has its rows."""
-    unique = sum(rows for view, rows in views if view.serial)
-    everywhere = unique >= max(_ENOUGH_ROWS, 0.9 * sum(rows for _, rows in views))
-    return everywhere and sum(view.serial for view, _ in views) >= _SERIAL
+def looks_serial(evidence: float, rows: int) -> bool:
+    """Whether a column's whole numbers are too even to be measured."""
+    return evidence >= _SERIAL and rows >= _ENOUGH_ROWS
 
 
-def _reported(views: BySite) -> list[str]:
-    return [level for view in views.values() for level in view.levels]
+def may_be_serial(column: Shared, profiles: Profiles) -> bool:
+    """Whether the sites that flag it so have nearly all of its rows."""
+    numeric = sum(profiles[s].usable for s, view in column.views.items() if view.kind == "number")
+    return _serial_rows(column, profiles) >= max(0.9 * numeric, _ENOUGH_ROWS)
+
+
+def too_few_or_many(column: Shared, floor: int) -> str:
+    if column.is_number:
+        if column.facts.in_doubt and len(column.spellings) < 2:
+            return _ONE_SIDED
+        return "" if column.facts.values >= floor else _TOO_FEW
+    levels = {fold(own.name) for own in column.spellings}
+    if len(levels) > _MOST_LEVELS and not (column.categorical or column.entry.levels):
+        return _FREE_TEXT
+    return "" if levels else _TOO_FEW
 
 
 def _check_names(settings: TableSettings, known: Names) -> None:
@@ -229,19 +291,21 @@ def _unusable(column: Shared, profiles: Profiles) -> str:
         )
     if sites["date"]:
         return f"it holds dates or times at {listing(sites['date'])} {_IF_NOT}"
-    text, categories = (sum(profiles[s].rows for s in sites[k]) for k in ("text", "category"))
-    if text > categories and not sites["number"]:
-        return _FREE_TEXT
-    return _serial(column, profiles)
+    text, categories = (sum(profiles[s].usable for s in sites[k]) for k in ("text", "category"))
+    return _FREE_TEXT if text > categories and not sites["number"] else ""
+
+
+def _serial_rows(column: Shared, profiles: Profiles) -> int:
+    return sum(profiles[site].usable for site, view in column.views.items() if view.serial)
 
 
 def _serial(column: Shared, profiles: Profiles) -> str:
-    views = {site: view for site, view in column.views.items() if view.kind == "number"}
-    if not looks_serial([(view, profiles[site].rows) for site, view in views.items()]):
+    if not looks_serial(column.facts.serial, _serial_rows(column, profiles)):
         return ""
+    sites = sum(view.kind == "number" for view in column.views.values())
     # Far out in the tail of χ² with one degree of freedom for each site.
-    bound = len(views) + 6 * len(views) ** 0.5 + 4
-    if Hint(column.name).counts or sum(view.association for view in views.values()) > bound:
+    bound = sites + 6 * sites**0.5 + 4
+    if Hint(column.name).counts or column.facts.association > bound:
         quantity = entry_for(column.name, "range = [least, greatest]")
         raise InputError(
             f"Column '{column.name}' has a different whole number in every row, as identifiers "
@@ -254,7 +318,7 @@ def _serial(column: Shared, profiles: Profiles) -> str:
     )
 
 
-def _require_everywhere(column: Shared, profiles: Profiles, columns: list[Shared]) -> None:
+def _require_one_kind(column: Shared, profiles: Profiles, columns: list[Shared]) -> None:
     if absent := [site for site in profiles if site not in column.views]:
         spare = (c for c in columns if absent[0] in c.views and len(c.views) < len(profiles))
         hint = suggest(column.name, [other.views[absent[0]].name for other in spare])
@@ -264,29 +328,13 @@ def _require_everywhere(column: Shared, profiles: Profiles, columns: list[Shared
             f"{hint + ' ' if hint.endswith('?') else ''}"
             f"If it has another name there, write {entry}. If not, list it in task.ignore."
         )
-
-
-def _too_few_or_many(column: Shared, trainers: Sequence[str]) -> str:
-    trained = column.at(trainers)
-    if column.is_number:
-        enough = any(view.kind == "number" and not view.withheld for view in trained.values())
-    else:
-        enough = bool(levels := {fold(level) for level in _reported(trained)})
-        if len(levels) > _MOST_LEVELS and not (column.categorical or column.entry.levels):
-            return _FREE_TEXT
-    return "" if enough else "no site has enough of any of its values (--min-count)"
-
-
-def _require_only_numbers(column: Shared) -> None:
     name, views = column.name, column.views
-    if wordy := [site for site, view in views.items() if view.kind in ("text", "category")]:
+    wordy = [site for site, view in views.items() if view.kind in ("text", "category")]
+    if wordy and column.is_number:
         numeric = [site for site, view in views.items() if view.kind == "number"]
-        what = "codes" if all(map(str.isdecimal, views[wordy[0]].levels or [""])) else "text"
+        what = "codes" if views[wordy[0]].digits else "text"
         raise InputError(
             f"Column '{name}' holds numbers at {listing(numeric)} but {what} at "
             f"{listing(wordy)}. Recode one kind in [task.columns], give its range there if it is a "
             "quantity, or list it in task.categorical or task.ignore."
         )
-    if column.reference is not None:
-        raise InputError(f"task.reference names '{name}'. List it in task.categorical too.")
-    require_one_unit(name, views)

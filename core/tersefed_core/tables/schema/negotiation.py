@@ -1,35 +1,53 @@
-"""The exchanges before round 1, from the sites' first profiles to a schema.
+"""The exchanges before round 1, from the sites' profiles to a schema.
 
-A site cannot know by itself which of its rows count. That depends on the columns that all sites
-can use, and on the labels that any site reports. So where either leaves rows out, the sites give
-their profiles again, and every level, count and moment is that of the rows that are really used.
+| Query | Rows | Gives |
+|---|---|---|
+| `survey` | All with a target | The columns that can be used |
+| `hashes`, `names` | The same | The levels and labels that reach the floor |
+| `counts` | Those that the job uses | The levels that get a term, and the classes' shares |
+| `means`, `spread` | The same | The moments of the numbers |
+
+Each is a sum over the sites, so the floor applies to the pooled rows, wherever they lie.
 """
 
-from collections.abc import Container
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from math import frexp, ldexp
 
-from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply
+from tersefed_core.aggregation.fields import Dialogue, Reply
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
-from tersefed_core.tables.schema.columns import Profiles, choose, gather, merge, merge_indices
-from tersefed_core.tables.schema.describe import Description, describe
-from tersefed_core.tables.schema.moments import (
-    COUNTS,
-    Pooled,
-    Request,
-    pool,
-    tell_counts,
-    tell_spread,
+from tersefed_core.errors import InputError, PacketError
+from tersefed_core.tables.schema import census, counts, moments, survey
+from tersefed_core.tables.schema.codings import ClashError
+from tersefed_core.tables.schema.columns import (
+    Profiles,
+    choose,
+    finish,
+    gather,
+    may_be_serial,
+    merge,
+    merge_indices,
+    screen,
+    too_thin,
+    without,
 )
-from tersefed_core.tables.schema.profile import Profile
-from tersefed_core.tables.schema.sample import LocalTable, Selection
+from tersefed_core.tables.schema.describe import Description, Seen, describe, odd_ways
+from tersefed_core.tables.schema.profile import Profile, RowCounts
+from tersefed_core.tables.schema.records import Record, Scope, Spelling, Way
+from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection
 from tersefed_core.tables.schema.schema import VERSION, Column, Schema
-from tersefed_core.tables.schema.target import merge_target
+from tersefed_core.tables.schema.target import (
+    common_labels,
+    gather_target,
+    merge_target,
+    require_classes,
+    require_enough,
+    with_classes,
+)
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import fold
-
-PROFILE = "profile"
 
 
 @dataclass(frozen=True)
@@ -38,94 +56,178 @@ class Negotiated:
     """But for the penalty and the objective."""
     selection: Selection
     profiles: Profiles
-    """Of the rows that are used."""
+    """With the counts of the rows that are used."""
     description: Description
 
 
-def negotiate(settings: TableSettings, first: Profiles) -> Dialogue[Negotiated]:
+def negotiate(settings: TableSettings, profiles: Profiles) -> Dialogue[Negotiated]:
     """The coordinator's half."""
-    if not (trainers := [site for site in first if site not in settings.holdout_sites]):
-        raise InputError("task.holdout_sites holds out every site. Leave some to train on.")
-    indices = merge_indices(settings, first, trainers)
-    left_out = {} if indices else choose(settings, first, trainers)
-    selection, profiles = Selection(), first
-    if settings.missing_rule == "drop" and (gappy := _with_gaps(settings, first, left_out)):
-        selection = Selection(complete=gappy)
-        profiles = yield from _profiles(selection)
-    schema = merge_target(settings, profiles, trainers)
-    if schema.labels and not schema.positive and _has_unknown_labels(schema, profiles):
-        selection = Selection(complete=selection.complete, target=schema.target)
-        profiles = yield from _profiles(selection)
-    shared = [column for column in gather(settings, profiles) if column.name not in left_out]
-    shared.sort(key=lambda column: (fold(column.name), column.name))
-    columns = [merge(settings, column, trainers) for column in shared]
-    schema = schema.model_copy(update={"version": VERSION, "columns": columns, "indices": indices})
-    pooled = yield from pool(schema, selection)
-    rows = sum(profiles[site].rows for site in trainers)
-    schema = _with_moments(schema, pooled, rows, exact=settings.l2 == 0)
-    description = describe(settings, schema, first, profiles, left_out, pooled)
-    return Negotiated(schema, selection, profiles, description)
+    talks = _Negotiation(settings, profiles)
+    yield from talks.find_levels()
+    try:
+        talks.outline()
+    except ClashError as clash:
+        holders = yield from census.find_holders(talks.scope, clash.records)
+        sites = [next(iter(holders[own]), "another site") for own in clash.records]
+        raise InputError(clash.explain(sites)) from None
+    return (yield from talks.conclude((yield from talks.count())))
 
 
-def answer(table: LocalTable, min_count: int, topic: str, given: Document, secret: bytes) -> Reply:
+def answer(table: LocalTable, topic: str, given: Document, secret: bytes) -> Reply:
     """A site's half."""
-    if topic == PROFILE:
-        profile = table.profile(table.select(Selection.model_validate(given.fields)))
-        return {PROFILE: Document(profile.dump())}
-    request = Request.model_validate(given.fields)
-    sample = table.select(request.selection)
-    if topic == COUNTS:
-        return tell_counts(table, sample, request, min_count)
-    return tell_spread(table, sample, request, given.arrays["moments"], min_count)
+    answers: dict[str, Callable[[LocalTable, Document], Reply]] = {
+        survey.SURVEY: survey.tell_survey,
+        census.HASHES: partial(census.tell_hashes, secret=secret),
+        census.NAMES: partial(census.tell_names, secret=secret),
+        census.HOLDERS: census.tell_holders,
+        counts.COUNTS: counts.tell_counts,
+        moments.MEANS: moments.tell_means,
+        moments.SPREAD: moments.tell_spread,
+    }
+    if topic not in answers:
+        raise PacketError("it is no query on tables that this version knows")
+    return answers[topic](table, given)
 
 
 def read_profile(document: Document) -> Profile:
     return Profile.model_validate(document.fields)
 
 
-def _profiles(selection: Selection) -> Dialogue[Profiles]:
-    totals = yield Query(PROFILE, {PROFILE: PerSite(read_profile)}, Document(selection.dump()))
-    return totals.per_site[PROFILE]
+class _Negotiation:
+    """The coordinator's steps, in their order. The first refuses what it can before any sum."""
 
+    def __init__(self, settings: TableSettings, profiles: Profiles) -> None:
+        self._settings, self._profiles = settings, profiles
+        self._trainers = [site for site in profiles if site not in settings.holdout_sites]
+        if not self._trainers:
+            raise InputError("task.holdout_sites holds out every site. Leave some to train on.")
+        self._floors = [own.min_count for own in profiles.values()]
+        self._indices = merge_indices(settings, profiles, self._trainers)
+        self._target, self._columns = gather_target(settings, profiles), gather(settings, profiles)
+        self._left_out: dict[str, str] = {}
+        self._leave_out(screen(self._columns, profiles))
+        self.scope = Scope(columns=[TARGET, *(column.name for column in self._columns)])
 
-def _with_gaps(settings: TableSettings, profiles: Profiles, left_out: Container[str]) -> list[str]:
-    """Every feature if any lacks a value."""
-    used = [column for column in gather(settings, profiles) if column.name not in left_out]
-    views = (view for column in used for view in column.views.values())
-    gaps = any(view.missing or view.kind in ("empty", "text") for view in views)
-    if gaps or any(own.odd_test_rows for own in profiles.values()):
-        return [column.name for column in used]
-    return []
+    def find_levels(self) -> Dialogue[None]:
+        profiles, shared = self._profiles, list(enumerate([self._target, *self._columns]))
+        request = survey.Request(
+            columns=self.scope.columns,
+            serial=[n for n, own in shared if may_be_serial(own, profiles)],
+            percent=[n for n, own in shared if any(v.unit == "%" for v in own.views.values())],
+            zeros=len({own.indices.first for own in profiles.values() if own.indices}) > 1,
+        )
+        found = yield from survey.take_survey(request, profiles)
+        merge_indices(self._settings, profiles, self._trainers, found.zeros)
+        pairs = [place for place, own in enumerate(found.facts) if own.in_doubt]
+        self.scope = Scope(columns=request.columns, pairs=pairs)
+        records: dict[int, dict[Record, int]] = defaultdict(dict)
+        for record, sites in (yield from census.take_census(self.scope, found.extent)).items():
+            records[record.column][record] = sites
+        self._target, *self._columns = (
+            replace(
+                column,
+                facts=found.facts[place],
+                spellings={
+                    own: n for own, n in records[place].items() if isinstance(own, Spelling)
+                },
+                ways={own: n for own, n in records[place].items() if isinstance(own, Way)},
+            )
+            for place, column in shared
+        )
+        self._leave_out(choose(self._columns, profiles, max(self._floors)))
 
+    def outline(self) -> None:
+        self._columns.sort(key=lambda column: (fold(column.name), column.name))
+        self._classes = merge_target(self._settings, self._target, max(self._floors))
+        self._outlines = [merge(column) for column in self._columns]
 
-def _has_unknown_labels(schema: Schema, profiles: Profiles) -> bool:
-    """Whether some row may have a label that is no class."""
-    known = schema.target.places()
-    return any(
-        own.target.withheld or own.odd_test_rows or not known.keys() >= set(own.target.levels)
-        for own in profiles.values()
-    )
+    def count(self) -> Dialogue[counts.Counts]:
+        """Counts again if a label has too few complete rows, as its rows then go too."""
+        settings, drops = self._settings, self._settings.missing_rule == "drop"
+        complete = [own.name for own in self._columns if drops and own.facts.missing]
+        pairs = [n for n, own in enumerate([*self._columns, self._target]) if own.facts.is_pair]
+        while True:
+            classes = self._classes
+            by_label = bool(classes.labels) and not classes.positive
+            self._selection = Selection(
+                complete=complete, target=classes.target if by_label else None
+            )
+            told = {"columns": self._outlines, "site_intercepts": settings.site_intercepts}
+            outline = classes.model_copy(update=told)
+            request = counts.Request(selection=self._selection, outline=outline, pairs=pairs)
+            found = yield from counts.take_counts(request, self._profiles)
+            common = common_labels(classes, found, min(self._floors))
+            if not by_label or common == classes.labels:
+                require_classes(settings, classes, found, self._floors)
+                return found
+            self._classes = with_classes(settings, self._target, common, classes.target.aliases)
 
+    def conclude(self, found: counts.Counts) -> Dialogue[Negotiated]:
+        settings, schema = self._settings, self._classes
+        profiles = {
+            site: own.model_copy(
+                update=found.sites[site].model_dump(include={*RowCounts.model_fields})
+            )
+            for site, own in self._profiles.items()
+        }
+        rows = sum(own.train_rows for own in profiles.values())
+        *seen, target = yield from self._with_moments(self._finish(found), rows)
+        told = {
+            "version": VERSION,
+            "target": target.column,
+            "prior": (found.labels / rows).tolist(),
+            "columns": [own.column for own in seen],
+            "indices": self._indices,
+        }
+        schema = schema.model_copy(update=told)
+        seen = [*sorted(seen, key=lambda own: own.column.position), target]
+        holders = yield from census.find_holders(self.scope, odd_ways(seen))
+        description = describe(settings, schema, profiles, self._left_out, seen, found, holders)
+        return Negotiated(schema, self._selection, profiles, description)
 
-def _with_moments(schema: Schema, pooled: Pooled, rows: int, exact: bool) -> Schema:
-    moments = iter(zip(pooled.means, pooled.deviations, pooled.counts, strict=True))
-    columns = []
-    for column in schema.columns:
-        if column.levels is None:
-            mean, deviation, count = next(moments)
+    def _finish(self, found: counts.Counts) -> list[Seen]:
+        """The columns that stay, and then the target."""
+        seen, thin, floors = [], {}, self._floors
+        for place, (shared, outline) in enumerate(zip(self._columns, self._outlines, strict=True)):
+            tally = found.columns[place]
+            if reason := too_thin(outline, tally, floors):
+                thin[shared.name] = reason
+                continue
+            column = finish(self._settings, shared, outline, tally, min(floors))
+            constant = [site for site, own in found.sites.items() if place in own.constant]
+            varies = len(column.known) > 1 and len(constant) < len(self._trainers)
+            rare = tally.values - sum(n for n in tally.levels if n >= min(floors))
+            seen.append(Seen(shared, column, tally, rare * column.other, constant * varies))
+        self._leave_out(thin)
+        target = self._classes.target
+        if self._classes.labels:
+            return [*seen, Seen(self._target, target)]
+        require_enough(target.name, too_thin(target, found.columns[-1], floors))
+        return [*seen, Seen(self._target, target, found.columns[-1])]
+
+    def _with_moments(self, seen: list[Seen], rows: int) -> Dialogue[list[Seen]]:
+        numbers = {
+            n: own.tally for n, own in enumerate(seen) if own.column.levels is None and own.tally
+        }
+        last = len(seen) - 1
+        names = [TARGET if place == last else seen[place].column.name for place in numbers]
+        pooled = yield from moments.pool(self._selection, names, list(numbers.values()))
+        for (place, tally), own in zip(numbers.items(), pooled, strict=True):
+            column = seen[place].column
+            if place == last and not own.deviation:
+                raise InputError(
+                    f"The target '{column.name}' never varies, so there is nothing to learn."
+                )
             # Missing numbers become the mean, and so add rows but no spread.
-            columns.append(_standard(column, mean, deviation * (count / rows) ** 0.5, exact))
-        else:
-            columns.append(column.model_copy(update={"other": bool(pooled.rare.get(column.name))}))
-    if schema.labels:
-        prior = (pooled.labels / rows).tolist()
-        return schema.model_copy(update={"columns": columns, "prior": prior})
-    mean, deviation, _ = next(moments)
-    if not deviation:
-        name = schema.target.name
-        raise InputError(f"The target '{name}' never varies, so there is nothing to learn.")
-    target = _standard(schema.target, mean, deviation, exact)
-    return schema.model_copy(update={"columns": columns, "target": target})
+            deviation = own.deviation * (tally.values / rows) ** 0.5
+            column = _standard(column, own.mean, deviation, exact=self._settings.l2 == 0)
+            seen[place] = replace(seen[place], column=column, constant=own.constant, moments=own)
+        return seen
+
+    def _leave_out(self, reasons: dict[str, str]) -> None:
+        self._left_out |= reasons
+        if not self._indices:
+            self._columns = without(self._settings, self._columns, self._left_out)
 
 
 def _standard(column: Column, mean: float, deviation: float, exact: bool) -> Column:

@@ -12,8 +12,9 @@ from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tables.read.levels import Levels, Values, is_missing
 from tersefed_core.tables.read.table import RawColumn, RawTable
+from tersefed_core.tables.schema.blocks import deal, last_blocks, random_blocks
 from tersefed_core.tables.schema.kinds import Typed, settle, settle_target
-from tersefed_core.tables.schema.profile import ColumnProfile, Indices, Profile
+from tersefed_core.tables.schema.profile import ColumnProfile, Indices, Profile, RowCounts
 from tersefed_core.tables.schema.schema import Column, Fields, Schema
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names
@@ -22,6 +23,9 @@ from tersefed_core.tasks.task import Site
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+TARGET = ""
+"""What a query calls the target, as no column that is read has this name."""
 
 
 class Selection(Fields):
@@ -42,9 +46,13 @@ class Sample:
     incomplete: int
     unlabelled: int
 
-    @property
-    def described(self) -> Array:
-        return self.train if len(self.train) else self.test
+    def counts(self) -> RowCounts:
+        return RowCounts(
+            train_rows=len(self.train),
+            test_rows=len(self.test),
+            incomplete=self.incomplete,
+            unlabelled=self.unlabelled,
+        )
 
 
 class LocalTable:
@@ -52,13 +60,14 @@ class LocalTable:
         """`labelled` says whether the target holds labels."""
         if table.target is None:
             raise InputError('The job needs task.target, the column to predict: target = "name".')
-        self._settings, self._site = settings, site
+        self._settings, self.site, self.floor = settings, site, site.floor
         self._header, self._merged = table.header, table.merged
         self.sparse: csr_array | None = table.sparse
         self.target = settle_target(table.target, labelled, settings.positive_above)
         assert self.target.values is not None
         self.outcomes: Values = self.target.values
         self._has_target = ~is_missing(self.outcomes)
+        self.with_target = np.flatnonzero(self._has_target)
         self.columns = []
         while table.columns:  # one at a time, so that a column's cells and values do not add up
             self.columns.append(self._settle(table.columns.pop(0)))
@@ -67,10 +76,16 @@ class LocalTable:
     def __len__(self) -> int:
         return len(self._has_target)
 
+    def column(self, name: str) -> Typed | None:
+        if name == TARGET:
+            return self.target
+        places = self._names.find(name)
+        return self.columns[places[0]] if places else None
+
     def values(self, name: str) -> Values | None:
         """None for a column that holds nothing to use here."""
-        places = self._names.find(name)
-        return self.columns[places[0]].values if places else None
+        column = self.column(name)
+        return column.values if column else None
 
     def gaps(self, name: str) -> Array:
         values = self.values(name)
@@ -86,7 +101,7 @@ class LocalTable:
         return self.outcomes.translate(positive, unknown=0, missing=-1)
 
     def select(self, selection: Selection) -> Sample:
-        kept, floor, cause = self._has_target.copy(), self._site.floor.min_rows, ""
+        kept, floor, cause = self._has_target.copy(), self.floor.min_rows, ""
         if kept.sum() < floor <= len(kept):
             cause = f" The target '{self.target.name}' is missing in the others."
         elif gaps := {name: self.gaps(name) & kept for name in selection.complete}:
@@ -96,42 +111,31 @@ class LocalTable:
                 'missing most often: list it in task.ignore, or set task.on_missing = "mean".'
             )
         self._require(kept.sum(), f"it has fewer usable rows than its floor of {floor}", cause)
-        train, test = self._hold_out(np.flatnonzero(kept))
-        if selection.target:
-            labelled = self.classes(Schema(target=selection.target)) >= 0
-            train, test = train[labelled[train]], test[labelled[test]]
-            if len(train) and len(test) < floor:
-                train, test = np.union1d(train, test), test[:0]
-            problem = f"fewer than {floor} of its rows have a label that any site reports"
-            self._require(len(train) or len(test), problem, " Merge the rare labels.")
         complete = int(kept.sum())
-        unlabelled = complete - len(train) - len(test)
-        return Sample(train, test, int(self._has_target.sum()) - complete, unlabelled)
+        if selection.target:
+            kept &= self.classes(Schema(target=selection.target)) >= 0
+            problem = f"fewer than {floor} of its rows have a label that is common enough to use"
+            self._require(kept.sum(), problem, " Merge the rare labels.")
+        train, test = self._hold_out(kept)
+        return Sample(train, test, len(self.with_target) - complete, complete - int(kept.sum()))
 
-    def profile(self, sample: Sample) -> Profile:
-        floor, names = self._site.floor, Names(self._header.names)
-        rows, used = self.as_index(sample.described), {column.name for column in self.columns}
+    def profile(self) -> Profile:
+        names, used = Names(self._header.names), {column.name for column in self.columns}
         named = (name for own in self._settings.named_columns().values() for name in own)
         mentioned = {names.names[place] for name in named for place in names.find(name)}
         return Profile(
-            rows=len(sample.described),
-            test_rows=len(sample.test),
-            no_target=int((~self._has_target).sum()),
-            incomplete=sample.incomplete,
-            unlabelled=sample.unlabelled,
-            odd_test_rows=self._has_odd_test_rows(sample),
+            **self.select(Selection()).counts().model_dump(),
+            no_target=len(self) - len(self.with_target),
             titles=self._header.titles,
             captions=self._header.captions,
             unnamed=names.names.count(""),
-            merged_cells=self._merged,
-            min_rows=floor.min_rows,
-            min_count=floor.min_count,
-            target=ColumnProfile.of(self.target, rows, None, floor.min_count),
-            columns=[
-                ColumnProfile.of(c, rows, self.outcomes, floor.min_count) for c in self.columns
-            ],
+            merged_cells=bool(self._merged),
+            min_rows=self.floor.min_rows,
+            min_count=self.floor.min_count,
+            target=ColumnProfile.of(self.target),
+            columns=list(map(ColumnProfile.of, self.columns)),
             unused=sorted(mentioned - used - {self.target.name}),
-            indices=None if self.sparse is None else _indices(self.sparse, floor.min_count),
+            indices=None if self.sparse is None else _indices(self.sparse),
         )
 
     def as_index(self, rows: Array) -> Array | slice:
@@ -142,40 +146,31 @@ class LocalTable:
     def _names(self) -> Names:
         return Names(column.name for column in self.columns)
 
-    def _has_odd_test_rows(self, sample: Sample) -> bool:
-        if not (len(sample.train) and len(sample.test)):
-            return False
-        if isinstance(labels := self.outcomes, Levels):
-            rare = labels[sample.train].counts() < self._site.floor.min_count
-            if labels[sample.test].counts()[rare].any():
-                return True
-        held = (column.values for column in self.columns if column.values is not None)
-        drops = self._settings.missing_rule == "drop"
-        return drops and any(is_missing(values[sample.test]).any() for values in held)
-
     def _settle(self, column: RawColumn) -> Typed:
         """Only the rows that have a target have a say in a column's type."""
         if not self._has_target.all():
             column = replace(column, cells=column.cells.only(self._has_target))
         return settle(column, wanted=self._settings.features is not None)
 
-    def _hold_out(self, rows: Array) -> tuple[Array, Array]:
-        settings, site, floor = self._settings, self._site, self._site.floor.min_rows
-        if site.name in settings.holdout_sites:
+    def _hold_out(self, usable: Array) -> tuple[Array, Array]:
+        settings, floor, rows = self._settings, self.floor.min_rows, np.flatnonzero(usable)
+        if self.site.name in settings.holdout_sites:
             return rows[:0], rows
-        count = round(settings.holdout * len(rows))
-        if count < floor:
+        if round(wanted := settings.holdout * len(rows)) < max(floor, 1):
             return rows, rows[:0]
         problem = f"task.holdout leaves it fewer training rows than its floor of {floor}"
-        self._require(len(rows) - count, problem)
-        if settings.holdout_rows == "random":
-            # Raw words, as NumPy keeps no other stream the same between its versions.
-            draws = np.random.PCG64(derive_seed(site.seed, "holdout")).random_raw(len(rows))
-            rows = rows[np.argsort(draws, kind="stable")]
-        return np.sort(rows[:-count]), np.sort(rows[-count:])
+        self._require(len(rows) - round(wanted), problem)
+        if len(sizes := deal(usable, floor)) < 2:
+            return rows, rows[:0]
+        if settings.holdout_rows == "last":
+            chosen = last_blocks(sizes, wanted)
+        else:
+            chosen = random_blocks(sizes, wanted, derive_seed(self.site.seed, "holdout"))
+        tested = np.repeat(chosen, sizes)
+        return rows[~tested], rows[tested]
 
     def _require(self, count: int, problem: str, cause: str = "") -> None:
-        if count < self._site.floor.min_rows:
+        if count < self.floor.min_rows:
             reason = f"{problem} (--min-rows).{cause}"
             if self._settings.skip_small_sites:
                 raise StandAside(reason)
@@ -184,6 +179,5 @@ class LocalTable:
             )
 
 
-def _indices(matrix: "csr_array", min_count: int) -> Indices:
-    zeros = int(np.count_nonzero(matrix.indices == 0))
-    return Indices(first=int(not zeros), stop=matrix.shape[1], zeros=zeros * (zeros >= min_count))
+def _indices(matrix: "csr_array") -> Indices:
+    return Indices(first=int(matrix.indices.all()), stop=matrix.shape[1])

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from tersefed_core.errors import InputError, listing
+import numpy as np
+
+from tersefed_core.errors import InputError
 from tersefed_core.tables.read.spellings import plainest
 from tersefed_core.tables.schema.codings import (
     require_one_numbering,
@@ -14,72 +16,120 @@ from tersefed_core.tables.schema.columns import (
     Profiles,
     Shared,
     find_level,
+    look_up,
     merge_levels,
+    no_such_level,
+    too_few_or_many,
     with_levels,
 )
+from tersefed_core.tables.schema.counts import Counts
 from tersefed_core.tables.schema.schema import NO, YES, Column, Schema
 from tersefed_core.tables.schema.words import is_the_event
 from tersefed_core.tables.settings import TableSettings
-from tersefed_core.tables.spelling import Names
+from tersefed_core.tables.spelling import Names, tidy
 
 
-def merge_target(settings: TableSettings, profiles: Profiles, trainers: Sequence[str]) -> Schema:
-    """A schema with the target and the classes, and nothing else yet."""
+def gather_target(settings: TableSettings, profiles: Profiles) -> Shared:
     views = {site: profile.target for site, profile in profiles.items()}
     name = plainest([view.name for view in views.values()])
     others = (view.name for profile in profiles.values() for view in profile.columns)
     names = Names([name, *others])
     entry = settings.entry(name, names)
     reference = next((own for n, own in settings.reference.items() if 0 in names.find(n)), None)
-    column, declared = Shared(name, 0, views, entry, False, None), entry.levels or entry.range
-    require_one_unit(name, views)
-    require_same_captions(name, views)
+    return Shared(name, 0, views, entry, False, reference)
+
+
+def merge_target(settings: TableSettings, column: Shared, floor: int) -> Schema:
+    """A schema with the target and the classes of the census, and nothing else yet."""
+    name, views, ways = column.name, column.views, column.ways
+    declared = column.entry.levels or column.entry.range
+    require_one_unit(name, views, dict(column.facts.fractions))
+    require_same_captions(name, ways)
     if column.is_number:
-        if reference is not None:
+        if column.reference is not None:
             raise InputError(f"task.reference names the target '{name}', which has no classes.")
         if not declared:
-            require_one_numbering(name, views)
+            require_one_numbering(name, views, ways)
+        require_enough(name, too_few_or_many(column, floor))
         return Schema(target=Column(name=name))
-    levels, aliases = merge_levels(column, trainers)
-    if len(levels) < 2:
-        raise InputError(_too_few_labels(settings, column))
-    if reference is not None:
-        levels.sort(key=find_level(reference, with_levels(column, levels, aliases)).__ne__)
+    levels, level_of = merge_levels(column)
+    schema = with_classes(settings, column, levels, level_of)
+    positive = schema.positive or ()
+    # A job that finds both classes at every site has said what each site's labels mean.
+    varied = (way.levels for way in ways if len(way.levels) > 1)
+    told = all(len({level_of.get(level) in positive for level in own}) == 2 for own in varied)
+    if not declared:
+        require_one_numbering(name, views, ways, pairs=not told)
+    if not (declared or told):
+        require_one_wording(name, column.spellings, ways, level_of, fewest=1 if positive else 2)
+    return schema
+
+
+def with_classes(
+    settings: TableSettings, column: Shared, levels: list[str], level_of: dict[str, str]
+) -> Schema:
+    known, declared = with_levels(column, levels, level_of), column.entry.levels
+    # One part of the positive class may be too rare to name. The counts show whether it exists.
+    positive = [look_up(label, known) or tidy(label) for label in settings.positive or ()]
+    positive = list(dict.fromkeys(positive))
+    levels = list(dict.fromkeys([*levels, *positive]))
+    if len(levels) < 2 and not positive:
+        raise _too_few_labels(settings, column.name)
+    if column.reference is not None:
+        levels.sort(key=find_level(column.reference, known).__ne__)
     elif len(levels) == 2 and not declared and is_the_event(*levels):
         levels.reverse()
-    target = with_levels(column, levels, aliases)
-    positive = [find_level(label, target) for label in settings.positive or ()]
-    level_of = {level: aliases.get(level, level) for v in views.values() for level in v.levels}
-    # A job that finds both classes at every site has said what each site's labels mean.
-    varied = (view.levels for view in views.values() if len(view.levels) > 1)
-    told = all(len({level_of[level] in positive for level in own}) == 2 for own in varied)
-    if not declared:
-        require_one_numbering(name, views, pairs=not told)
-    if not (declared or told):
-        require_one_wording(name, views, level_of, fewest=1 if positive else 2)
-    labels = _classes(levels, list(dict.fromkeys(positive))) if positive else levels
-    if settings.objective == "auc" and len(labels) > 2:
-        raise InputError(
-            f"The objective \"auc\" needs two classes, but '{name}' has {len(labels)}. "
-            "Name the positive ones in task.positive."
-        )
+    labels = _classes(levels, positive) if positive else levels
+    target = with_levels(column, levels, level_of)
     return Schema(target=target, labels=labels, positive=positive or None)
 
 
-def _classes(levels: list[str], positive: list[str]) -> list[str]:
-    if not (others := [level for level in levels if level not in positive]):
+def common_labels(schema: Schema, counts: Counts, floor: int) -> list[str]:
+    """Those that enough of the usable rows have. A holdout has no say, or it would move rows."""
+    return [
+        own for own, n in zip(schema.labels, counts.labelled, strict=True) if n >= max(floor, 1)
+    ]
+
+
+def require_classes(
+    settings: TableSettings, schema: Schema, counts: Counts, floors: Sequence[int]
+) -> None:
+    name, positive = schema.target.name, schema.positive or []
+    if not all(counts.found):
+        absent = [own for own, found in zip(positive, counts.found, strict=True) if not found]
+        raise no_such_level(absent[0], name, [n for n in schema.target.known if n not in absent])
+    if positive and not counts.labelled[0] and len(schema.target.known) > 1:
         raise InputError("task.positive lists every label. Leave some for the negative class.")
+    if common_labels(schema, counts, min(floors)) != schema.labels:
+        raise _too_few_labels(settings, name)
+    if not counts.labels.all():
+        raise InputError(
+            f"task.holdout leaves no training row with the label "
+            f"'{schema.labels[np.argmin(counts.labels)]}'. Lower it, or use another seed."
+        )
+    if settings.objective == "auc" and len(schema.labels) > 2:
+        raise InputError(
+            f"The objective \"auc\" needs two classes, but '{name}' has {len(schema.labels)}. "
+            "Name the positive ones in task.positive."
+        )
+
+
+def require_enough(name: str, reason: str) -> None:
+    if reason:
+        raise InputError(f"The target '{name}' cannot be used, as {reason}. Add rows or sites.")
+
+
+def _classes(levels: list[str], positive: list[str]) -> list[str]:
     if len(positive) > 1:
         return [NO, YES]
+    others = [level for level in levels if level not in positive]
     return [others[0] if len(others) == 1 else f"not {positive[0]}", positive[0]]
 
 
-def _too_few_labels(settings: TableSettings, column: Shared) -> str:
-    start = f"The target '{column.name}' has only one class"
-    if rare := [site for site, view in column.views.items() if view.withheld]:
-        return (
-            f"{start}, or none, that a site holds often enough to report. Add rows, merge labels, "
-            f"or ask the owner of {listing(rare)} to lower --min-count."
-        )
-    remedy = "task.target" if settings.positive_above is None else "task.positive_above"
-    return f"{start}, and a logistic model needs two or more. Check {remedy}."
+def _too_few_labels(settings: TableSettings, name: str) -> InputError:
+    key = "task.target" if settings.positive_above is None else "task.positive_above"
+    return InputError(
+        f"The target '{name}' has only one class, or none, that all sites together hold often "
+        f"enough (--min-count), and a logistic model needs two or more. Check {key}, merge labels, "
+        "or add rows."
+    )
