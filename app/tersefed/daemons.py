@@ -172,6 +172,7 @@ def _options(
         "data": site.data and str(site.data.absolute()),
         "sheet": site.sheet,
         "task": task,
+        "part": f"{site.index + 1}/{site.count}" if site.count > 1 else None,
         "exclude": sorted(site.exclude),
         "min_rows": site.floor.min_rows,
         "min_count": site.floor.min_count,

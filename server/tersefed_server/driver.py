@@ -107,6 +107,9 @@ class Driver:
         elif self.run.wake_at != self._wake_at:
             self._set_timer(self.run.wake_at)
 
+    def sites_in_use(self) -> set[str]:
+        return set(filter(self.run.uses, self.entry.sites))
+
     def record(self) -> Record:
         record = dict(self.run.record(time.monotonic()))
         if self.run.outcome:

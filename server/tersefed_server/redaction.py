@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
+from itertools import compress
 from typing import Any
 
 from tersefed_core.coordinator.record import Record, make_record
@@ -15,7 +16,6 @@ _POOLED = (
     *("bytes_up", "bytes_down", "bytes_setup", "bytes_float32_up", "bytes_float32_down", "metrics"),
 )
 """The keys of a record that go as they are. A new key stays out until it is named here."""
-_NOTE = "This is a member's copy. It leaves out all that is said of other sites by name."
 
 
 def took_part(site: str, record: Record) -> bool:
@@ -33,27 +33,40 @@ def record_for(site: str, record: Record, everyone: Iterable[str]) -> Record:
     if others := [own for name, own in figures.items() if name != site]:
         totals = {key: _total(own.get(key) for own in others) for key in figures[site]}
         sites[OTHERS] = totals | {"metrics": {}}
-    tables = [
-        table | {"rows": [*filter(is_fit, table["rows"])]}
-        for table in agreement["tables"]
-        if is_fit([table["title"], table["columns"]])
-    ]
+    notes, remarks = ([*filter(is_fit, own["notes"])] for own in (record, agreement))
+    withheld = len({*record["notes"], *agreement["notes"]} - {*notes, *remarks})
+    tables = [_table(table, is_fit) for table in agreement["tables"] if is_fit(table["title"])]
     return {key: record[key] for key in _POOLED if key in record} | {
         "message": record["message"]
         if is_fit(record["message"])
         else "The operator has the cause.",
         "sites": sites,
         "left_out": dict.fromkeys(record["left_out"], "the operator can explain"),
-        "agreement": {"tables": tables, "notes": [*filter(is_fit, agreement["notes"])]},
-        "notes": [*filter(is_fit, record["notes"]), _NOTE],
+        "agreement": {"tables": tables, "notes": remarks},
+        "notes": [
+            *notes,
+            f"A member's copy, without other sites' own figures.{_withheld(withheld)}",
+        ],
     }
 
 
 def model_for(site: str, model: Document, everyone: Iterable[str]) -> Document:
     if warnings := model.fields.get("warnings"):
         fit = [*filter(_naming_none_of({*everyone} - {site}, warnings), warnings)]
+        fit += [_withheld(len(warnings) - len(fit)).strip()] * (fit != warnings)
         return Document(model.fields | {"warnings": fit}, model.arrays)
     return model
+
+
+def _table(table: Record, is_fit: Callable[[Any], bool]) -> Record:
+    """Sites head its rows or its columns."""
+    kept = [*map(is_fit, table["columns"])]
+    rows = ([*compress(row, kept)] for row in table["rows"])
+    return table | {"columns": [*compress(table["columns"], kept)], "rows": [*filter(is_fit, rows)]}
+
+
+def _withheld(count: int) -> str:
+    return f" Notes that name other sites, and that only the operator has: {count}." * bool(count)
 
 
 def _naming_none_of(names: Iterable[str], texts: object) -> Callable[[Any], bool]:

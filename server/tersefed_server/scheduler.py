@@ -1,14 +1,17 @@
 """The queue of jobs. A site works for one run at a time, and jobs take it in order.
 
 A job may pass an earlier one in two cases: they share no site, or the earlier one is stuck, which
-is to lack its quorum for sites that are absent, or that their owners hold back. A stuck run that
+is to lack its quorum for sites that are absent or that their owners hold back. A stuck run that
 has begun is then paused. It keeps its place, and goes on once its sites are back and free.
+
+A run that goes on without a site which is left out or held back does not keep it from others.
 """
 
 import asyncio
 from collections.abc import Iterator, Set
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from tersefed_core.coordinator.instructions import Event
@@ -102,12 +105,11 @@ class Scheduler:
             return (
                 f"Waiting for the coordinator's memory, held by run {listing(map(str, holders))}."
             )
-        working = [driver.entry for driver in self.drivers.values() if not driver.run.paused]
-        earlier = (other for other in self.unfinished.values() if other.id < number)
-        for others in (working, earlier):
-            for other in others:
-                if shared := entry.members & other.members:
-                    return f"{verb} behind run {other.id}, which uses {listing(sorted(shared))}."
+        working = [(n, driver.sites_in_use()) for n, driver in self.drivers.items()]
+        earlier = ((n, other.members) for n, other in self.unfinished.items() if n < number)
+        for other, sites in chain(working, earlier):
+            if shared := entry.members & sites:
+                return f"{verb} behind run {other}, which uses {listing(sorted(shared))}."
         return "About to start."
 
     def close(self) -> None:
@@ -142,6 +144,8 @@ class Scheduler:
         expired = set(self._callers.sites("expired"))
         for driver in list(self.drivers.values()):
             _excuse(driver, expired)
+            for site in sorted(driver.run.held):
+                self._is_kept_from(driver, site)
         absent = self._sites.absent(self._callers.sites()) - self._given_up.keys()
         stuck = self._stuck = {
             number: missing
@@ -149,12 +153,14 @@ class Scheduler:
             if (missing := self._missing(entry, absent)) and self._is_stuck(entry, missing, expired)
         }
         working = {n: driver for n, driver in self.drivers.items() if not driver.run.paused}
-        taken = {s for n, driver in working.items() if n not in stuck for s in driver.entry.sites}
+        taken = {
+            s for n, driver in working.items() if n not in stuck for s in driver.sites_in_use()
+        }
         for number, entry in list(self.unfinished.items()):
             if number in working or number in stuck or self.memory.blockers(number):
                 continue
             if taken.isdisjoint(entry.members):
-                for other in working.values():
+                for other in (working[n] for n in sorted(working.keys() & stuck.keys())):
                     if not other.run.paused and not other.entry.members.isdisjoint(entry.members):
                         other.tell(other.run.pause)
                 self._start(entry, expired)
@@ -167,7 +173,9 @@ class Scheduler:
             taken |= entry.members
 
     def _missing(self, entry: Entry, absent: Set[str]) -> Set[str]:
-        return entry.members & absent | entry.members & self._sites.holds(entry.uid).keys()
+        driver = self.drivers.get(entry.id)
+        held = driver.run.held if driver else self._sites.holds(entry.uid).keys()
+        return entry.members & absent | entry.members & held
 
     def _is_stuck(self, entry: Entry, missing: Set[str], expired: Set[str]) -> bool:
         if driver := self.drivers.get(entry.id):
@@ -200,7 +208,7 @@ class Scheduler:
                 driver.tell(run.expel, site, "it was revoked")
             elif site in self._given_up:
                 driver.tell(run.expel, site, self._given_up[site])
-            elif site in self._sites.streams and not self._heed_owner(driver, site):
+            elif site in self._sites.streams and not self._is_kept_from(driver, site):
                 driver.tell(run.connect, site)
         _excuse(driver, expired)
         return driver.tell(run.tick)
@@ -218,7 +226,7 @@ class Scheduler:
                 *(entry.id, job, entry.sites, pack, init, checkpoint),
                 uid=entry.uid,
                 claim=claim,
-                alone=len(self._callers.sites()) == 1,
+                alone=len(self._callers.sites()) - len(self._callers.sites("expired")) == 1,
                 submitter="" if who == OWN_OPERATOR else who,
                 had_init=bool(row["init_checksum"]),
             )
@@ -249,7 +257,8 @@ class Scheduler:
 
     def connected(self, site: str) -> None:
         for driver in self._drivers_at(site):
-            driver.tell(driver.run.connect, site)
+            if not self._is_kept_from(driver, site):
+                driver.tell(driver.run.connect, site)
         self.arrange_soon()
 
     def disconnected(self, stream: Stream) -> None:
@@ -271,19 +280,21 @@ class Scheduler:
     def _hear_notice(self, site: str, standing: Standing) -> None:
         self._sites.hear(site, standing)
         for driver in self._drivers_at(site):
-            self._heed_owner(driver, site)
+            self._is_kept_from(driver, site)
         if site in self._sites.holding:
             self._tell_of_ended(site)
         self.arrange_soon()
 
-    def _heed_owner(self, driver: Driver, site: str) -> bool:
-        """Returns whether the owner keeps the site out of that run, for now or for good."""
-        standing, uid = self._sites.holding.get(site, WILLING), driver.entry.uid
-        if refusal := standing.refused.get(uid):
-            driver.tell(driver.run.expel, site, refusal)
-        else:
-            driver.tell(driver.run.hold, site, standing.hold(uid))
-        return bool(refusal or standing.hold(uid))
+    def _is_kept_from(self, driver: Driver, site: str) -> bool:
+        """Tells the run whether the site's owner, or another run, keeps the site from it."""
+        standing, run = self._sites.holding.get(site, WILLING), driver.run
+        if refusal := standing.refused.get(driver.entry.uid):
+            driver.tell(run.expel, site, refusal)
+            return True
+        others = (own for own in self._drivers_at(site) if own is not driver and own.run.uses(site))
+        busy = "" if run.paused else next((f"working for run {own.entry.id}" for own in others), "")
+        driver.tell(run.hold, site, hold := standing.hold(driver.entry.uid) or busy)
+        return bool(hold)
 
     def _tell_of_ended(self, site: str) -> None:
         """So that its owner is not asked about a run that is over."""

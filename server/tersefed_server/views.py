@@ -81,7 +81,7 @@ class Views:
 
     def everyone(self) -> list[Record]:
         drivers = self.scheduler.drivers.items()
-        run_at = {site: n for n, d in drivers if not d.run.paused for site in d.entry.sites}
+        run_at = {site: n for n, d in drivers for site in d.sites_in_use()}
         numbers = {entry.uid: number for number, entry in self.scheduler.unfinished.items()}
         everyone = self.callers.everyone()
         for caller in everyone:

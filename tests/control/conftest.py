@@ -19,11 +19,11 @@ def site(hub, capsys):
 
 @pytest.fixture
 def clinic(tmp_path):
-    """Writes a table of 60 + 10 × index rows. That of s1 has gaps."""
+    """Writes a table of 60 + 10 × index rows. That of s1 has gaps and a title."""
 
     def write(index):
         random, path = np.random.default_rng(index), tmp_path / f"clinic{index}.csv"
-        lines = ["age,bmi,ward,postcode,hiv"]
+        lines = ["Our patients"] * (index == 1) + ["age,bmi,ward,postcode,hiv"]
         for row in range(60 + 10 * index):
             age = "" if index == 1 and row < 9 else random.integers(20, 80)
             cells = (

@@ -161,6 +161,27 @@ def test_an_owner_leaves_one_run_and_stays_for_the_next(hub, site):
     solves(hub, hub.client.submit(bowls.job()), [0, 1, 2])
 
 
+def test_a_run_that_goes_on_without_a_site_leaves_it_free(hub, site):
+    hub.worker(0, PacedBowl, approve=True)
+    for index in (1, 2, 3):
+        hub.worker(index, PacedBowl)
+    eventually(lambda: all(own["online"] for own in hub.client.status()["sites"]))
+    first = hub.client.submit(ENDLESS | {"sites": {"quorum": 2, "deadline": 0.5}})
+    eventually(lambda: hub.record(first)["sites"].keys() == {"s1", "s2", "s3"})
+    site(1, "leave", first)
+    waits(hub, second := hub.client.submit(ENDLESS | {"sites": {"names": ["s0", "s1"]}}))
+    site(0, "approve", second)
+    eventually(lambda: hub.record(second)["rounds"])
+
+    site(0, "approve", first)
+    eventually(lambda: "working for run 2" in str(hub.events(first, "held")))
+    rounds = hub.record(second)["rounds"]
+    eventually(lambda: hub.record(second)["rounds"] > rounds + 3)
+    assert not hub.events(first, "paused") and not hub.events(second, "restarted")
+    hub.client.stop(second)
+    eventually(lambda: hub.record(first)["sites"].keys() == {"s0", "s2", "s3"})
+
+
 def test_a_paused_site_does_nothing_and_blocks_nobody(hub, site):
     calls = []
 
@@ -204,6 +225,13 @@ def test_damaged_decisions_stop_the_site(hub):
         hub.worker(0)
 
 
+def test_another_user_may_not_write_decisions_that_the_worker_cannot_read(hub, site, monkeypatch):
+    enrol(hub.folder / "s0", hub.client.invite("s0"))
+    monkeypatch.setattr("os.geteuid", lambda: 54321)
+    with pytest.raises(tersefed.InputError, match="as the worker's user"):
+        site(0, "pause")
+
+
 def test_only_so_many_jobs_wait(hub, monkeypatch):
     monkeypatch.setattr(desk, "MOST_HELD", 2)
     hub.worker(0, approve=True)
@@ -243,8 +271,8 @@ CONSENTS, OFF = {"allow_unmasked": True}, {"privacy": {"secure_aggregation": Fal
         ({"holdout_sites": ["b", "c"]}, {}, CONSENTS, "Masks", "only one site trains"),
         ({}, {"sites": {"quorum": 2}}, {}, "Masks", "as few as two"),
         ({}, {}, {}, "Sent by name", "number of rows"),
-        ({"Site-Intercepts": True}, {}, {}, "Shows of this site", "own intercept"),
-        ({"objective": "worst-site"}, {}, {}, "Shows of this site", "each site's loss"),
+        ({"Site-Intercepts": True}, {}, {}, "Also shown", "own intercept"),
+        ({"objective": "worst-site"}, {}, {}, "Also shown", "each site's loss"),
         ({}, {}, {}, "Noise", "not differentially private"),
         ({"kind": "unheard-of"}, {}, {}, "Unreadable", "could not run"),
     ],

@@ -110,6 +110,13 @@ def test_what_the_daemon_says_for_a_dead_job_is_logged(hub):
     assert "taken its process down" in error.entry["told"]["text"] in result.message
 
 
+def test_an_expired_invitation_is_no_site_to_hide_among(hub):
+    hub.client.invite("never", expires=1e-9)
+    hub.worker(0)
+    assert hub.client.wait(hub.client.submit(bowls.job())).status == "converged"
+    assert ended_at(hub.folder / "s0").masks == "NOT masked"
+
+
 def test_with_no_log_no_row_is_read(hub):
     opened = []
     hub.worker(0, opened.append)

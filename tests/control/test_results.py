@@ -37,8 +37,9 @@ def test_a_member_gets_the_model_and_nothing_of_another_site(hub, clinic):
     assert own.metrics == whole.metrics and own.sites["s0"] == whole.sites["s0"]
     assert own.sites.keys() == {"s0", OTHERS} and own.sites[OTHERS]["metrics"] == {}
     assert "s1" in json.dumps([whole.record["notes"], whole.record["agreement"]])
+    assert "only the operator has" in own.record["notes"][-1]
     description.pop("site_names")
-    assert "s1" not in json.dumps([own.record, status, description]).replace("masha", "")
+    assert "s1" not in json.dumps([own.record, status, description])
     assert [site["name"] for site in status["sites"]] == ["s0"] and not status["users"]
 
     own.save(hub.folder / "out")
@@ -74,4 +75,5 @@ def test_no_site_gets_a_run_that_it_took_no_part_in(hub, site):
 def test_a_models_warnings_about_other_sites_are_dropped():
     warnings = ['Only "Zürich (2)" has it.', "It is rare at a.", "The data are separable."]
     copy = model_for("b", Document({"warnings": warnings}), ["a", "b", '"Zürich (2)"'])
-    assert copy.fields["warnings"] == ["The data are separable."]
+    kept, count = copy.fields["warnings"]
+    assert kept == "The data are separable." and count.endswith("operator has: 2.")

@@ -235,3 +235,18 @@ def test_the_overview_stays_short_and_says_who_why_and_how_long(page, hub, watch
     expect(page.get_by_role("heading", name="a/b & c's")).to_be_visible()
     expect(page.get_by_text("It has not joined yet")).to_be_visible()
     expect(rows.filter(has_text="doomed")).to_contain_text("failed")
+
+
+def test_masks_owners_and_budgets_show(page, hub, watcher):
+    hub.worker(0), hub.worker(1)
+    hub.client.wait(hub.client.submit(paced_job()))
+    hub.worker(2, approve=True, max_epsilon=2.5)
+    hub.client.submit(paced_job())
+    page.goto(watcher.url)
+    expect(page.get_by_role("table")).to_contain_text("masked among 2 sites")
+    expect(page.locator(".notice")).to_contain_text("s2 (its owner has yet to approve)")
+    expect(page.get_by_role("listitem").filter(has_text="s2")).to_contain_text("2.5 of 2.5 left")
+    visit(page, "site?name=s2")
+    expect(page.locator(".tile").filter(has_text="Privacy budget")).to_contain_text("ε = 2.5")
+    visit(page, "runs/1/events")
+    expect(page.locator(".tile").filter(has_text="Masked among")).to_contain_text("2 sites")

@@ -1,5 +1,7 @@
 """`site`: what a site's owner does with its state folder, whether or not the worker runs."""
 
+import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +10,7 @@ from typer import Argument, Option, Typer
 from tersefed_core.errors import InputError, TersefedError
 
 if TYPE_CHECKING:
+    from tersefed_client.owner.decisions import Decisions
     from tersefed_client.owner.requests import Request
 
 site = Typer(
@@ -49,6 +52,8 @@ def log(
     from tersefed_core.files import writing_to
     from tersefed_core.masking.site_keys import key_line
 
+    if html and html.is_file() and html.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{html} exists, and is no page. Give --html a name that ends in .html.")
     name, site_log = _name_of(state), open_to_read(state)
     reading, console = site_log.read(), make_console(stderr=False)
     if seal is not None:
@@ -110,10 +115,8 @@ def approve(which: Which, state: State) -> None:
 
     Example: tersefed site approve 3f9a1c2b77de --state site
     """
-    from tersefed_client.owner.decisions import deciding
-
     request = _find(state, which)
-    with deciding(state, "approved", **_about(request)) as decisions:
+    with _deciding(state, "approved", **_about(request)) as decisions:
         decisions.approve(request)
     _tell(f"{_title(request)} is approved.")
 
@@ -124,10 +127,8 @@ def refuse(which: Which, state: State, reason: Reason = "") -> None:
 
     Example: tersefed site refuse 3f9a1c2b77de --state site --reason "hiv is not in the protocol"
     """
-    from tersefed_client.owner.decisions import deciding
-
     request = _find(state, which)
-    with deciding(state, "refused", **_about(request), reason=_checked(reason)) as decisions:
+    with _deciding(state, "refused", **_about(request), reason=_checked(reason)) as decisions:
         decisions.refuse(request, reason)
     _tell(f"{_title(request)} is refused.")
 
@@ -142,10 +143,8 @@ def leave(
 
     Example: tersefed site leave 7 --state site
     """
-    from tersefed_client.owner.decisions import deciding
-
     request = _asked(state, str(run), by_run=True)[-1]
-    with deciding(state, "left", **_about(request), reason=_checked(reason)) as decisions:
+    with _deciding(state, "left", **_about(request), reason=_checked(reason)) as decisions:
         decisions.left[request.uid] = reason
     _tell(f"The site does no more for run {run}. What it has sent cannot be taken back.")
 
@@ -156,10 +155,8 @@ def pause(state: State, reason: Reason = "") -> None:
 
     Example: tersefed site pause --state site --reason "audit until Friday"
     """
-    from tersefed_client.owner.decisions import deciding
-
     name = _name_of(state)
-    with deciding(state, "paused", reason=_checked(reason)) as decisions:
+    with _deciding(state, "paused", reason=_checked(reason)) as decisions:
         decisions.paused = reason
     _tell(f"{name} is paused.")
 
@@ -170,12 +167,12 @@ def resume(state: State) -> None:
 
     Example: tersefed site resume --state site
     """
-    from tersefed_client.owner.decisions import Decisions, deciding
+    from tersefed_client.owner.decisions import Decisions
 
     name = _name_of(state)
     if Decisions.load(state).paused is None:
         return _tell(f"{name} is not paused.")
-    with deciding(state, "resumed") as decisions:
+    with _deciding(state, "resumed") as decisions:
         decisions.paused = None
     return _tell(f"{name} works again.")
 
@@ -191,11 +188,11 @@ def budget(
 
     Example: tersefed site budget --state site
     """
-    from tersefed_client.owner.decisions import Decisions, deciding
+    from tersefed_client.owner.decisions import Decisions
 
     _name_of(state)
     if lift and Decisions.load(state).max_epsilon is not None:
-        with deciding(state, "budget", max_epsilon=None) as decisions:
+        with _deciding(state, "budget", max_epsilon=None) as decisions:
             decisions.max_epsilon = None
         return _tell("The budget is lifted, once the worker starts again with no --max-epsilon.")
     return _tell(f"Privacy budget: {_budget_line(state)}")
@@ -227,6 +224,19 @@ def _name_of(state: Path) -> str:
     if identity.role != "site":
         raise InputError(f"{state} has the role {identity.role}. Give the worker's --state.")
     return identity.name
+
+
+def _deciding(state: Path, event: str, **facts: object) -> AbstractContextManager["Decisions"]:
+    from tersefed_client.owner.decisions import deciding
+    from tersefed_proto.identity import IDENTITY_FILE
+
+    owner = (state / IDENTITY_FILE).stat().st_uid
+    if hasattr(os, "geteuid") and os.geteuid() != owner:
+        raise InputError(
+            f"The worker could not read what this user writes to {state}. Run the command as the "
+            f"worker's user, as with `sudo -u '#{owner}'`."
+        )
+    return deciding(state, event, **facts)
 
 
 def _budget_line(state: Path) -> str:

@@ -54,6 +54,8 @@ class Sending:
         if sums:
             sums += f" (masked among {self.among:,})" if self.among > 1 else " (NOT masked)"
         by_name = ["all of it"] if entry["what"] in ("open", "error") else entry.get("by_name", ())
+        if by_name and entry.get("topic") == "metrics":
+            by_name = ["how well the model does here"]
         count = f"{'at most ' * (self.size is None)}{self.count:,}"
         return [
             what,
@@ -105,13 +107,12 @@ class Run:
 
     @property
     def outcome(self) -> str:
-        if self.acts and self.acts[-1]["event"] != "approved":
-            return str(self.acts[-1]["event"]).capitalize()
+        last = self.acts[-1]["event"] if self.acts else self.verdict
         if self.rows:
-            return "Rows were used"
+            return "Rows were used" + f", until the owner {last}" * (last in ("refused", "left"))
         if self.sendings:
-            return "Only an error left"
-        return "Refused" if self.verdict == "refused" else "Nothing left"
+            return "Only an error was sent"
+        return {"undecided": "Not approved", "refused": "Refused"}.get(last, "Nothing was sent")
 
     def facts(self) -> Facts:
         request = self.request
@@ -124,11 +125,14 @@ class Run:
             ("Members", prospect.members(request)),
             ("Worker", prospect.options(request.worker)),
             ("Decision", " ".join([f"{self._first_verdict()}.", *map(act, self.acts)])),
-            ("Rows used", self.rows or "None"),
+            ("Rows used", self.rows or ("None, but for an error" if entries else "None")),
             ("Columns used", ", ".join(columns)),
             ("Method", ", ".join(methods)),
             ("Masks", self.masks if entries else ""),
-            ("Shows of this site", dict(prospect.prospect(request)).get("Shows of this site", "")),
+            (
+                "Also shown",
+                dict(prospect.prospect(request)).get("Also shown", "") * bool(self.rows),
+            ),
             ("Privacy spent", self.spent),
             ("Last entry", moment(self.last) if entries else ""),
         ]

@@ -59,7 +59,7 @@ def prospect(request: Request) -> Facts:
     facts.append(("Sent by name", _by_name(task, request.worker, request.is_private)))
     shown = [text for key, text in _BY_SITE.items() if task.get(key) in (True, "site")]
     shown += [exposure[0]] if (exposure := spec.exposure()) else []
-    facts.append(("Shows of this site", "; ".join(shown) + "." if shown else "Nothing further."))
+    facts += [("Also shown", f"{'; '.join(shown)}.")] if shown else []
     return [*facts, ("Noise", _noise(privacy, request.worker["max_epsilon"]))]
 
 

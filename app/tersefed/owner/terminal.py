@@ -1,13 +1,16 @@
 """The log and the waiting jobs, as the `site` commands print them."""
 
+from sys import maxsize
+from textwrap import wrap
+
 from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table
 
 from tersefed.display import plain, say, table
 from tersefed.owner import prospect
 from tersefed.owner.history import COLUMNS, History, act, moment
 from tersefed_client.owner.requests import Request
+from tersefed_core.errors import printable
 
 
 def show_request(console: Console, request: Request, runs: list[int]) -> None:
@@ -31,12 +34,12 @@ def show_history(console: Console, history: History) -> None:
 
 
 def show_facts(console: Console, facts: prospect.Facts) -> None:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
+    margin = max(len(label) for label, _ in facts) + 4
+    width = max(console.width - margin, 20) if console.is_terminal else maxsize
     for label, text in facts:
-        grid.add_row(plain(label), plain(text))
-    console.print(Padding.indent(grid, 2))
+        for place, line in enumerate(wrap(printable(text), width)):
+            head = plain(f"  {'' if place else label}".ljust(margin), "dim")
+            console.print(head + plain(line), soft_wrap=True)
 
 
 def _show_job(console: Console, facts: prospect.Facts, request: Request) -> None:

@@ -168,6 +168,8 @@ class Supervisor:
                 job.failure = _NO_LOG
             except InputError as error:
                 job.failure = Failure(Error.BAD_INPUT, str(error))
+            except (ValueError, RecursionError):
+                job.failure = Failure(Error.BAD_INPUT, "It cannot log so malformed a job.")
         self._open_job(job)
         self._begin_message(opening)
         for count, frame in enumerate(frames, 1):
@@ -228,8 +230,9 @@ class Supervisor:
             log.warning("%s changed during run %d, which kept what it had read.", data, job.run)
         if runner and not job.failure:
             self._release(runner, job)
-        if self._desk:
-            log.info("The site's log has the seal %s.", self._desk.log.seal)
+        with suppress(OSError, InputError):
+            if self._desk:
+                log.info("The site's log has the seal %s.", self._desk.log.seal)
 
     def _release(self, runner: Runner, job: _Job) -> None:
         if not _closes(runner, job.run):

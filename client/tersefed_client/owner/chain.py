@@ -174,7 +174,7 @@ class SiteLog:
             return None
         entry: Entry = json.loads(text + b"}")
         if entry["format"] > LOG_FORMAT:
-            raise InputError(f"A newer tersefed wrote {self._path}. Upgrade this one.")
+            raise InputError(f"A newer tersefed wrote the site's {LOG_FILE}. Upgrade this one.")
         return entry
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, Field
 
 from tersefed_client.owner.stored import Stored
+from tersefed_core.errors import printable
 
 ID_DIGITS = 12
 
@@ -23,7 +24,7 @@ class Request(BaseModel):
 
     @property
     def uid(self) -> str:
-        return str(self.opening.get("uid"))[:100]
+        return printable(str(self.opening.get("uid"))[:100])
 
     @property
     def is_private(self) -> bool:

@@ -143,7 +143,7 @@ def explain(
     """A decision as the run's status and message."""
     names = listing(sites.describe(decision.sites))
     if decision.step is FAIL:
-        held = any(map(sites.is_held, decision.sites))
+        held = not sites.holds.keys().isdisjoint(decision.sites)
         remedy = "Ask their owners" if held else "Start their workers"
         return "failed", (
             f"The run waited {rules.max_wait:g} s for {names}. "

@@ -17,7 +17,7 @@ back once it has sent its summary again.
     IS_BARRED           any of the six                     BARRED
     STANDS_ASIDE        any of the six                     ASIDE
 
-A site that its owner holds back counts as having no stream, and only its description differs.
+A site that is held back, as by its owner, counts as having no stream. Only its description differs.
 A site whose partner is away is stranded: it keeps its state, but is neither counted nor asked.
 
 Any other change leaves the state as it is. BARRED and ASIDE are final. They differ in that a site
@@ -92,8 +92,6 @@ class _Site:
     summary: Summary | None = None
     reason: str = ""
     """Why the run does not wait for it."""
-    hold: str = ""
-    """Why its owner holds it back."""
     errors: int = 0
     repeats: int = 0
     dead: set[str] = field(default_factory=set)
@@ -117,6 +115,8 @@ class Membership:
         """Those that cannot be asked now: all but the READY and the STANDBY."""
         self.out: Set[str] = self._out
         """Those that cannot come back: the BARRED and the ASIDE."""
+        self.holds: dict[str, str] = {}
+        """Those that are held back, each with the reason."""
         self.quorum = quorum or len(self._sites)
         self._needs_two = False
         self._partners: dict[str, Collection[str]] = {}
@@ -133,9 +133,6 @@ class Membership:
 
     def is_online(self, site: str) -> bool:
         return self.state(site) in _DOING
-
-    def is_held(self, site: str) -> bool:
-        return bool(self._sites[site].hold)
 
     def is_flapping(self, site: str) -> bool:
         return self._sites[site].restarts >= MAX_RESTARTS
@@ -162,7 +159,7 @@ class Membership:
         return [f"{site} ({self._doing(site)})" for site in sorted(sites)]
 
     def _doing(self, site: str) -> str:
-        return _DOING.get(self.state(site)) or self._sites[site].hold or "offline"
+        return _DOING.get(self.state(site)) or self.holds.get(site, "offline")
 
     # Changes of state.
 
@@ -178,11 +175,13 @@ class Membership:
             )
 
     def connect(self, site: str) -> None:
-        self._sites[site].repeats, self._sites[site].hold = 0, ""
+        self._sites[site].repeats = 0
+        self.holds.pop(site, None)
         self._move(site, Change.CONNECTS)
 
     def disconnect(self, site: str, hold: str = "") -> None:
-        self._sites[site].hold = hold
+        self.holds.pop(site, None)
+        self.holds |= {site: hold} if hold else {}
         self._move(site, Change.DISCONNECTS)
 
     def summarise(self, site: str, summary: Summary) -> bool:
@@ -213,7 +212,7 @@ class Membership:
         for site in sites:
             self._sites[site].restarts += restarts
             reason = "it missed the deadline" if self.is_online(site) else "it was offline"
-            reason = f"it was held back ({self._doing(site)})" if self.is_held(site) else reason
+            reason = f"it was held back ({self._doing(site)})" if site in self.holds else reason
             self._move(site, Change.MISSES_DEADLINE, reason)
 
     def choose(self, kept: Collection[str] = ()) -> dict[str, Summary]:

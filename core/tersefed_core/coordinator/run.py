@@ -168,8 +168,8 @@ class Run:
         self._handle(now, self._disconnect, site, worker)
 
     def hold(self, site: str, reason: str, now: float) -> None:
-        """Its owner holds the site back, and so it counts as offline. No `reason` ends that."""
-        if reason or self._sites.is_held(site):
+        """The site is held back, as by its owner, and counts as offline. No `reason` ends that."""
+        if reason != self._sites.holds.get(site, ""):
             self._handle(now, self._hold, site, reason)
 
     def receive(self, site: str, message: Message, size: int, now: float) -> None:
@@ -216,6 +216,14 @@ class Run:
     @property
     def size_limit(self) -> int:
         return size_limit(self._setup.model_size)
+
+    @property
+    def held(self) -> Set[str]:
+        return self._sites.holds.keys()
+
+    def uses(self, site: str) -> bool:
+        """Whether one of its sites is not free for other runs."""
+        return not (self.paused or site in self._sites.out or site in self._sites.holds)
 
     def waiting_for(self) -> list[str]:
         """The sites that hold the run up, each with what it is doing."""
@@ -409,14 +417,11 @@ class Run:
             self._bar(site, reason, TersefedError(f"Site {site} cannot go on: {reason}."))
 
     def _hold(self, site: str, reason: str) -> None:
-        sites = self._sites
         if not reason:
-            return self._connect(site)
-        before = sites.describe([site])
-        sites.disconnect(site, reason)
-        if (after := sites.describe([site])) != before and site not in sites.out:
-            self._outbox.note("held", f"Waiting for {after[0]}.", site)
-        return None
+            self._connect(site)
+        elif site not in self._sites.out:
+            self._sites.disconnect(site, reason)
+            self._outbox.note("held", f"Waiting for {site} ({reason}).", site)
 
     def _count_death(self, site: str, worker: str) -> bool:
         state, updates = self._state, self.traffic.sites[site].updates
@@ -429,7 +434,7 @@ class Run:
         exchange, kind = self._exchange, message.kind
         codecs = self._state.plan.method.codecs if self._state else ()
         self.traffic.received(site, message, size, codecs)
-        if site in self._sites.out or self._sites.is_held(site):
+        if site in self._sites.out or site in self._sites.holds:
             return
         try:
             if exchange and kind in _ANSWERS and exchange.expects(site, message):

@@ -67,7 +67,7 @@ export function draw({ path, options }, documents) {
         `Left out: ${someOf(leftOut.map(([site, why]) => `${site}, as ${why.replace(/\.$/, "")}`))}.`,
       ),
     figures(run),
-    run.privacy && h("p.quiet.prose", null, run.privacy.summary),
+    run.privacy?.secure_aggregation === false && h("p.quiet.prose", null, run.privacy.summary),
     h("nav.tabs", { "aria-label": "This run" }, [...TABS.keys()].map(link)),
     Object.values(parts).every(Boolean)
       ? tab.draw({ run, options, status: documents.status, ...parts })
@@ -140,7 +140,7 @@ function figures(run) {
       format.duration(run.seconds),
       run.rounds ? `${format.duration(run.seconds / run.rounds)} a round` : "",
     ],
-    ["Sent", format.bytes(sent(run)), `${format.bytes(run.bytes_setup)} before round 1`],
+    ["Sent", format.bytes(sent(run)), `${format.bytes(run.bytes_setup)} in the set-up`],
     [
       "Saved",
       format.factor(saving(run)),
