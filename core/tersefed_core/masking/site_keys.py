@@ -27,7 +27,7 @@ def own_key(state: Path) -> Ed25519PrivateKey:
     """It is made when first needed, so a site that has already joined needs no new token."""
     path = state / KEY_FILE
     if not path.exists():
-        with writing_to(state), FileLock(state / f".{KEY_FILE}.lock"):
+        with writing_to(state), FileLock(state / f".{KEY_FILE}.lock", mode=0o600):
             if not path.exists():
                 secret = Ed25519PrivateKey.generate().private_bytes_raw().hex()
                 with replacing(path) as scratch:
