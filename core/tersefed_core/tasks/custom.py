@@ -17,6 +17,7 @@ from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document, fingerprint
 from tersefed_core.errors import InputError, listing
 from tersefed_core.layout import Layout
+from tersefed_core.privacy.errors import PublicError
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.agreement import (
     Agreement,
@@ -58,40 +59,46 @@ class CustomSpec(TaskSpec):
     starts_again: ClassVar[bool] = False
     """A file that was merely touched would cost days of training, so the run only notes it."""
 
+    def private(self) -> TaskSpec:
+        from tersefed_core.tasks.private_custom import PrivateCustomSpec  # a subclass of this
+
+        return PrivateCustomSpec(**self.model_dump(exclude_unset=True))
+
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
-        if factory is None:
-            raise InputError('The job has kind = "custom", so it needs --task MODULE:NAME.')
-        task = _build(factory, replace(site, params=self.params))
-        if not isinstance(task, Task) or not getattr(task, "blocks", None):
-            raise InputError("The --task function must return a tersefed.Task that has `blocks`.")
+        task, first_point = self._build(site, factory)
         task.respect_floor(site.floor)
+        task.rehearse(first_point)
+        summary = Summary(task.rows, _stamp(site), describe(task), fingerprint(first_point))
+        return LocalData(summary, lambda terms: task, first_point)
+
+    def _build(self, site: Site, factory: TaskFactory | None) -> tuple[Task, Vector]:
+        """The task and its first point."""
+        if factory is None:
+            raise PublicError('The job has kind = "custom", so it needs --task MODULE:NAME.')
+        task = _seeded(factory, replace(site, params=self.params))
+        if not isinstance(task, Task) or not getattr(task, "blocks", None):
+            raise PublicError("The --task function must return a tersefed.Task that has `blocks`.")
         site.require_room_for(task.layout)
         first_point = task.layout.project(task.layout.join(task.first_point()))
         if not np.isfinite(first_point).all():
             raise InputError("The task's first point is not finite. Check its first_point().")
         if not first_point.view(np.uint8).any():
             first_point = task.layout.zeros()  # pages that are never written take no memory
-        task.rehearse(first_point)
-        fields = {
-            "layout": asdict(task.layout),
-            "version": task.version,
-            "has_loss": task.has_loss,
-            "trains": task.trains,
-            "frozen": task.frozen,
-            "batch": int(task.batch_size) if task.trains else 1,
-            "min_batch": int(task.min_batch),
-        }
-        if task.frozen_tensors is not None:
-            fields["frozen_tensors"] = task.frozen_tensors
-        summary = Summary(task.rows, _stamp(site), Document(fields), fingerprint(first_point))
-        return LocalData(summary, lambda terms: task, first_point)
+        return task, first_point
 
     def check_summary(self, summary: Summary) -> None:
-        _Description.model_validate(summary.document.fields)
+        self._described(summary.document)
+
+    @staticmethod
+    def _described(document: Document) -> _Description:
+        return _Description.model_validate(document.fields)
 
     def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
         yield from ()  # the summaries say all
-        told = {site: _Description(**own.document.fields) for site, own in summaries.items()}
+        return self._agreement(summaries)
+
+    def _agreement(self, summaries: Mapping[str, Summary]) -> "_CustomAgreement":
+        told = {site: self._described(own.document) for site, own in summaries.items()}
         for key, meaning in _MUST_MATCH.items():
             values = {site: repr(getattr(own, key)) for site, own in told.items()}
             [(usual, _)] = Counter(values.values()).most_common(1)
@@ -112,6 +119,21 @@ class CustomSpec(TaskSpec):
             own_batch=max(1, *(own.batch for own in told.values())) if first.trains else None,
         )
         return _CustomAgreement(self, problem, _shared_frozen(told))
+
+
+def describe(task: Task) -> Document:
+    fields = {
+        "layout": asdict(task.layout),
+        "version": task.version,
+        "has_loss": task.has_loss,
+        "trains": task.trains,
+        "frozen": task.frozen,
+        "batch": int(task.batch_size) if task.trains else 1,
+        "min_batch": int(task.min_batch),
+    }
+    if task.frozen_tensors is not None:
+        fields["frozen_tensors"] = task.frozen_tensors
+    return Document(fields)
 
 
 def _shared_frozen(told: Mapping[str, _Description]) -> dict[str, Any]:
@@ -137,6 +159,11 @@ class _CustomAgreement(Agreement):
     def __init__(self, spec: CustomSpec, problem: Problem, frozen: dict[str, Any]) -> None:
         super().__init__(spec, problem, Document())
         self._frozen = frozen
+        self.record = Document()
+        """What the set-up learned beyond the summaries."""
+
+    def saved(self) -> Document:
+        return self.record
 
     def export(self, point: Vector) -> Document:
         model = super().export(point)
@@ -161,14 +188,14 @@ def seed_globals(seed: int) -> None:
         torch.manual_seed(seed)
 
 
-def _build(factory: TaskFactory, site: Site) -> Task:
+def _seeded(factory: TaskFactory, site: Site) -> Task:
     """Every site builds under the same seed, so that their first models are usually equal."""
     had_torch = "torch" in sys.modules
     seed_globals(derive_seed(site.seed, "build"))
     task = factory(site)
     if "torch" in sys.modules and not had_torch:
         del task  # the function itself imported torch, which therefore had no seed
-        return _build(factory, site)
+        return _seeded(factory, site)
     return task
 
 

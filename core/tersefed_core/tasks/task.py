@@ -17,6 +17,7 @@ from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.layout import Block, Layout
 from tersefed_core.memory import safe_share, show_size
+from tersefed_core.privacy.errors import PublicError
 from tersefed_core.tasks.metrics import tell_metrics
 
 Batch = NDArray[np.intp]
@@ -211,6 +212,20 @@ class Task:
 
     def rehearse(self, point: Vector) -> None:
         """Before any work, raises what would otherwise fail only after all the training."""
+
+    def become_private(self) -> None:
+        """Prepares `clipped_sum`, or raises a PublicError that says why there can be none."""
+        raise PublicError(
+            "A private run needs each row's own gradient, which only a tersefed.TorchTask gives. "
+            "Return one from the task's function, or remove privacy.epsilon."
+        )
+
+    def clipped_sum(self, point: Vector, batch: Batch, clip: float) -> tuple[Vector, int]:
+        """Σ g / max(‖g‖, clip) over the batch's rows, and how many of them have a finite g.
+
+        Each gradient g rests on its own row alone, and leaves out the statistics.
+        """
+        raise NotImplementedError
 
     @cached_property
     def layout(self) -> Layout:

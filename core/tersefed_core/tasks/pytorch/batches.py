@@ -1,7 +1,7 @@
 """One batch, in whatever containers it comes."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, MutableMapping, Sized
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sized
 from copy import copy
 from dataclasses import fields, is_dataclass
 from types import SimpleNamespace
@@ -22,26 +22,41 @@ def named_parts(batch: Any) -> dict[str, Any] | None:
 
 def on_device(batch: Any, device: torch.device) -> Any:
     """A batch of the same type, with every tensor on the device."""
+
+    def move(part: Any) -> Any:
+        if isinstance(part, Tensor):
+            # A blocking copy would wait for the GPU to finish the step before.
+            return part.to(device, non_blocking=device.type == "cuda")
+        moved = part.to(device)  # it knows best: a PackedSequence keeps its sizes on the host
+        return part if moved is None else moved
+
+    return with_tensors(batch, move, whole=lambda part: hasattr(part, "to"))
+
+
+def with_tensors(
+    batch: Any,
+    change: Callable[[Any], Any],
+    whole: Callable[[Any], bool] = lambda part: False,
+) -> Any:
+    """A batch of the same type, with each tensor changed, and each part that counts as `whole`."""
     if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
         batch = torch.tensor(batch)
-    if isinstance(batch, Tensor):
-        # A blocking copy would wait for the GPU to finish the step before.
-        return batch.to(device, non_blocking=device.type == "cuda")
     if isinstance(batch, Mapping):
-        moved: Any = copy(batch) if isinstance(batch, MutableMapping) else {}
+        changed: Any = copy(batch) if isinstance(batch, MutableMapping) else {}
         for key, value in batch.items():
-            moved[key] = on_device(value, device)
-        return moved
-    if hasattr(batch, "to"):  # it knows best: a PackedSequence keeps its sizes on the host
-        moved = batch.to(device)
-        return batch if moved is None else moved
+            changed[key] = with_tensors(value, change, whole)
+        return changed
+    if isinstance(batch, Tensor) or whole(batch):
+        return change(batch)
+    if isinstance(batch, PackedSequence):
+        return batch._replace(data=change(batch.data))
     if isinstance(batch, list | tuple):
-        parts = (on_device(value, device) for value in batch)
+        parts = (with_tensors(value, change, whole) for value in batch)
         return getattr(batch, "_make", type(batch))(parts)
     if named := named_parts(batch):
         batch = copy(batch)
         for name, value in named.items():
-            object.__setattr__(batch, name, on_device(value, device))  # it may be frozen
+            object.__setattr__(batch, name, with_tensors(value, change, whole))  # it may be frozen
     return batch
 
 

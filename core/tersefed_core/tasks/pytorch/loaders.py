@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, WeightedRandomSampler
 
 from tersefed_core.errors import InputError
+from tersefed_core.privacy.errors import PublicError
 from tersefed_core.tasks.pytorch.batches import rows_in
 from tersefed_core.tasks.pytorch.samplers import (
     Groups,
@@ -122,19 +123,20 @@ class Loader:
         return self.one_pass()
 
     def _check_passes(self) -> None:
-        if self._groups:
-            for later in islice(self._passes, 2):
-                if numbers_in(later) != self._numbers:
-                    raise InputError(
-                        "This method needs the same rows in every pass, and the loader's sampler "
-                        "draws other ones each time. Use a sampler that only orders the rows, or "
-                        "a local-step method."
-                    )
-        elif not self._ends:  # `rows` may be a rough figure, and too low
+        if self._draws_other_rows():
+            raise InputError(
+                "This method needs the same rows in every pass, and the loader's sampler draws "
+                "other ones each time. Use a sampler that only orders the rows, or a local-step "
+                "method."
+            )
+        if not self._groups and not self._ends:  # `rows` may be a rough figure, and too low
             with undisturbed(self._given):
                 most = _ROUGHNESS * self.steps
                 self._ends = sum(1 for _ in islice(self._given, most)) < most
         self._is_checked = True
+
+    def _draws_other_rows(self) -> bool:
+        return any(numbers_in(later) != self._numbers for later in islice(self._passes, 2))
 
     def of_rows(self, batch: Batch) -> Counted:
         if self._groups is None:
@@ -147,6 +149,22 @@ class Loader:
         return self._of_groups(
             [chosen[at : at + self.size] for at in range(0, len(chosen), self.size)]
         )
+
+    def numbered(self) -> tuple[DataLoader[Any], list[Any]]:
+        """The loader, and the number of each of its rows once, for a private run to sample."""
+        if self._groups is None or not isinstance(self._given, DataLoader):
+            raise PublicError(
+                "A private run draws its own sample of rows, so it needs a plain DataLoader with "
+                "a batch size, of a dataset that can be indexed. A stream or a list of batches "
+                "will not do."
+            )
+        weighted = any(isinstance(part, WeightedRandomSampler) for part in parts_of(self._given))
+        if weighted or self._draws_other_rows():
+            raise PublicError(
+                "A private run gives each row the same chance, and the loader's sampler does not. "
+                "Remove the sampler."
+            )
+        return self._given, list(dict.fromkeys(self._numbers))
 
     def sample(self, batches: int) -> Counted:
         """About this many batches, from all over the data where its rows have numbers."""

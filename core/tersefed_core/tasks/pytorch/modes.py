@@ -38,6 +38,18 @@ def as_if_training(model: nn.Module) -> Iterator[None]:
         model.eval()
 
 
+@contextmanager
+def without_dropout(model: nn.Module) -> Iterator[None]:
+    dropping = [part for part in model.modules() if isinstance(part, _DropoutNd) and part.training]
+    for part in dropping:
+        part.eval()
+    try:
+        yield
+    finally:
+        for part in dropping:
+            part.train()
+
+
 def _resting(model: nn.Module) -> list[nn.Module]:
     return [part for part in model.modules() if not part.training]
 

@@ -1,5 +1,6 @@
 """`TorchTask`."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.constraints import Constraint
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
+from tersefed_core.privacy.errors import PublicError
 from tersefed_core.tasks.custom import seed_globals
 from tersefed_core.tasks.matching import renamed
 from tersefed_core.tasks.pytorch import frozen
@@ -293,6 +295,33 @@ class TorchTask(Task):
                     f"The {part} data has fewer than {floor.min_rows} rows, the site's floor. "
                     "Add rows, or have its owner lower --min-rows."
                 )
+
+    def become_private(self) -> None:
+        from tersefed_core.tasks.pytorch.private.sums import ClippedSums  # it needs Opacus
+
+        if self.layout.is_game:
+            raise PublicError("A game cannot be private. Remove maximise, or privacy.epsilon.")
+        if self._overrides("train"):
+            raise PublicError(
+                f"A private run takes its own steps, and would never call {type(self).__name__}."
+                "train. Remove that, and override batch_loss for another loss."
+            )
+        loader, numbers = self._train.numbered()
+        self.rows = len(numbers)
+        self._begin(self.layout.join(self.first_point()), seed=0)
+        self._sums = ClippedSums(
+            self.model,
+            list(self._parameters.values()),
+            lambda batch: one_number(self.batch_loss(batch)),
+            None if self._overrides("batch_loss") else self._forward.criterion,
+            loader,
+            numbers,
+        )
+
+    def clipped_sum(self, point: Vector, batch: Batch, clip: float) -> tuple[Vector, int]:
+        # Under a seed that the coordinator knows, a row would shift the dropout of all after it.
+        self._begin(point, secrets.randbits(63))
+        return self._sums(batch.tolist(), clip)
 
     def first_point(self) -> Tensors:
         state = state_of(self.model)

@@ -1,0 +1,12 @@
+"""A `TorchTask` in a private run: sums of gradients to which no row adds more than a bound.
+
+A row's gradient is that of a batch of that row alone. Opacus finds many at once, where it is shown
+to give the same. Whatever is refused is refused on made-up rows, so a refusal tells of none.
+"""
+
+from importlib.util import find_spec
+
+from tersefed_core.privacy.errors import PublicError
+
+if find_spec("opacus") is None:
+    raise PublicError('A private network needs Opacus. Install it: pip install "tersefed[opacus]"')
