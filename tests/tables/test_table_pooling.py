@@ -274,3 +274,12 @@ def test_the_pooled_auc_is_near_the_exact_one(tmp_path, rows, share, gap):
     assert result.metrics["train_auc"] == pytest.approx(roc_auc_score(y, x), abs=gap)
     own = result.sites["a"]["metrics"]["train_auc"]
     assert own == pytest.approx(roc_auc_score(y[::4], x[::4]))
+
+
+def test_a_penalised_fit_does_not_pay_for_the_relations_of_many_columns(tmp_path):
+    codes = np.arange(400) % 20
+    random = np.random.default_rng(0)
+    files = dealt(tmp_path, **{f"d{n}": (codes == n) * 1 for n in range(20)}, y=random.random(400))
+    result = tersefed.simulate({"task": {"kind": "linear", "target": "y"}}, files)
+    assert any(note.startswith("Perhaps collinear: d0, d1") for note in result.notes)
+    assert any(note.startswith("Collinear columns") for note in analyse(files).notes)

@@ -32,6 +32,10 @@ _FAULTS = {
     Fault.SEPARATION: "Separation: {}. In some rows these predict the target perfectly, so they "
     "have no finite estimate. Merge rare levels, ignore the column, or use the default task.l2.",
 }
+_DOUBTFUL = (
+    "Perhaps collinear: {}. No single site's rows tell their effects apart, so these may rest on "
+    "the penalty. task.l2 = 0 shows which do."
+)
 _UNSETTLED = (
     "Exact Newton steps did not settle, so no coefficient is given. The columns are too nearly "
     "collinear for 16 digits, or the budget ran out. Centre any powers, look for a row with "
@@ -89,6 +93,10 @@ def conclude(
         return Conclusion([note])
     faults = found.faults[:, None]
     warnings = _warnings(design, faults)
+    if found.doubtful:
+        warnings.append(
+            _DOUBTFUL.format(listing((design.names[n] for n in found.doubtful), most=20))
+        )
     return Conclusion([*warnings, note], Document({"warnings": warnings}, {"faults": faults}))
 
 

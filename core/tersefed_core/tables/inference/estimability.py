@@ -7,7 +7,7 @@ sites add up their projections onto what they do determine: the sum is 0 only al
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
@@ -28,6 +28,7 @@ DETERMINED, PROJECTION = "determined", "projection"
 _ROUNDING = 1e-12
 """Columns that agree to this share of their size are collinear. Files keep about 15 digits."""
 _NOISE = 1e-15
+_FEW = 16
 _LEAST_PART, _SURE_PART = 1e-11, 1e-7
 """A smaller part in a direction of length 1 is rounding. How small depends on the others' gap."""
 
@@ -53,6 +54,8 @@ class Estimability:
     """Of each feature and intercept."""
     null: Array
     """The undetermined directions, as columns."""
+    doubtful: list[int] = field(default_factory=list)
+    """Features that no site's rows determine, where it was not asked whether all together do."""
 
 
 def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
@@ -65,10 +68,13 @@ def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
     suspects = np.setdiff1d(np.flatnonzero(undetermined[:width]), design.references)
     if not len(suspects):
         return Estimability(faults, np.zeros((design.size, 0)))
+    # A penalty settles them anyway, and the projection would cost as much as the fit.
+    if design.schema.l2 and design.intercepts == 1 and len(suspects) > max(_FEW, width / 2):
+        return Estimability(faults, np.zeros((design.size, 0)), suspects.tolist())
     places = np.append(suspects, np.arange(width, design.size))
     given = Document({"features": suspects.tolist()})
-    field = symmetric(len(places), (2.0**-53, len(trainers)))
-    sums = yield from whole(Query(PROJECTION, {"sum": field}, given), trainers)
+    triangle = symmetric(len(places), (2.0**-53, len(trainers)))
+    sums = yield from whole(Query(PROJECTION, {"sum": triangle}, given), trainers)
     projections = from_triangle(sums["sum"])
     values, vectors = np.linalg.eigh(projections)
     null = np.zeros((design.size, np.count_nonzero(values < _ROUNDING * len(trainers))))
