@@ -128,7 +128,9 @@ def test_worst_site_on_skewed_digits(tmp_path):
     files = skewed(write(tmp_path / "digits.csv", rows), task, tmp_path, 4)
     sites = [read(file) for file in files]
     dealt = column(sites, "digit").astype(float)
-    theirs = worst_site_chances(design(sites, names)[0], dealt, homes(sites))
+    thin = {f"x{n}" for n in np.flatnonzero((pixels.max(axis=0) == 1) & (pixels.sum(axis=0) < 5))}
+    used = [name for name in names if name not in thin]
+    theirs = worst_site_chances(design(sites, used)[0], dealt, homes(sites))
     assert_within(predicted(solve(task, files), files), theirs, 1e-3)
 
 

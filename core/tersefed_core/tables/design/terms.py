@@ -43,6 +43,8 @@ class Number(Term):
 
     def encode(self, values: Values | None, count: int) -> Iterator[Slot]:
         numbers = values if isinstance(values, np.ndarray) else np.full(count, np.nan)
+        if self.column.clip:
+            numbers = np.clip(numbers, *self.column.clip)
         missing = np.isnan(numbers)
         standard = (numbers - self.centres[0]) * self.factors[0]
         standard[missing] = (self.column.mean - self.centres[0]) * self.factors[0]

@@ -26,6 +26,8 @@ class Column(Fields):
     """What is subtracted, where that is not the mean."""
     scale: float = 1.0
     """0 for a constant, which then gets no weight."""
+    clip: tuple[float, float] | None = None
+    """The range that a private fit cut its numbers to, as a prediction then must."""
     levels: list[str] | None = None
     """The levels of a category that have a weight. None for a number."""
     reference: str | None = None
