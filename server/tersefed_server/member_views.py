@@ -8,8 +8,8 @@ from tersefed_server.redaction import record_for, took_part
 from tersefed_server.views import Views
 
 _FACTS = ("id", "uid", "submitter", "submitted", "started", "ended", "waiting_since")
-_BY_SITE = ("by", "random_intercept")
-"""With "site", these keys of [task] put each site's own figures into the model."""
+_BY_SITE = {"by": "site", "random_intercept": "site", "objective": "worst-site"}
+"""The settings of [task] that put each site's own figures into the model."""
 
 
 @dataclass
@@ -52,11 +52,12 @@ class MemberViews:
         if not run["ended"]:
             raise InputError(f"Run {number} has not ended. Add --wait.")
         task = run["record"]["job"].get("task", {})
-        for key in (key for key in _BY_SITE if task.get(key) == "site"):
-            raise InputError(
-                f'Run {number} has task.{key} = "site", so its result holds other sites\' own '
-                "figures. Ask the operator for it."
-            )
+        for key, value in _BY_SITE.items():
+            if task.get(key) == value:
+                raise InputError(
+                    f'Run {number} has task.{key} = "{value}", so its result holds figures of '
+                    "single sites. Ask the operator for it."
+                )
         return list(run["site_names"])
 
     def _is_own(self, run: Record) -> bool:

@@ -270,7 +270,7 @@ CONSENTS, OFF = {"allow_unmasked": True}, {"privacy": {"secure_aggregation": Fal
         ({}, {"method": {"name": "masha1"}}, CONSENTS, "Masks", "NONE"),
         ({"holdout_sites": ["b", "c"]}, {}, CONSENTS, "Masks", "only one site trains"),
         ({}, {"sites": {"quorum": 2}}, {}, "Masks", "as few as two"),
-        ({}, {}, {}, "Sent by name", "number of rows"),
+        ({}, {}, {}, "Sent by name", "counts of rows"),
         ({"Site-Intercepts": True}, {}, {}, "Also shown", "own intercept"),
         ({"objective": "worst-site"}, {}, {}, "Also shown", "each site's loss"),
         ({}, {}, {}, "Noise", "not differentially private"),

@@ -73,6 +73,7 @@ def test_a_job_on_tables_is_logged_in_full(hub, site, clinic):
     facts = dict(run.facts())
     assert facts["Asked"].endswith("by ann") and facts["Members"] == "3 sites: s0, s1, s2"
     assert (facts["Rows used"], facts["Masks"]) == ("80", "Masked among 3 sites")
+    assert set(facts["Columns used"].split(", ")) == {"hiv", "age", "ward"}
     counted = result.sites["s2"]["bytes_up"]
     messages, logged = (sum(getattr(own, key) for own in run.sendings) for key in ("count", "size"))
     assert logged < counted < logged + 30 * messages  # the rest is each frame's header

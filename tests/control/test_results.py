@@ -72,6 +72,17 @@ def test_no_site_gets_a_run_that_it_took_no_part_in(hub, site):
     assert_shut_out(hub.folder / "heir", run)
 
 
+def test_a_model_with_each_sites_own_figures_is_the_operators_alone(hub, clinic):
+    for index in range(2):
+        hub.worker(index, None, data=clinic(index), allow_unmasked=True)
+    task = {"kind": "logistic", "target": "hiv", "objective": "worst-site"}
+    assert hub.client.wait(hub.client.submit({"task": task, "stop": {"rounds": 5}})).model
+    with closing(Remote(hub.folder / "s0" / IDENTITY_FILE)) as remote:
+        with pytest.raises(tersefed.InputError, match="figures of single sites"):
+            remote.model(1)
+        assert "site_weights" not in json.dumps(remote.describe(1))
+
+
 def test_a_models_warnings_about_other_sites_are_dropped():
     warnings = ['Only "Zürich (2)" has it.', "It is rare at a.", "The data are separable."]
     copy = model_for("b", Document({"warnings": warnings}), ["a", "b", '"Zürich (2)"'])

@@ -138,9 +138,9 @@ def _by_name(task: dict[str, Any], worker: Mapping[str, Any], is_private: bool) 
         parts = ["its number of rows", "the model's shapes and first values"]
     else:
         parts = [
-            "its number of rows",
-            "each column's name, type and count of missing values",
-            f"the categories that at least {worker['min_count']} rows have, here or over all sites",
+            "its counts of rows",
+            "the columns' names and types, with flags on any that look odd",
+            f"where sites write a column differently, values that {worker['min_count']} rows have",
         ]
     parts += ["a fingerprint of the file"] if worker["data"] else []
     if not worker["partners"] or worker["allow_unmasked"]:
