@@ -43,6 +43,9 @@ class Neuron(tersefed.Task):
     def operator(self, z):
         return {"x": (z["x"] > 0) * 1.0 * self.secret}
 
+    def loss(self, z):
+        return float(z["x"] @ self.operator(z)["x"])
+
 
 @tersefed.register("declared-descent")
 class DeclaredDescent(tersefed.Method):

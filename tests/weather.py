@@ -5,6 +5,21 @@ import pytest
 MOST_STEPS = 200_000
 
 
+def draw_partners(rng, count):
+    """One group or several, and perhaps sites that are in none."""
+    names, groups = rng.sample([f"s{index:02}" for index in range(count)], count), []
+    while len(names) >= 2 and (not groups or rng.random() < 0.6):
+        groups.append([names.pop() for _ in range(min(rng.randint(2, 3), len(names)))])
+    return groups
+
+
+def draw_dead(rng, bench, quorum):
+    """Sites that never come back, and with them the partners that they strand."""
+    dead = rng.sample(bench.names, rng.randint(0, len(bench.names) - quorum))
+    lost = {*dead, *(name for group in bench.partners if {*group} & {*dead} for name in group)}
+    return (dead, lost) if len(bench.names) - len(lost) >= quorum else ([], set())
+
+
 def storm(bench, rng, steps):
     """Delivers messages in any order across sites, with a fault now and then."""
     frozen = set()

@@ -1,5 +1,6 @@
 """Whole runs among sites that insist on masks. Every sum is held to the true one on the way."""
 
+import random
 from collections import Counter
 
 import numpy as np
@@ -7,11 +8,13 @@ import pytest
 
 import bowls
 import mock_coordinator
+import table_helpers
 import tersefed
 from audit import AuditedBench
 from bench import Bench
 from tersefed_core.methods import METHODS
 from tersefed_core.protocol.messages import Kind
+from weather import calm, draw_dead, draw_partners, storm
 
 LOCAL = {"period": 3, "step_size": 0.3}
 BUILT_IN = sorted(name for name in METHODS._built_in if not name.startswith(("dp-", "private")))
@@ -98,6 +101,26 @@ def test_partners_stay_in_step_when_one_misses_a_report_that_has_no_sum():
     bench.play()
     assert bench.record["status"] == "finished" and not bench.faults
     assert "s01" in bench.rows[-1].answers and distance(bench, range(4)) < 1e-3
+
+
+@pytest.mark.slow
+def test_a_table_among_partners_comes_through_faults_to_the_same_model(tmp_path):
+    files = table_helpers.write_sites(tmp_path, [table_helpers.clinic(s, 80) for s in range(5)])
+    data, wanted = {f"s{index:02}": file for index, file in enumerate(files)}, {}
+    for seed in range(6):
+        rng = random.Random(seed)
+        job = {"task": table_helpers.task(l2=0), "report": {"every": 2}}
+        job["sites"] = {"quorum": 2, "deadline": 5}
+        bench = AuditedBench(job, 5, None, data, consent=False, partners=draw_partners(rng, 5))
+        bench.connect()
+        storm(bench, rng, rng.randint(50, 600))
+        calm(bench, draw_dead(rng, bench, 2)[0])
+        assert bench.record["status"] == "converged" and not bench.faults
+        used = tuple(data[name] for name in bench.record["sites"])
+        if used not in wanted:
+            wanted[used] = table_helpers.predicted(table_helpers.fit(list(used), l2=0), used)
+        result = tersefed.Result(bench.record, bench.run.outcome.model, [])
+        np.testing.assert_allclose(table_helpers.predicted(result, used), wanted[used], atol=1e-5)
 
 
 class Extreme(bowls.Bowl):

@@ -159,7 +159,9 @@ def own_figures(releases):
                 figures.setdefault(term.name, []).extend([own, own * content.weight])
     # Round numbers could be matched by chance.
     pooled = {name: np.concatenate(own) for name, own in figures.items()}
-    telling = {name: own[own * 10_240 % 1 != 0] for name, own in pooled.items()}
+    telling = {
+        name: own[abs((own * 10_240 + 0.5) % 1 - 0.5) > 1e-4] for name, own in pooled.items()
+    }
     return {name: own for name, own in telling.items() if own.size}
 
 
@@ -178,7 +180,8 @@ def matches(releases, index, case):
     figures, numbers = own_figures(releases), readable(f"s{index:02}", releases)
     if case != "network":
         doses = np.array([float(row["dose"]) for row in ROWS[index] if row["dose"]])
-        figures["dose"] = np.array([doses.mean(), doses.sum(), doses.var(), doses @ doses])
+        moments = [doses.mean(), doses.sum(), doses.var(), doses @ doses]
+        figures["dose"] = np.outer(moments, 2.0 ** np.arange(-12, 13)).ravel()  # in any unit
     return set(figures), {name for name, own in figures.items() if is_matched(own, numbers)}
 
 
@@ -212,7 +215,7 @@ def test_they_fail_too_where_the_masks_are_all_zero(case, files, monkeypatch):
         assert confirms_a_right_guess(releases)
 
 
-@pytest.mark.parametrize("case", ["network"])
+@pytest.mark.parametrize("case", ["table", "network"])
 def test_the_metrics_of_a_site_with_partners_go_only_into_sums(case, files):
     """Its own loss, asked for at many points, would give its gradient."""
     bench = run(case, files, partners=[["s00", "s01"]])

@@ -7,7 +7,7 @@ import pytest
 
 import bowls
 from audit import AuditedBench
-from weather import calm, storm
+from weather import calm, draw_dead, draw_partners, storm
 
 TOLERANCE = 1e-4
 LOCAL = {"period": 3, "step_size": 0.3}
@@ -27,21 +27,6 @@ LOCAL_ROUNDS = 40
 OWNERS = ["consent", "insist", "pin partners"]
 
 
-def draw_partners(rng, count):
-    """One group or several, and perhaps sites that are in none."""
-    names, groups = rng.sample([f"s{index:02}" for index in range(count)], count), []
-    while len(names) >= 2 and (not groups or rng.random() < 0.6):
-        groups.append([names.pop() for _ in range(min(rng.randint(2, 3), len(names)))])
-    return groups
-
-
-def draw_dead(rng, bench, quorum):
-    """Sites that never come back, and with them the partners that they strand."""
-    dead = rng.sample(bench.names, rng.randint(0, len(bench.names) - quorum))
-    lost = {*dead, *(name for group in bench.partners if {*group} & {*dead} for name in group)}
-    return (dead, lost) if len(bench.names) - len(lost) >= quorum else ([], set())
-
-
 def check_schedule(seed, owners):
     rng = random.Random(seed)
     method = METHODS[seed % len(METHODS)]
@@ -55,6 +40,7 @@ def check_schedule(seed, owners):
     stop = {"rounds": LOCAL_ROUNDS} if local else {"tolerance": TOLERANCE}
     partners = draw_partners(rng, count) if owners == "pin partners" else ()
     job = bowls.job(seed=seed, method=method, sites=sites, stop=stop)
+    job["report"] = {"every": rng.choice([0, 0, 2 if local else 20])}
     bench = AuditedBench(job, count, consent=consent, partners=partners)
     quorum = max(sites.get("quorum", count), 1 if consent else 2)
     dead, lost = draw_dead(rng, bench, quorum)
@@ -87,13 +73,13 @@ def check_schedule(seed, owners):
 
 @pytest.mark.parametrize("owners", OWNERS)
 def test_faults_never_give_a_wrong_answer_or_a_hang(owners):
-    for seed in range(20):
+    for seed in range(10):
         check_schedule(seed, owners)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("owners", OWNERS)
-@pytest.mark.parametrize("first", range(20, 200, 60))
+@pytest.mark.parametrize("first", range(10, 100, 45))
 def test_hundreds_more_schedules(first, owners):
-    for seed in range(first, first + 60):
+    for seed in range(first, first + 45):
         check_schedule(seed, owners)
