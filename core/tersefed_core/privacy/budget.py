@@ -61,7 +61,8 @@ class Budget:
 
         Raises OSError if it cannot be saved.
         """
-        with FileLock(self._path.with_suffix(".lock")) if self._path else nullcontext():
+        lock = self._path and FileLock(self._path.with_suffix(".lock"), mode=0o600)
+        with lock or nullcontext():
             accounts = self._read()
             self._require_room(accounts, run, promise)
             own = {account.allowance: account for account in accounts if account.run == run}

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, suggest
+from tersefed_core.privacy.settings import Privacy
 from tersefed_core.tables.codebook import entry_at
+from tersefed_core.tables.private.study import Study
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
 from tersefed_core.tasks.task import Site
@@ -17,6 +19,9 @@ class TableSpec(TableSettings, TaskSpec):
             for site in named:
                 if site not in sites:
                     raise InputError(f"task.{key} names no site '{site}'. {suggest(site, sites)}")
+
+    def private(self) -> "PrivateTableSpec":
+        return PrivateTableSpec.model_construct(self.model_fields_set, **dict(self))
 
     def exposure(self) -> tuple[str, str] | None:
         if self.objective == "worst-site":
@@ -60,3 +65,34 @@ class TableSpec(TableSettings, TaskSpec):
         if saved is None:
             return TableAgreement(self, settle(self, renegotiate(self, summaries), method))
         return TableAgreement(self, Settlement.model_validate(saved.fields))
+
+
+class PrivateTableSpec(TableSpec):
+    """The same keys in a private job. The sites say nothing of their files, and are asked nothing."""
+
+    def check_privacy(self, privacy: Privacy) -> None:
+        study = Study.of(self)
+        if privacy.rows and privacy.rows < study.rows_needed(privacy):
+            raise InputError(
+                f"The job's {privacy.rows:,} rows are too few, so nothing was spent. "
+                + study.shortage(privacy)
+            )
+
+    def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
+        from tersefed_core.tables.private.rows import open_rows
+
+        return open_rows(Study.of(self), site)
+
+    def check_summary(self, summary: Summary) -> None:
+        """It is empty."""
+
+    def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
+        yield from ()
+        return self.restore(summaries, None, method)
+
+    def restore(
+        self, summaries: Mapping[str, Summary], saved: Document | None, method: str
+    ) -> Agreement:
+        from tersefed_core.tables.private.agreement import PrivateAgreement
+
+        return PrivateAgreement(self, Study.of(self), summaries)

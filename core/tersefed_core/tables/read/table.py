@@ -54,7 +54,7 @@ def read_table(path: Path, settings: TableSettings, owner: Site, labelled: bool)
     if is_libsvm(path, owner.encoding):
         return _read_sparse(path, settings, owner)
     with open_source(path, owner, hints_of(settings)) as source:
-        excluded = _excluded(source.header, owner.exclude)
+        excluded = excluded_places(source.header, owner.exclude)
         names = study_names(source.header, settings, owner.name)
         target = locate(names, [settings.target] if settings.target else [])
         if excluded.intersection(target):
@@ -148,7 +148,7 @@ def _features(names: Names, settings: TableSettings, target: list[int]) -> list[
     return locate(names, [names.names[n] for n in used if n not in ignored and n not in target])
 
 
-def _excluded(header: Header, exclude: tuple[str, ...]) -> set[int]:
+def excluded_places(header: Header, exclude: tuple[str, ...]) -> set[int]:
     """A slip must not let a column out, so whatever is not found stops the job."""
     places, names = set[int](), Names(header.names if header.row else ())
     for name in exclude:
