@@ -23,6 +23,7 @@ COMMANDS = {
         "compare": "compare",
         "predict": "tables",
         "check": "tables",
+        "codebook": "tables",
     },
     "A federation that stays up": {
         "serve": "daemons",

@@ -76,7 +76,7 @@ class Setup:
         count = None if self.split_by is not None else self.sites or DEFAULT_PARTS
         return split_file(
             path,
-            job.task,
+            job.task.for_splitting(),
             scratch,
             sites=count,
             skew=self.skew,

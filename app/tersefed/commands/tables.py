@@ -1,14 +1,18 @@
-"""The commands that read one table: `predict` and `check`."""
+"""The commands that read one table: `predict`, `check` and `codebook`."""
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
 from tersefed.commands.options import Encoding, Exclude, MinCount, MinRows, Sets, Sheet
 from tersefed_core.errors import DataWarning, InputError, printable
 from tersefed_core.floor import Floor
+
+if TYPE_CHECKING:
+    from tersefed_core.job import Job
+    from tersefed_core.tables.spec import TableSpec
 
 File = Annotated[Path, Argument(metavar="FILE", help="The table.", show_default=False)]
 
@@ -69,23 +73,26 @@ def check(
 
     from tersefed.display import make_console, say, table
     from tersefed.sites import name_files
-    from tersefed_core.job import Job
     from tersefed_core.tables.check import inspect
-    from tersefed_core.tables.spec import TableSpec
+    from tersefed_core.tables.inspect_private import inspect_private
     from tersefed_core.tasks.task import Site
 
-    spec, seed = None, 0
-    if job or sets:
-        loaded = Job.load(job or {"task": {"kind": "logistic"}}, sets or ())
-        if not isinstance(loaded.task, TableSpec):
-            raise InputError("`check` reads tables. Give a logistic or a linear job.")
-        spec, seed = loaded.task, loaded.seed
+    loaded, spec = _table_job(job, sets)
     [name], floor = name_files(file), Floor(min_rows, min_count)
     hidden = tuple(exclude or ())
     owner = Site(
-        site or name, file, seed=seed, floor=floor, encoding=encoding, exclude=hidden, sheet=sheet
+        site or name,
+        file,
+        seed=loaded.seed,
+        floor=floor,
+        encoding=encoding,
+        exclude=hidden,
+        sheet=sheet,
     )
-    found = inspect(owner, spec)
+    if loaded.privacy.epsilon:
+        found = inspect_private(owner, spec, loaded.privacy)
+    else:
+        found = inspect(owner, spec if job or sets else None)
     if as_json:
         print(json.dumps(found.summary, indent=2))
     else:
@@ -99,3 +106,40 @@ def check(
         say(make_console(), f"error: {problem} {problem.detail}".strip(), "red")
     if found.problems:
         raise Exit(2)
+
+
+def codebook(
+    file: Annotated[
+        Path,
+        Argument(metavar="SAMPLE", help="A dummy file or a public sample.", show_default=False),
+    ],
+    job: Annotated[
+        Path | None, Option("--job", metavar="JOB", help="Read the file as this job would.")
+    ] = None,
+    sets: Sets = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+) -> None:
+    """Draft a private job's ranges and levels from a file that holds no secrets.
+
+    Example: tersefed codebook dummy.csv --job job.toml >> job.toml
+    """
+    from tersefed.display import make_console, say
+    from tersefed.sites import name_files
+    from tersefed_core.tables.draft import WARNING, draft
+    from tersefed_core.tasks.task import Site
+
+    [name] = name_files(file)
+    text = draft(Site(name, file, encoding=encoding, sheet=sheet), _table_job(job, sets)[1])
+    sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the terminal is
+    say(make_console(), WARNING, "yellow")
+
+
+def _table_job(job: Path | None, sets: list[str] | None) -> "tuple[Job, TableSpec]":
+    from tersefed_core.job import Job
+    from tersefed_core.tables.spec import TableSpec
+
+    loaded = Job.load(job or {"task": {"kind": "logistic"}}, sets or ())
+    if not isinstance(loaded.task, TableSpec):
+        raise InputError("This command reads tables. Give a logistic or a linear job.")
+    return loaded, loaded.task

@@ -3,11 +3,12 @@
 import json
 import re
 from math import ceil, floor, log10
+from textwrap import wrap
 
 import numpy as np
 
 from tersefed_core.arrays import Array
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, printable
 from tersefed_core.tables.local_data import read
 from tersefed_core.tables.read.levels import Levels
 from tersefed_core.tables.read.table import RawColumn
@@ -29,7 +30,8 @@ def draft(site: Site, settings: TableSettings) -> str:
     if table.sparse is not None:
         raise InputError("A LIBSVM file has no named columns. Give a table with a header.")
     columns = [*table.columns, *filter(None, [table.target])]
-    return "\n".join(["[task.columns]", *map(_line, columns)])
+    warning = wrap(WARNING, 100, initial_indent="# ", subsequent_indent="# ")
+    return "\n".join(["", *warning, "[task.columns]", *map(_line, columns), ""])
 
 
 def _line(column: RawColumn) -> str:
@@ -38,7 +40,7 @@ def _line(column: RawColumn) -> str:
     try:
         values = settle(column).values
     except InputError as error:
-        return f"# {key} is left out. {error}"
+        return f"# {key} is left out. {printable(str(error))}"
     if isinstance(values, Levels) and 0 < len(values.names) <= _MOST_LEVELS:
         return f"{key} = {{ levels = [{', '.join(map(_quoted, values.names))}] }}"
     if isinstance(values, np.ndarray) and not np.isnan(values).all():

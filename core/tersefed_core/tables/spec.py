@@ -23,6 +23,10 @@ class TableSpec(TableSettings, TaskSpec):
     def private(self) -> "PrivateTableSpec":
         return PrivateTableSpec.model_construct(self.model_fields_set, **dict(self))
 
+    def for_splitting(self) -> TableSettings:
+        """How to read one file in order to deal its rows to sites."""
+        return self
+
     def exposure(self) -> tuple[str, str] | None:
         if self.objective == "worst-site":
             return 'objective = "worst-site" shows each site\'s loss and more', "Use another one"
@@ -69,6 +73,15 @@ class TableSpec(TableSettings, TaskSpec):
 
 class PrivateTableSpec(TableSpec):
     """The same keys in a private job. The sites say nothing of their files, and are asked nothing."""
+
+    def for_splitting(self) -> TableSettings:
+        """Values beyond the codebook are no fault here, so only the target is read."""
+        study = Study.of(self)
+        entries = self.entries(study.target, study.names)
+        loose = [entry.model_copy(update={"range": None, "levels": None}) for entry in entries]
+        ignore = [name for name in study.names.names if name != study.target]
+        changes = {"features": None, "ignore": ignore, "categorical": [], "reference": {}}
+        return self.model_copy(update=changes | {"columns": {study.target: loose}})
 
     def check_privacy(self, privacy: Privacy) -> None:
         study = Study.of(self)

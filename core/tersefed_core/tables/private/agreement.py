@@ -7,7 +7,7 @@ import numpy as np
 
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError, listing
+from tersefed_core.errors import InputError
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.private.study import Study
 from tersefed_core.tables.report.model import Model
@@ -29,13 +29,7 @@ class PrivateAgreement(Agreement):
         self.first_point = problem.layout.zeros()
 
     def describe(self) -> tuple[list[Table], list[str]]:
-        study, lines = self._study, []
-        for name in study.columns:
-            levels, span = study.levels(name), study.entry(name).range
-            values = listing(levels) if levels else "{:g} to {:g}".format(*span) if span else "any"
-            kind = "target" if name == study.target else "category" if levels else "number"
-            lines.append([name, kind, values])
-        return [Table("The codebook", ["column", "type", "values"], lines)], []
+        return [self._study.describe()], []
 
     def export(self, point: Vector) -> Document:
         study, settings = self._study, self._study.settings

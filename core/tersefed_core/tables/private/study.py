@@ -12,6 +12,7 @@ from tersefed_core.privacy.settings import Privacy
 from tersefed_core.tables.codebook import Entry
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, tidy
+from tersefed_core.tasks.agreement import Table
 
 MAX_FEATURES, MAX_LABELS = 1000, 100
 _KEYS = {"kind", "target", "positive", "positive_above", "header", "decimal", "features", "ignore"}
@@ -132,6 +133,15 @@ class Study:
         shapes = {"weights": (self.width, self.outputs), "intercepts": (1, self.outputs)}
         blocks = {name: Block(shape) for name, shape in shapes.items()}
         return Layout(blocks | {"means": Block(len(self.numbers) + 1)})
+
+    def describe(self) -> Table:
+        lines = []
+        for name in self.columns:
+            levels, span = self.levels(name), self.entry(name).range
+            values = listing(levels) if levels else "{:g} to {:g}".format(*span) if span else "any"
+            kind = "target" if name == self.target else "category" if levels else "number"
+            lines.append([name, kind, values])
+        return Table("The codebook", ["column", "type", "values"], lines)
 
     def rows_needed(self, privacy: Privacy) -> int:
         """In all, for a model that is worth its ε. It has two digits, as it is a rule of thumb."""
