@@ -72,7 +72,7 @@ class TableSpec(TableSettings, TaskSpec):
 
 
 class PrivateTableSpec(TableSpec):
-    """The same keys in a private job. The sites say nothing of their files, and are asked nothing."""
+    """The same keys in a private job. The sites say nothing of their files."""
 
     def for_splitting(self) -> TableSettings:
         """Values beyond the codebook are no fault here, so only the target is read."""
@@ -80,8 +80,9 @@ class PrivateTableSpec(TableSpec):
         entries = self.entries(study.target, study.names)
         loose = [entry.model_copy(update={"range": None, "levels": None}) for entry in entries]
         ignore = [name for name in study.names.names if name != study.target]
-        changes = {"features": None, "ignore": ignore, "categorical": [], "reference": {}}
-        return self.model_copy(update=changes | {"columns": {study.target: loose}})
+        changes: dict[str, object] = {"features": None, "ignore": ignore}
+        changes |= {"categorical": [], "reference": {}, "columns": {study.target: loose}}
+        return self.model_copy(update=changes)
 
     def check_privacy(self, privacy: Privacy) -> None:
         study = Study.of(self)

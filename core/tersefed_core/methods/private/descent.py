@@ -165,8 +165,8 @@ class DpDescent(PrivateMethod[MethodSettings]):
             [rows] = (yield from self.release(Broadcast(Action.COUNT))).total
             if rows < self._study.rows_needed(self.privacy):
                 raise InputError(
-                    f"By a noisy count the sites have about {max(rows, 0):,.0f} usable rows, so the "
-                    f"run stopped with only {_COUNT:.0%} of its ε spent. "
+                    f"By a noisy count the sites have about {max(rows, 0):,.0f} usable rows, so "
+                    f"the run stopped with only {_COUNT:.0%} of its ε spent. "
                     + self._study.shortage(self.privacy)
                 )
             saved.counted = 1
@@ -220,6 +220,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
         # Clipping trades bias for noise, so its bound rises as the noise falls.
         noise = self.sums[Action.STEP].deviation * sqrt(zeros.size / STEPS) / saved.rows
         clip = saved.reach * min(_CLIPS[kind] / noise ** (1 / 3), 10)
+        clip *= sqrt(min(self._outputs, 2))  # among many labels, an error moves two chances
         while saved.used + _STEP + _QUALITY < 1 + 1e-9:
             weights = zeros if saved.weights is None else saved.weights
             packet = lead.encode(self._weights, weights.ravel())
@@ -253,19 +254,20 @@ class DpDescent(PrivateMethod[MethodSettings]):
         noisy = yield from self._ask(saved, Broadcast(Action.QUALITY, [packet]))
         own, *others = noisy.total
         if self._study.is_linear:
-            baseline, rows = others
+            (baseline, rows), counts = others, 1
             unit = ERROR_CAP * saved.scaling[1, -1] * self._study.span(self._study.target)[1]
         else:
-            baseline, rows, unit = max(others), sum(others), 1.0
+            baseline, rows, counts, unit = max(others), sum(others), len(others), 1.0
         if rows > 10 * noisy.deviation:
             figures = np.clip(np.array([own, baseline]) / rows, 0, 1)
-            saved.quality = unit * np.append(figures, noisy.deviation * sqrt(2) / rows)
+            noise = noisy.deviation * sqrt(1 + counts * figures[0] ** 2) / rows
+            saved.quality = unit * np.append(figures, noise)
 
     def findings(self, state: State) -> Findings:
         saved, study = state.typed(Saved), self._study
         notes = [
-            f"By a noisy count, about {float(f'{saved.rows:.2g}'):,.0f} rows trained the model. Its "
-            "coefficients are noisy and shrunk, so they have no standard errors or p-values."
+            f"By a noisy count, about {float(f'{saved.rows:.2g}'):,.0f} rows trained the model.",
+            "Its coefficients are noisy and biased, so they have no standard errors or p-values.",
         ]
         if saved.quality is None:
             return Findings(notes=[*notes, "There are no metrics, as they would be mostly noise."])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -38,12 +39,12 @@ class PrivateAgreement(Agreement):
 
         def number(name: str, mean: float) -> Column:
             middle, half = study.span(name)
-            own = {"centre": middle, "mean": middle + half * mean, "scale": half}
+            own: dict[str, Any] = {"centre": middle, "mean": middle + half * mean, "scale": half}
             return Column(name=name, position=places[name], clip=study.entry(name).range, **own)
 
         def category(name: str) -> Column:
-            own = {"levels": study.levels(name), "reference": study.reference(name), "other": True}
-            return Column(name=name, position=places[name], **own)
+            own: dict[str, Any] = {"levels": study.levels(name), "reference": study.reference(name)}
+            return Column(name=name, position=places[name], other=True, **own)
 
         target = Column(name=study.target, levels=study.levels(study.target) or study.labels)
         schema = Schema(

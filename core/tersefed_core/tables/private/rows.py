@@ -74,7 +74,7 @@ class PrivateRows(Task):
         return np.array([self.rows], float)
 
     def moments(self, scaling: Array) -> Array:
-        """For each number its distances above and below the centre, and if it is missing. Then 1."""
+        """Each number's distances above and below its centre, and if it is missing. Then 1."""
         numbers = self._numbers[self._trains]
         shown = np.clip(_tame((numbers - scaling[0]) / scaling[1]), -1, 1)
         shown[:, -1] *= self.study.is_linear
@@ -102,14 +102,14 @@ class PrivateRows(Task):
         if self.study.is_linear:
             errors = np.column_stack([residuals, self._standard(scaling)[1][judged]])
             sums = np.minimum(abs(errors) / ERROR_CAP, 1).sum(axis=0)
-            return np.append(sums, len(errors)) / sqrt(3)
+            return np.asarray(np.append(sums, len(errors)) / sqrt(3))
         labels = self._labels_of_rows[judged]
         if self.study.outputs == 1:
             right = abs(residuals[:, 0]) < 0.5
         else:
             right = (residuals + (labels[:, None] == range(self.study.outputs))).argmax(1) == labels
         counts = np.bincount(labels, minlength=len(self.study.labels))
-        return np.append(right.sum(), counts) / sqrt(2)
+        return np.asarray(np.append(right.sum(), counts) / sqrt(2))
 
     def _standard(self, scaling: Array) -> tuple[Array, Array]:
         """The features with a last column of ones, and the targets."""
@@ -140,13 +140,15 @@ class PrivateRows(Task):
     def _scaled(self, values: Values, name: str) -> Array:
         middle, half = self.study.span(name)
         scaled = (values.numbers(name) - middle) / half
-        self._remark(np.sum(abs(scaled) > 1 + 1e-9), f"Values of '{name}' clipped to its range")
+        self._remark(
+            np.count_nonzero(abs(scaled) > 1 + 1e-9), f"Values of '{name}' clipped to its range"
+        )
         self._remark(np.isnan(scaled).sum(), f"Cells of '{name}' with no number")
         return np.clip(scaled, -1, 1)
 
     def _levels(self, values: Values, name: str) -> Array:
         places = values.levels(name)
-        others = np.sum(places == len(self.study.levels(name)))
+        others = np.count_nonzero(places == len(self.study.levels(name)))
         self._remark(others, f"Values of '{name}' that are none of its levels")
         return places
 
@@ -157,7 +159,7 @@ class PrivateRows(Task):
             return np.where(np.isnan(numbers), ABSENT, numbers > settings.positive_above)
         positive, levels = [*map(tidy, settings.positive or ())], study.levels(study.target)
         places = [int(own in positive) if positive else n for n, own in enumerate(levels)]
-        return np.array([*places, ABSENT])[values.levels(study.target)]
+        return np.take([*places, ABSENT], values.levels(study.target))
 
     def _remark(self, count: int | np.integer, what: str) -> None:
         if count:
@@ -166,7 +168,7 @@ class PrivateRows(Task):
 
 def _tame(values: Array) -> Array:
     """With no NaN, and so that no product or square overflows."""
-    return np.nan_to_num(np.clip(values, -_HUGE, _HUGE), copy=False)
+    return np.asarray(np.nan_to_num(np.clip(values, -_HUGE, _HUGE), copy=False))
 
 
 def _norms(rows: Array) -> Array:

@@ -129,7 +129,7 @@ class Study:
 
     @property
     def layout(self) -> Layout:
-        """Numbers are scaled to [−1, 1]. `means` fill in the missing ones, and end in the target's."""
+        """For numbers scaled to [−1, 1]. `means` fill in missing ones; the last is the target's."""
         shapes = {"weights": (self.width, self.outputs), "intercepts": (1, self.outputs)}
         blocks = {name: Block(shape) for name, shape in shapes.items()}
         return Layout(blocks | {"means": Block(len(self.numbers) + 1)})
@@ -153,8 +153,8 @@ class Study:
 
     def shortage(self, privacy: Privacy) -> str:
         return (
-            f"At ε = {privacy.epsilon:g} this model needs about {self.rows_needed(privacy):,} rows, "
-            "or it is mostly noise. Add sites, use fewer columns and levels, or raise "
+            f"At ε = {privacy.epsilon:g} this model needs about {self.rows_needed(privacy):,} "
+            "rows, or it is mostly noise. Add sites, use fewer columns and levels, or raise "
             "privacy.epsilon. To run it anyway, set privacy.min_rows = 0."
         )
 

@@ -17,7 +17,7 @@ ABSENT = -1
 
 
 class Values:
-    """Reads one site's columns."""
+    """Reads one site's columns. A typed file's empty cell has no text, and is read as ""."""
 
     def __init__(self, lines: Lines, study: Study, site: str) -> None:
         self._lines, self._study, self._site = lines, study, site
@@ -32,12 +32,12 @@ class Values:
         def number(text: str) -> float:
             commas = self._lines.decimal_commas and "," in text
             value = parse_number(text, self._study.settings.decimal or ("," if commas else "."))
-            old = by_value.get(value) if value is not None else changed(text)
-            if (old := old or changed(cells.labels.get(text))) is not None:
+            old = None if value is None else by_value.get(value)
+            if (old := old or changed(text, cells.labels.get(text))) is not None:
                 value = parse_number(changes[old])
             return nan if value is None else value
 
-        return np.array([*map(number, cells.texts), nan])[cells.codes]
+        return np.take([*map(number, [*cells.texts, ""])], cells.codes)
 
     def levels(self, name: str) -> Array:
         """Places among the codebook's levels: one past them for any other, and else ABSENT."""
@@ -47,14 +47,13 @@ class Values:
 
         def place(text: str) -> int:
             label = cells.labels.get(text)
-            if (old := changed(text) or changed(label)) is not None:
+            if (old := changed(text, label)) is not None:
                 text, label = changes[old], None
-            if level := declared(label) or declared(text):
+            if level := declared(label, text):
                 return places[level]
             return ABSENT if is_blank(text) else len(places)
 
-        # A typed file has no text for an empty cell, and the job may recode that too.
-        return np.array([*map(place, [*cells.texts, ""])])[cells.codes]
+        return np.take([*map(place, [*cells.texts, ""])], cells.codes)
 
     def _changes(self, name: str) -> dict[str, str]:
         """The job's recodes and its codes for a missing value, as one step."""
@@ -67,13 +66,13 @@ class Values:
         return dict.fromkeys(sorted(codes), "") | changes
 
 
-def _finder(names: Iterable[str]) -> Callable[[str | None], str | None]:
-    """Gives the one of `names` that a text spells, if any."""
+def _finder(names: Iterable[str]) -> Callable[..., str | None]:
+    """Gives the one of `names` that a cell spells, by its text or its label, if any."""
     known = Vocabulary(names)
 
-    def find(text: str | None) -> str | None:
-        if text is None or not known.names:
-            return None
-        return Vocabulary([tidy(text)]).counterpart(tidy(text), known)
+    def find(*texts: str | None) -> str | None:
+        spellings = [tidy(text) for text in texts if text is not None] if known.names else []
+        found = (Vocabulary([own]).counterpart(own, known) for own in spellings)
+        return next((name for name in found if name is not None), None)
 
     return find
