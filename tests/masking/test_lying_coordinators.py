@@ -26,6 +26,7 @@ from tersefed_core.documents import Document
 from tersefed_core.masking.keyring import Keyring
 from tersefed_core.masking.masks import Masks
 from tersefed_core.masking.windows import Window
+from tersefed_core.methods.solvers.questions import OWN_LOSS
 from tersefed_core.protocol.keys import Cohort, Partner
 from tersefed_core.protocol.messages import MASKING, SEALED, Kind, Message, payloads_of_query
 from tersefed_core.site import contexts, masker, participant
@@ -328,6 +329,19 @@ def test_an_epoch_that_began_without_masks_gives_no_masked_sum(monkeypatch):
     assert all(map(refusal, trick(pair())))
     monkeypatch.setattr(participant.Participant, "_context", lambda *_: masker.Context(b"any"))
     assert shows(read(*trick(pair())), A)
+
+
+@pytest.mark.parametrize("consent", [False, True])
+def test_an_answer_that_was_refused_leaves_no_memory(consent):
+    """With its loss in memory, a site would weigh itself by how far that exceeds a given level."""
+    method = {"name": "lbfgs", "codec_up": "none:64", "codec_down": "none:64"}
+    hub = MockCoordinator(pinned=True, consent=consent, method=method)
+    hub.gather(A, B)
+    assert hub.begin(A, method=method) is None
+    first = hub.send(A, Message(Kind.ROUND, 1, 1, 1, OWN_LOSS))
+    assert first.kind == (Kind.ROUND if consent else Kind.ERROR)
+    second = hub.send(A, Message(Kind.ROUND, 1, 1, 2, 0, scalars=[-1.0]))
+    assert second.kind == (Kind.ROUND if consent else Kind.LOST)
 
 
 def test_different_terms_give_noise():

@@ -69,7 +69,7 @@ def task(site):
 first, second = (CustomSpec(kind="custom").open(tersefed.Site("a"), task) for _ in range(2))
 sys.modules["torch"] = None
 job, summaries = Job.load({"task": {"kind": "custom"}}), {"a": first.summary}
-plan = make_plan(job, summaries, job.task.restore(summaries, None, "auto"))
+plan = make_plan(job, summaries, job.task.restore(summaries, None, "auto"), "one site")
 print(json.dumps([before, first.summary == second.summary, plan.method.settings.name]))
 """
     tests = Path(torch_tasks.__file__).parent
