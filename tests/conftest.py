@@ -1,6 +1,7 @@
 """Settings and fixtures that every test shares."""
 
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 from hub import Hub
+from r_session import R
 
 RELEASE = "fe95e16"
 PACKAGES = ["app", "client", "core", "proto", "server"]
@@ -26,6 +28,15 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent; set TERSEFED_TEST_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="session")
+def r(tmp_path_factory):
+    """R, for its data sets and as the reference on pooled rows."""
+    if not shutil.which("Rscript"):
+        pytest.skip("It needs R, with the packages that .ci/run lists.")
+    with closing(R(tmp_path_factory.mktemp("r"))) as session:
+        yield session
 
 
 @pytest.fixture

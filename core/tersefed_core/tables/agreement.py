@@ -9,6 +9,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.tables.design.design import Design
+from tersefed_core.tables.exhibits import joined
 from tersefed_core.tables.families import family_of
 from tersefed_core.tables.inference.conclusion import conclude, why_no_inference
 from tersefed_core.tables.objectives.sketch import count_groups
@@ -139,8 +140,8 @@ class TableAgreement(Agreement):
         objective, rows = self._settings.objective, self.problem.rows
         found = yield from conclude(self.design, self._family, objective, rows, point, spare_rounds)
         findings = yield from self.evaluate(found.finish.point if found.finish else point)
-        notes = findings.notes + found.notes
-        return replace(findings, notes=notes, extras=found.extras, finish=found.finish)
+        notes, extras = findings.notes + found.notes, joined(found.extras, findings.extras)
+        return replace(findings, notes=notes, extras=extras, finish=found.finish)
 
 
 def _shares(settings: TableSettings, rows: dict[str, int]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A site's side of a job on tables: it reads its file, answers the set-up, and builds its task."""
 
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -11,7 +12,6 @@ from tersefed_core.files import file_checksum
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families import FAMILIES
-from tersefed_core.tables.objectives.objectives import make_task
 from tersefed_core.tables.read.levels import Levels, Values
 from tersefed_core.tables.read.table import RawTable, read_table
 from tersefed_core.tables.schema.negotiation import answer
@@ -22,11 +22,13 @@ from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import LocalData, Summary
 from tersefed_core.tasks.task import Site, Task
 
+MakeTask = Callable[[Design, Site, Mapping[str, Rows]], Task]
 
-def open_table(settings: TableSettings, site: Site) -> LocalData:
+
+def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> LocalData:
     table = settled(read(settings, site), settings, site)
     summary = summarise(table.profile(), site)
-    build = partial(_build, table, settings, site)
+    build = partial(_build, table, make_task, site)
     used = [own.name for own in (table.target, *table.columns) if own.values is not None]
     rows = len(table.with_target)
     return LocalData(summary, build, answer=partial(answer, table), columns=used, rows=rows)
@@ -48,7 +50,7 @@ def summarise(profile: Profile, site: Site) -> Summary:
     return Summary(profile.rows, file_checksum(site.data)[:16], Document(profile.dump()))
 
 
-def _build(table: LocalTable, settings: TableSettings, site: Site, terms: Document) -> Task:
+def _build(table: LocalTable, make_task: MakeTask, site: Site, terms: Document) -> Task:
     design = Design(Schema.model_validate(terms.fields["schema"]))
     sample = table.select(Selection.model_validate(terms.fields["selection"]))
     if isinstance(table.outcomes, Levels):
@@ -57,7 +59,7 @@ def _build(table: LocalTable, settings: TableSettings, site: Site, terms: Docume
         targets = (table.outcomes - design.schema.target.origin) / design.schema.target.scale
     parts = {"train": sample.train, "test": sample.test}
     rows = {part: _rows(table, design, targets, numbers) for part, numbers in parts.items()}
-    return make_task(design, settings, site, rows)
+    return make_task(design, site, rows)
 
 
 def _rows(table: LocalTable, design: Design, targets: Array, numbers: Array) -> Rows:

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
 from tersefed_core.sections import Section
 from tersefed_core.tables.codebook import Entry, NameList, Text, Texts, entry_at
 from tersefed_core.tables.spelling import Names
 
 EVERY_COLUMN = "*"
+SITE = "site"
+"""In place of a column that groups rows, it always means the site."""
 
 
 class TableSettings(Section):
@@ -20,6 +22,20 @@ class TableSettings(Section):
     l2: NonNegativeFloat | None = None
     weight_penalty: NonNegativeFloat | None = None
     site_intercepts: bool = False
+
+    formula: str | None = None
+    where: str | None = None
+    offset: str | None = None
+    weights: Text | None = None
+
+    errors: Literal["model", "robust"] | None = None
+    cluster: Text | None = None
+    random_intercept: Text | None = None
+    site_estimates: bool = False
+
+    folds: Annotated[int, Field(ge=2, le=100)] | Literal["site"] | None = None
+    l1: PositiveFloat | Literal["auto"] | None = None
+    l1_ratio: Annotated[float, Field(gt=0, le=1)] | None = None
 
     positive: Annotated[Texts, Field(min_length=1)] | None = None
     positive_above: float | None = None
@@ -82,6 +98,18 @@ class TableSettings(Section):
             if any(e.levels for e in entries) and any(e.is_quantity for e in entries):
                 raise ValueError(f"'{name}' has levels, and a range or a unit. Keep one")
         return self
+
+    @property
+    def quantities(self) -> dict[str, str]:
+        """By role, the columns or expressions that give a row a number which is no feature."""
+        roles = {"weights": self.weights, "offset": self.offset}
+        return {role: source for role, source in roles.items() if source}
+
+    @property
+    def groupings(self) -> dict[str, str]:
+        """By role, the columns that put the rows into groups, or SITE."""
+        roles = {"cluster": self.cluster, "random_intercept": self.random_intercept}
+        return {role: source for role, source in roles.items() if source}
 
     @property
     def site_penalty(self) -> float:

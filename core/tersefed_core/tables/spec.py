@@ -1,6 +1,7 @@
 """The way in: a job on tables as a kind of task. Each end imports only its own side."""
 
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.documents import Document
@@ -10,7 +11,12 @@ from tersefed_core.tables.codebook import entry_at
 from tersefed_core.tables.private.study import Study
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
-from tersefed_core.tasks.task import Site
+from tersefed_core.tasks.task import Site, Task
+
+if TYPE_CHECKING:
+    from tersefed_core.tables.agreement import Settlement
+    from tersefed_core.tables.design.design import Design
+    from tersefed_core.tables.design.rows import Rows
 
 
 class TableSpec(TableSettings, TaskSpec):
@@ -30,6 +36,8 @@ class TableSpec(TableSettings, TaskSpec):
     def exposure(self) -> tuple[str, str] | None:
         if self.objective == "worst-site":
             return 'objective = "worst-site" shows each site\'s loss and more', "Use another one"
+        if self.site_estimates:
+            return "site_estimates shows each site's own fit", "Remove task.site_estimates"
         return None
 
     def treatment(self, site: str) -> object:
@@ -45,7 +53,19 @@ class TableSpec(TableSettings, TaskSpec):
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         from tersefed_core.tables.local_data import open_table
 
-        return open_table(self, site)
+        return open_table(self, site, self.task)
+
+    def task(self, design: "Design", site: Site, parts: Mapping[str, "Rows"]) -> Task:
+        """A site's half of the analysis, on its "train" and "test" rows."""
+        from tersefed_core.tables.objectives.objectives import make_task
+
+        return make_task(design, self, site, parts)
+
+    def agreement(self, settlement: "Settlement") -> Agreement:
+        """The coordinator's half."""
+        from tersefed_core.tables.agreement import TableAgreement
+
+        return TableAgreement(self, settlement)
 
     def check_summary(self, summary: Summary) -> None:
         from tersefed_core.tables.schema.negotiation import read_profile
@@ -53,22 +73,22 @@ class TableSpec(TableSettings, TaskSpec):
         read_profile(summary.document)
 
     def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
-        from tersefed_core.tables.agreement import TableAgreement, settle
+        from tersefed_core.tables.agreement import settle
         from tersefed_core.tables.schema.negotiation import negotiate, read_profile
 
         profiles = {site: read_profile(summary.document) for site, summary in summaries.items()}
         negotiated = yield from negotiate(self, profiles)
-        return TableAgreement(self, settle(self, negotiated, method))
+        return self.agreement(settle(self, negotiated, method))
 
     def restore(
         self, summaries: Mapping[str, Summary], saved: Document | None, method: str
     ) -> Agreement:
-        from tersefed_core.tables.agreement import Settlement, TableAgreement, settle
+        from tersefed_core.tables.agreement import Settlement, settle
         from tersefed_core.tables.first_checkpoint import renegotiate
 
         if saved is None:
-            return TableAgreement(self, settle(self, renegotiate(self, summaries), method))
-        return TableAgreement(self, Settlement.model_validate(saved.fields))
+            return self.agreement(settle(self, renegotiate(self, summaries), method))
+        return self.agreement(Settlement.model_validate(saved.fields))
 
 
 class PrivateTableSpec(TableSpec):

@@ -1,6 +1,7 @@
 """Rows of features, dense or sparse, with their targets."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -20,12 +21,15 @@ class Rows:
     features: Matrix
     targets: Array
     """Places among the labels, or standardised numbers."""
+    roles: Mapping[str, Array] = field(default_factory=dict)
+    """Each row's number for the job's `quantities`, and its group's for the job's `groupings`."""
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, batch: Array | slice) -> "Rows":
-        return Rows(self.features[batch], self.targets[batch])
+        roles = {role: values[batch] for role, values in self.roles.items()}
+        return Rows(self.features[batch], self.targets[batch], roles)
 
     def scores(self, weights: Array) -> Array:
         """XW, with one row for each output so that sums over the outputs run along memory."""
@@ -65,7 +69,7 @@ class Rows:
     def blocks(self) -> list["Rows"]:
         """Views of the rows, short enough for their scores to stay in the cache."""
         if not isinstance(self.features, np.ndarray):
-            return [Rows(self.features, self.targets)]
+            return [Rows(self.features, self.targets, self.roles)]
         return [self[start : start + _BLOCK_ROWS] for start in range(0, len(self), _BLOCK_ROWS)]
 
     @cached_property
