@@ -14,6 +14,10 @@ TASKS = Registry[TaskSpec](
     {
         "logistic": "tersefed_core.tables.spec:TableSpec",
         "linear": "tersefed_core.tables.spec:TableSpec",
+        "poisson": "tersefed_core.tables.spec:TableSpec",
+        "cox": "tersefed_core.tables.survival.spec:CoxSpec",
+        "kaplan-meier": "tersefed_core.tables.survival.spec:KaplanMeierSpec",
+        "describe": "tersefed_core.tables.describe.spec:DescribeSpec",
         "bilinear": "tersefed_core.tasks.bilinear:BilinearSpec",
         "custom": "tersefed_core.tasks.custom:CustomSpec",
     },
