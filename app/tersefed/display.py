@@ -1,8 +1,9 @@
 """What the commands show on a terminal. Users' text stays text: no markup, no control codes."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
@@ -15,7 +16,11 @@ from rich.text import Text
 from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import listing, printable
 
+if TYPE_CHECKING:
+    from tersefed_core.tables.exhibits import Exhibit
+
 MOST_ROWS = 30
+_EXHIBIT_ROWS = 100
 _QUEUED_SHOWN = 10
 _LINE_SECONDS = 5.0
 _NOTABLE = {"left", "late", "rejected", "error", "members", "restarted", "resumed", "held"}
@@ -92,7 +97,7 @@ class Progress:
 
     def __call__(self, description: Record) -> None:
         record, console = description["record"], self._console
-        if self._agreement_due and record["parameters"]:
+        if self._agreement_due and record["parameters"] is not None:
             self._agreement_due = False
             show_agreement(console, record)
         for event in description["events"]:
@@ -121,17 +126,26 @@ def show_agreement(console: Console, record: Record) -> None:
     for note in record["agreement"]["notes"]:
         say(console, note)
     reason = f", as {record['method_reason']}" if record["method_reason"] else ""
-    say(console, f"{record['parameters']:,} parameters. Method: {record['method']}{reason}.")
+    if not _is_unfitted(record):
+        say(console, f"{record['parameters']:,} parameters. Method: {record['method']}{reason}.")
     console.print()
 
 
-def show_summary(console: Console, record: Record, after_agreement: bool = False) -> None:
+def show_summary(
+    console: Console,
+    record: Record,
+    after_agreement: bool = False,
+    exhibits: "Mapping[str, Exhibit] | None" = None,
+) -> None:
     """Of the notes that the agreement has shown, it repeats only the first: the count of rows."""
     status, sites, pooled = record["status"], record["sites"], record["metrics"]
     head = plain(f"{status}: ", f"bold {_COLOURS.get(status, 'yellow')}")
     console.print(Text.assemble(head, plain(record["message"])), soft_wrap=True)
     if pooled:
         console.print("", _quality(pooled, sites), "")
+    if exhibits:
+        console.line(not pooled)
+        _show_exhibits(console, exhibits)
     for reason in dict.fromkeys(record["left_out"].values()):
         names = [site for site, own in record["left_out"].items() if own == reason]
         each = "each " if len(names) > 1 else ""
@@ -144,12 +158,33 @@ def show_summary(console: Console, record: Record, after_agreement: bool = False
         say(console, f"Notes on the schema, above and in result.json: {len(shown)}.", "yellow")
     if privacy := record.get("privacy"):
         say(console, privacy["summary"], "" if privacy["secure_aggregation"] else "yellow")
-    if record["rounds"]:
+    if record["rounds"] and not _is_unfitted(record):
         up, down = decimal(record["bytes_up"]), decimal(record["bytes_down"])
         ratio = saving(record)
         saved = f", {ratio:.1f} times less than in float32" if ratio >= 1.05 else ""
         cost = f"{record['rounds']:,} rounds in {record['seconds']:.1f} s"
         say(console, f"{cost}. {up} up and {down} down{saved}.")
+
+
+def _is_unfitted(record: Record) -> bool:
+    from tersefed_core.tables.exhibits import is_unfitted
+
+    return is_unfitted(record)
+
+
+def _show_exhibits(console: Console, exhibits: "Mapping[str, Exhibit]") -> None:
+    from tersefed_core.tables.exhibits import HEADLINES
+    from tersefed_core.tables.page.wording import readable
+
+    for exhibit in (exhibits[name] for name in HEADLINES if name in exhibits):
+        heads, rows = readable(exhibit, _EXHIBIT_ROWS)
+        say(console, exhibit.title, "bold")
+        console.print(table(heads, rows, most=_EXHIBIT_ROWS))
+        if hidden := len(exhibit.rows) - len(rows):
+            say(console, f"{exhibit.name}.csv has {hidden:,} more rows.")
+        if exhibit.caption:
+            say(console, exhibit.caption, "dim")
+        console.print()
 
 
 def _quality(pooled: Record, sites: Record) -> Table:

@@ -6,13 +6,21 @@ from math import isnan
 
 from tersefed_core.arrays import Array
 from tersefed_core.coordinator.record import Record
+from tersefed_core.tables.exhibits import HEADLINES, Exhibit, is_unfitted
+from tersefed_core.tables.page.wording import readable
 
 _MOST_ROWS = 60
 
 
-def result_html(record: Record, notes: list[str], coefficients: Mapping[str, Array] | None) -> str:
+def result_html(
+    record: Record,
+    notes: list[str],
+    coefficients: Mapping[str, Array] | None,
+    exhibits: Mapping[str, Exhibit],
+) -> str:
     cost = f"{record['rounds']:,} rounds, {record['bytes_up'] + record['bytes_down']:,} bytes."
-    parts = [f"<p><b>{escape(record['status'])}</b>: {escape(record['message'])} {cost}</p>"]
+    message = f"{escape(record['message'])} {'' if is_unfitted(record) else cost}"
+    parts = [f"<p><b>{escape(record['status'])}</b>: {message}</p>"]
     if notes:
         parts.append(f"<ul>{_each('li', notes)}</ul>")
     if coefficients:
@@ -21,10 +29,21 @@ def result_html(record: Record, notes: list[str], coefficients: Mapping[str, Arr
         parts.append(_table(list(coefficients), rows))
         if count > _MOST_ROWS:
             parts.append(f"<p>coefficient_table() has {count - _MOST_ROWS:,} more.</p>")
+    parts += [_exhibit(exhibits[name]) for name in HEADLINES if name in exhibits]
+    if others := [name for name in exhibits if name not in HEADLINES]:
+        parts.append(f"<p>table(name) also gives: {', '.join(others)}.</p>")
     if record["metrics"]:
         parts.append(_table(["metric", "all sites"], record["metrics"].items()))
     # Jupyter would read text between two $ as mathematics.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _exhibit(exhibit: Exhibit) -> str:
+    heads, rows = readable(exhibit, _MOST_ROWS)
+    hidden = len(exhibit.rows) - len(rows)
+    more = f' table("{exhibit.name}") has {hidden:,} more.' * bool(hidden)
+    title, caption = escape(exhibit.title), escape(exhibit.caption + more)
+    return f"<p><b>{title}</b></p>{_table(heads, rows)}<p>{caption}</p>"
 
 
 def _table(heads: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

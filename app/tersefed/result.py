@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, Self
 from tersefed_core.arrays import Array, Tensors
 from tersefed_core.coordinator.record import Outcome, Record
 from tersefed_core.documents import Document
-from tersefed_core.errors import DataWarning, InputError, listing
-from tersefed_core.results import MAX_LISTED, CurvePoint, read_result, write_result
+from tersefed_core.errors import DataWarning, InputError, listing, suggest
+from tersefed_core.results import CurvePoint, lists_coefficients, read_result, write_result
 
 if TYPE_CHECKING:
+    from tersefed_core.tables.exhibits import Exhibit
     from tersefed_core.tables.read.frames import Frame
 
 
@@ -40,7 +41,7 @@ class Result:
         return cls(outcome.record, outcome.model, curve)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        write_result(Path(folder), Outcome(self.record, self.model), self.curve, overwrite)
+        _warn(save(self, Path(folder), overwrite))
 
     @property
     def status(self) -> str:
@@ -116,7 +117,7 @@ class Result:
         table = Path(file) if isinstance(file, str | PathLike) else file
         if isinstance(table, Path) and not table.is_file():
             raise InputError(f"There is no file {file}. Check the path.")
-        model = Model.from_document(self.require_model())
+        model = Model.from_document(self._require_fit())
         reader = Site(site or "", encoding=encoding, sheet=sheet)
         columns, notes = predict(model, table, reader, [keep] if isinstance(keep, str) else keep)
         _warn(notes)
@@ -126,7 +127,7 @@ class Result:
         """The columns of coefficients.csv, in a form that `pandas.DataFrame` takes."""
         from tersefed_core.tables.report.coefficients import coefficient_table
 
-        return coefficient_table(self.require_model())
+        return coefficient_table(self._require_fit())
 
     def coefficients(self) -> dict[str, Any]:
         """Contrasts by term, in the data's own units. With many classes, each is a dict by label.
@@ -142,6 +143,27 @@ class Result:
             by_term.setdefault(term, {})[label] = value
         return by_term
 
+    @property
+    def tables(self) -> list[str]:
+        """The names that `table` takes. Each is NAME.csv in the result folder."""
+        listed = lists_coefficients(Outcome(self.record, self.model))
+        return [*["coefficients"] * listed, *exhibits(self)]
+
+    def table(self, name: str) -> dict[str, Array]:
+        """The columns of NAME.csv, in a form that `pandas.DataFrame` takes.
+
+        Example:
+            pandas.DataFrame(result.table("table_one"))
+        """
+        name = str(name).removesuffix(".csv")
+        if name == "coefficients":
+            return self.coefficient_table()
+        self.require_model()
+        if exhibit := exhibits(self).get(name):
+            return exhibit.arrays()
+        others = suggest(name, self.tables) if self.tables else "It has none."
+        raise InputError(f"This result has no table '{name}'. {others}")
+
     def load_into(self, module: Any, check_frozen: bool = True) -> None:
         """Gives a torch module the trained tensors. Its other weights must be the sites'."""
         from tersefed_core.tasks.pytorch.loading import load_into
@@ -153,15 +175,43 @@ class Result:
             raise InputError(f"This run ended with no model. {self.message}")
         return self.model
 
+    def _require_fit(self) -> Document:
+        from tersefed_core.tables.exhibits import UNFITTED
+
+        if (kind := self.require_model().fields.get("kind")) in UNFITTED:
+            raise InputError(
+                f"A {kind} job fits no model, so it has no coefficients and predicts nothing. "
+                f"Result.table gives its tables: {listing(self.tables)}."
+            )
+        return self.require_model()
+
     def __repr__(self) -> str:
-        return f"<Result {self.status}: {self.rounds} rounds, {self.bytes:,} bytes>"
+        from tersefed_core.tables.exhibits import is_unfitted
+
+        work = listing(self.tables) if is_unfitted(self.record) else f"{self.rounds} rounds"
+        return f"<Result {self.status}: {work or 'no tables'}, {self.bytes:,} bytes>"
 
     def _repr_html_(self) -> str:
         from tersefed.notebook import result_html
 
-        listed = self.model and "schema" in self.model.fields
-        small = listed and self.record["parameters"] <= MAX_LISTED
-        return result_html(self.record, self.notes, self.coefficient_table() if small else None)
+        coefficients = self.coefficient_table() if "coefficients" in self.tables else None
+        return result_html(self.record, self.notes, coefficients, exhibits(self))
+
+
+def exhibits(result: Result) -> "dict[str, Exhibit]":
+    from tersefed_core.tables.exhibits import exhibits_of
+
+    return exhibits_of(result.model) if result.model else {}
+
+
+def save(result: Result, folder: Path, overwrite: bool) -> list[str]:
+    """Returns a note on each file that did not get its usual name."""
+    names = write_result(folder, Outcome(result.record, result.model), result.curve, overwrite)
+    return [
+        f"{folder / usual} is no file of a result, so it stays. This result's is {name}."
+        for usual, name in names.items()
+        if name != usual
+    ]
 
 
 def with_warnings(result: Result) -> Result:

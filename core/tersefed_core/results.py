@@ -1,4 +1,4 @@
-"""The result folder: result.json, model.safetensors, metrics.csv, and their checksums."""
+"""The result folder: the record, the model, its tables, and their checksums."""
 
 import csv
 import json
@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -22,6 +22,8 @@ COEFFICIENTS, CHECKSUMS = "coefficients.csv", "SHA256SUMS"
 FILES = (MODEL, COEFFICIENTS, CURVE, CHECKSUMS, RECORD)
 """The files in the order of writing, so that a folder with a result.json is whole."""
 MODEL_FORMAT = 1
+_ASIDE = ".tersefed"
+"""It goes before the suffix of a file whose usual name the user's own file has."""
 _STAGING = ".writing-"
 MAX_LISTED = 250_000
 """A table's model with more parameters gets no coefficients.csv."""
@@ -88,24 +90,76 @@ def staged(folder: Path, overwrite: bool, files: Sequence[str] = FILES) -> Itera
         sync_folder(folder)
 
 
-def write_result(folder: Path, outcome: Outcome, curve: list[CurvePoint], overwrite: bool) -> None:
-    with staged(folder, overwrite) as scratch:
+def write_result(
+    folder: Path, outcome: Outcome, curve: list[CurvePoint], overwrite: bool
+) -> dict[str, str]:
+    """Returns the name that each of the further files got, by its usual one."""
+    check_vacant(folder, overwrite)
+    texts = exhibit_files(outcome.model) if outcome.model else {}
+    with writing_to(folder):
+        earlier = _earlier_files(folder, texts) if overwrite else []
+        names = {name: name if _is_free(folder, name, earlier) else _aside(name) for name in texts}
+    files = list(dict.fromkeys([*FILES[:-2], *earlier, *names.values(), *FILES[-2:]]))
+    with staged(folder, True, files) as scratch:
         if outcome.model:
             save_model(outcome.model, scratch / MODEL)
-            if "schema" in outcome.model.fields and outcome.record["parameters"] <= MAX_LISTED:
-                _write_coefficients(outcome.model, scratch / COEFFICIENTS)
+            if lists_coefficients(outcome):
+                with (scratch / COEFFICIENTS).open("w", encoding="utf-8", newline="") as file:
+                    write_coefficients(outcome.model, file)
+        for name, text in texts.items():
+            (scratch / names[name]).write_bytes(text.encode(errors="replace"))
         with (scratch / CURVE).open("w", encoding="utf-8", newline="") as file:
             write_curve(file, curve, (name for point in curve for name in point))
         (scratch / RECORD).write_text(json.dumps(outcome.record, indent=2) + "\n", "utf-8")
         lines = [f"{file_checksum(path)}  {path.name}\n" for path in sorted(scratch.iterdir())]
         (scratch / CHECKSUMS).write_bytes("".join(lines).encode())
+    return names
 
 
-def _write_coefficients(model: Document, path: Path) -> None:
+def lists_coefficients(outcome: Outcome) -> bool:
+    from tersefed_core.tables.exhibits import has_coefficients
+
+    model, size = outcome.model, outcome.record["parameters"] or 0
+    return model is not None and has_coefficients(model) and size <= MAX_LISTED
+
+
+def write_coefficients(model: Document, file: TextIO) -> None:
     from tersefed_core.tables.report.coefficients import coefficient_table
 
-    with path.open("w", encoding="utf-8", newline="") as file:
-        write_columns(file, coefficient_table(model))
+    write_columns(file, coefficient_table(model))
+
+
+def exhibit_files(model: Document) -> dict[str, str]:
+    from tersefed_core.tables.exhibits import exhibits_of
+
+    return {f"{name}.csv": exhibit.csv() for name, exhibit in exhibits_of(model).items()}
+
+
+def _earlier_files(folder: Path, texts: dict[str, str]) -> list[str]:
+    """The further files of the result that is there.
+
+    A user's data may well be called survival.csv, so ours must also begin as we write them.
+    """
+    with suppress(InputError, DamagedError):
+        if any(path.name not in FILES for path in folder.glob("*.csv")):  # a model may be vast
+            texts = texts | exhibit_files(load_model(folder / MODEL))
+    ours = [name for name, text in texts.items() if _begins_as(folder / name, text)]
+    return [*ours, *(name for name in map(_aside, texts) if (folder / name).is_file())]
+
+
+def _begins_as(path: Path, text: str) -> bool:
+    line = text.partition("\n")[0].encode(errors="replace")
+    with suppress(OSError), path.open("rb") as file:
+        return file.readline(len(line) + 2).rstrip(b"\r\n") == line
+    return False
+
+
+def _is_free(folder: Path, name: str, earlier: list[str]) -> bool:
+    return name not in FILES and (name in earlier or not os.path.lexists(folder / name))
+
+
+def _aside(name: str) -> str:
+    return name.replace(".", f"{_ASIDE}.")
 
 
 def read_result(folder: Path) -> tuple[Outcome, list[CurvePoint]]:
@@ -118,7 +172,8 @@ def read_result(folder: Path) -> tuple[Outcome, list[CurvePoint]]:
         raise InputError(
             f"{folder} holds no readable result. Give the folder that --out wrote."
         ) from None
-    return Outcome(record, load_model(folder / MODEL) if record["parameters"] else None), curve
+    has_model = record["parameters"] or (folder / MODEL).exists()
+    return Outcome(record, load_model(folder / MODEL) if has_model else None), curve
 
 
 def _check_sums(folder: Path) -> None:

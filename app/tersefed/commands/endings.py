@@ -6,7 +6,7 @@ from typing import NoReturn
 from typer import Exit
 
 from tersefed.display import make_console, say, show_summary
-from tersefed.result import Result
+from tersefed.result import Result, exhibits, save
 
 EXIT_CODES = {
     "converged": 0,
@@ -24,11 +24,14 @@ def exit_code(result: Result) -> int:
 
 def conclude(result: Result, out: Path | None, overwrite: bool, watched: bool = True) -> NoReturn:
     """A run that was `watched` has shown its agreement already."""
+    notes = []
     # A run with no model has nothing to put in place of an earlier result.
     if out is not None and (result.model or not overwrite):
-        result.save(out, overwrite)
+        notes = save(result, out, overwrite)
     console = make_console()
-    show_summary(console, result.record, watched)
+    show_summary(console, result.record, watched, exhibits(result))
+    for note in notes:
+        say(console, note, "yellow")
     if out is not None and result.model:
         say(console, f"The result is in {out}")
     raise Exit(exit_code(result))
