@@ -1,7 +1,10 @@
 """The way in: a job on tables as a kind of task. Each end imports only its own side."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import model_validator
 
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.documents import Document
@@ -19,7 +22,24 @@ if TYPE_CHECKING:
     from tersefed_core.tables.design.rows import Rows
 
 
+def _part(analysis: str, name: str) -> Any:
+    return resolve_name(f"tersefed_core.tables.{analysis}.{name.format(analysis.title())}")
+
+
 class TableSpec(TableSettings, TaskSpec):
+    @property
+    def _analysis(self) -> str:
+        """The folder that fits the model, where that is no plain one."""
+        if self.kind not in ("linear", "logistic", "poisson"):
+            return ""
+        return "mixed" if self.random_intercept else "validation" * bool(self.folds or self.l1)
+
+    @model_validator(mode="after")
+    def _suits_its_analysis(self) -> Self:
+        if analysis := self._analysis:
+            _part(analysis, "keys:check_keys")(self)
+        return self
+
     def check_sites(self, sites: list[str]) -> None:
         for key, named in self.named_sites().items():
             for site in named:
@@ -38,6 +58,9 @@ class TableSpec(TableSettings, TaskSpec):
             return 'objective = "worst-site" shows each site\'s loss and more', "Use another one"
         if self.site_estimates:
             return "site_estimates shows each site's own fit", "Remove task.site_estimates"
+        if self._analysis == "validation":
+            exposure: tuple[str, str] | None = _part("validation", "keys:exposure")(self)
+            return exposure
         return None
 
     def treatment(self, site: str) -> object:
@@ -59,12 +82,18 @@ class TableSpec(TableSettings, TaskSpec):
         """A site's half of the analysis, on its "train" and "test" rows."""
         from tersefed_core.tables.objectives.objectives import make_task
 
+        if analysis := self._analysis:
+            task: Task = _part(analysis, "task:{}Task")(design, self, site, parts)
+            return task
         return make_task(design, self, site, parts)
 
     def agreement(self, settlement: "Settlement") -> Agreement:
         """The coordinator's half."""
         from tersefed_core.tables.agreement import TableAgreement
 
+        if analysis := self._analysis:
+            agreement: Agreement = _part(analysis, "agreement:{}Agreement")(self, settlement)
+            return agreement
         return TableAgreement(self, settlement)
 
     def check_summary(self, summary: Summary) -> None:
