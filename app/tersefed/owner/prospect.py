@@ -15,8 +15,8 @@ from tersefed_core.tasks.agreement import TaskSpec
 
 Facts = list[tuple[str, str]]
 """Labels with their texts."""
-_ROLES = ("target", "time", "event", "weights", "offset", "by", "strata", "cluster")
-_ROLES += ("entry", "random_intercept")
+_ROLES = ["target", "time", "event", "entry", "weights", "offset"]
+_ROLES += ["by", "strata", "cluster", "random_intercept"]
 _BY_SITE = {
     "site_intercepts": "Its own intercept, which shows its mean outcome, also to the other sites",
     "strata": "Totals of its own, as each site is a stratum",
