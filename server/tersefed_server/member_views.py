@@ -1,5 +1,6 @@
 """What a site may ask about: the runs that it took part in, and no others."""
 
+import json
 from dataclasses import dataclass
 
 from tersefed_core.coordinator.record import Record, headline
@@ -8,7 +9,7 @@ from tersefed_server.redaction import record_for, took_part
 from tersefed_server.views import Views
 
 _FACTS = ("id", "uid", "submitter", "submitted", "started", "ended", "waiting_since")
-_BY_SITE = {"by": "site", "random_intercept": "site", "objective": "worst-site"}
+_BY_SITE = {"by": "site", "folds": "site", "site_estimates": True, "objective": "worst-site"}
 """The settings of [task] that put each site's own figures into the model."""
 
 
@@ -55,8 +56,8 @@ class MemberViews:
         for key, value in _BY_SITE.items():
             if task.get(key) == value:
                 raise InputError(
-                    f'Run {number} has task.{key} = "{value}", so its result holds figures of '
-                    "single sites. Ask the operator for it."
+                    f"Run {number} has task.{key} = {json.dumps(value)}, so its result holds "
+                    "figures of single sites. Ask the operator for it."
                 )
         return list(run["site_names"])
 

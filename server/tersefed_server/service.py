@@ -236,7 +236,7 @@ class Service:
         run, row = request.run, self.store.row(request.run)
         if not row["ended"]:
             raise InputError(f"Run {run} has no model, as it has not ended.")
-        if not (record := json.loads(row["record"]))["parameters"]:
+        if (record := json.loads(row["record"]))["parameters"] is None:
             return self.trail.add(self._who(context), "export", f"run {run}", "no model")
         path = await asyncio.to_thread(self.store.files.verified, run, MODEL, row["model_checksum"])
         with ExitStack() as stack:
