@@ -174,8 +174,10 @@ class Participant:
             self._forget_run()  # frees the old data first
             self._site = replace(self._site, seed=int(request.fields["seed"]))
             spec = self._admit(request)
+            gate = self._gate
+            site = replace(self._site, state=gate.rules.state, require_consent=gate.require_consent)
             with self._near_rows():
-                data = spec.open(self._site, self._factory)
+                data = spec.open(site, self._factory)
             if self._gate.privacy:
                 rows = data.summary.rows if data.rows is None else data.rows
                 data = replace(data, summary=replace(data.summary, rows=1, digest=""), rows=rows)

@@ -11,7 +11,6 @@ from tersefed_core.errors import InputError
 from tersefed_core.files import file_checksum
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
-from tersefed_core.tables.families import FAMILIES
 from tersefed_core.tables.read.levels import Levels, Values
 from tersefed_core.tables.read.table import RawTable, read_table
 from tersefed_core.tables.schema.negotiation import answer
@@ -29,7 +28,8 @@ def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> Loca
     table = settled(read(settings, site), settings, site)
     summary = summarise(table.profile(), site)
     build = partial(_build, table, make_task, site)
-    used = [own.name for own in (table.target, *table.columns) if own.values is not None]
+    held = (own for own in (table.target, *table.columns, *table.roles.values()) if own.name)
+    used = list(dict.fromkeys(own.name for own in held if own.values is not None))
     rows = len(table.with_target)
     return LocalData(summary, build, answer=partial(answer, table), columns=used, rows=rows)
 
@@ -37,12 +37,12 @@ def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> Loca
 def read(settings: TableSettings, site: Site) -> RawTable:
     if site.data is None:
         raise InputError(f"A {settings.kind} job needs a table. Start the worker with --data FILE.")
-    labels = FAMILIES[settings.kind].labelled and settings.positive_above is None
+    labels = settings.labelled and settings.positive_above is None
     return read_table(site.data, settings, site, labels)
 
 
 def settled(table: RawTable, settings: TableSettings, site: Site) -> LocalTable:
-    return LocalTable(table, settings, site, FAMILIES[settings.kind].labelled)
+    return LocalTable(table, settings, site)
 
 
 def summarise(profile: Profile, site: Site) -> Summary:
@@ -58,18 +58,22 @@ def _build(table: LocalTable, make_task: MakeTask, site: Site, terms: Document) 
     else:
         targets = (table.outcomes - design.schema.target.origin) / design.schema.target.scale
     parts = {"train": sample.train, "test": sample.test}
-    rows = {part: _rows(table, design, targets, numbers) for part, numbers in parts.items()}
+    roles = table.role_values(design.schema, sample)
+    rows = {part: _rows(table, design, targets, roles, numbers) for part, numbers in parts.items()}
     return make_task(design, site, rows)
 
 
-def _rows(table: LocalTable, design: Design, targets: Array, numbers: Array) -> Rows:
-    if not len(numbers):
-        return Rows(np.zeros((0, design.width)), targets[:0])
+def _rows(
+    table: LocalTable, design: Design, targets: Array, roles: Mapping[str, Array], numbers: Array
+) -> Rows:
     chosen = table.as_index(numbers)
+    targets, roles = targets[chosen], {role: own[chosen] for role, own in roles.items()}
+    if not len(numbers):
+        return Rows(np.zeros((0, design.width)), targets, roles)
     if table.sparse is not None:
-        return Rows(design.indexed_matrix(table.sparse[chosen]), targets[chosen])
+        return Rows(design.indexed_matrix(table.sparse[chosen]), targets, roles)
 
     def values_of(name: str) -> Values | None:
         return None if (values := table.values(name)) is None else values[chosen]
 
-    return Rows(design.matrix(values_of, len(numbers)), targets[chosen])
+    return Rows(design.matrix(values_of, len(numbers)), targets, roles)

@@ -12,6 +12,10 @@ from tersefed_core.tables.spelling import Names
 EVERY_COLUMN = "*"
 SITE = "site"
 """In place of a column that groups rows, it always means the site."""
+_PREDICTIVE = ("linear", "logistic")
+"""The kinds that have a penalty unless a job shows that it is about the coefficients."""
+_INFERENCE = ("errors", "cluster", "random_intercept", "site_estimates")
+_ANALYSIS = ("formula", "offset", "weights", *_INFERENCE)
 
 
 class TableSettings(Section):
@@ -97,7 +101,60 @@ class TableSettings(Section):
         for name, entries in self.columns.items():
             if any(e.levels for e in entries) and any(e.is_quantity for e in entries):
                 raise ValueError(f"'{name}' has levels, and a range or a unit. Keep one")
+        self._check_analysis()
+        if self.l2 is None and self.l1 is None and self.is_analysis:
+            vars(self)["l2"] = 0.0  # a default, so it is not among the keys that are set
         return self
+
+    def _check_analysis(self) -> None:
+        if self.cluster and self.errors == "model":
+            raise ValueError('cluster gives robust errors. Remove it, or errors = "model"')
+        if self.l1_ratio is not None and self.l1 is None:
+            raise ValueError('l1_ratio needs a penalty to share out, such as l1 = "auto"')
+        for key in self._given("offset", "weights", *_INFERENCE, "folds", "l1"):
+            if self.objective != "pooled":
+                raise ValueError(f'{key} needs objective = "pooled". Remove one of the two')
+        for key in self._given(*_INFERENCE):
+            if self.l1 or self.l2:
+                penalty = "l1" if self.l1 else "l2"
+                raise ValueError(f"{key} needs a fit with no penalty. Remove it, or {penalty}")
+        for role, source in self.quantities.items():
+            if source == SITE:
+                raise ValueError(f'"{SITE}" means the site, and {role} needs a column of numbers')
+        if self.target and not self.has_target:
+            raise ValueError(f'kind = "{self.kind}" has no target. Remove it')
+
+    def _given(self, *keys: str) -> list[str]:
+        return [key for key in keys if getattr(self, key)]
+
+    @property
+    def is_analysis(self) -> bool:
+        """Whether the job is about estimates rather than predictions."""
+        return self.kind not in _PREDICTIVE or bool(self._given(*_ANALYSIS))
+
+    @property
+    def has_target(self) -> bool:
+        """Without one, every row counts."""
+        return self.kind != "describe"
+
+    @property
+    def outcome(self) -> str | None:
+        """The column that is read as the target."""
+        return self.target
+
+    @property
+    def labelled(self) -> bool:
+        """Whether the target holds labels."""
+        return self.kind in ("logistic", "cox", "kaplan-meier")
+
+    @property
+    def scales_target(self) -> bool:
+        """Whether a target of numbers is standardised. Counts keep their own units."""
+        return self.kind == "linear"
+
+    @property
+    def has_features(self) -> bool:
+        return self.kind != "kaplan-meier"
 
     @property
     def quantities(self) -> dict[str, str]:
@@ -112,13 +169,25 @@ class TableSettings(Section):
         return {role: source for role, source in roles.items() if source}
 
     @property
+    def shared_groupings(self) -> tuple[str, ...]:
+        """The roles whose groups mean the same at every site, so that their names are agreed."""
+        return ()
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The quantities and the groupings that are read from the file."""
+        return {
+            role: own for role, own in (self.quantities | self.groupings).items() if own != SITE
+        }
+
+    @property
     def site_penalty(self) -> float:
         return 0.1 if self.weight_penalty is None else self.weight_penalty
 
     @property
     def missing_rule(self) -> Literal["mean", "indicator", "drop"]:
         """Filled-in values bias standard errors, so a fit that has those takes complete cases."""
-        return self.on_missing or ("drop" if self.l2 == 0 else "mean")
+        return self.on_missing or ("drop" if self.l2 == 0 and self.has_target else "mean")
 
     def counts_from_zero(self, site: str | None) -> bool:
         return self.zero_based if isinstance(self.zero_based, bool) else site in self.zero_based

@@ -75,7 +75,7 @@ def _by_column(
         raise InputError("A LIBSVM file has no column to split by. Give a number of sites.")
     if any(name.isdecimal() for name in owner.exclude):
         raise InputError("A split by a column moves the others, so exclude columns by name.")
-    if fold(column) in map(fold, [settings.target or "", *(settings.features or [])]):
+    if fold(column) in map(fold, [settings.outcome or "", *(settings.features or [])]):
         raise InputError(f"'{column}' names the sites, so it cannot be the target or a feature.")
     with open_source(path, owner, hints_of(settings, column)) as source:
         places = locate(names := Names(source.header.names), [column])

@@ -1,6 +1,6 @@
 """What a site knows: the operator F_m of its own data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import is_
@@ -24,6 +24,10 @@ Batch = NDArray[np.intp]
 """Row numbers. A batch's operator is the mean over those rows, so a random one is unbiased."""
 
 
+def _consent(what: str, remedy: str) -> None:
+    """Outside a worker, the caller is the owner."""
+
+
 @dataclass(frozen=True)
 class Site:
     """All that a task is built from. A job sets `params` and `seed`; the owner sets the rest.
@@ -40,6 +44,9 @@ class Site:
         exclude: Columns that no job may use.
         sheet: The sheet to read, where the data is a workbook.
         max_memory: The most bytes that the job may hold.
+        state: A daemon's folder, where it remembers the subsets of rows that jobs have used.
+        require_consent: Given what a job would show and how to avoid that, raises an InputError
+            unless the owner allows it.
 
     Example:
         def make_task(site):
@@ -57,6 +64,8 @@ class Site:
     exclude: tuple[str, ...] = ()
     sheet: str | None = None
     max_memory: int = field(default_factory=safe_share)
+    state: Path | None = None
+    require_consent: Callable[[str, str], None] = field(default=_consent, repr=False, compare=False)
 
     def require_memory(self, size: float, what: str) -> None:
         """Refuses the job if `what`, which takes at least `size` bytes, cannot fit."""

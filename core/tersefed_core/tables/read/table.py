@@ -41,11 +41,14 @@ class RawTable:
     excluded: list[str] = field(default_factory=list)
     merged: int = 0
     sparse: "csr_array | None" = None
+    roles: dict[str, RawColumn] = field(default_factory=dict)
+    rows: int = 0
 
 
 def hints_of(settings: TableSettings, *names: str) -> Hints:
     others = [entry.name for entries in settings.columns.values() for entry in entries]
-    expected = filter(None, [settings.target, *(settings.features or []), *others, *names])
+    own = [settings.outcome, *(settings.features or []), *settings.roles.values()]
+    expected = filter(None, [*own, *others, *names])
     return Hints(list(expected), settings.header, settings.sheet, settings.decimal)
 
 
@@ -56,15 +59,23 @@ def read_table(path: Path, settings: TableSettings, owner: Site, labelled: bool)
     with open_source(path, owner, hints_of(settings)) as source:
         excluded = excluded_places(source.header, owner.exclude)
         names = study_names(source.header, settings, owner.name)
-        target = locate(names, [settings.target] if settings.target else [])
+        target = locate(names, [settings.outcome] if settings.outcome else [])
         if excluded.intersection(target):
             raise InputError(
-                f"The site's owner excludes '{settings.target}'. Choose another target."
+                f"The site's owner excludes '{settings.outcome}'. Choose another target."
             )
-        used = _features(names, settings, target)
+        roles = {role: locate(names, [name])[0] for role, name in settings.roles.items()}
+        for role, place in roles.items():
+            if place in excluded:
+                raise InputError(
+                    f"The site's owner excludes '{names.names[place]}'. Change task.{role}."
+                )
+        used = _features(names, settings, target, roles.values())
         allowed = [place for place in used if place not in excluded]
         literal = target if labelled else []
-        columns = read_columns(source, names, [*allowed, *target], settings, owner.name, literal)
+        groups = [place for role, place in roles.items() if role in settings.groupings]
+        places = list(dict.fromkeys([*allowed, *target, *roles.values()]))
+        columns = read_columns(source, names, places, settings, owner.name, literal, groups)
     return RawTable(
         source.form,
         columns[target[0]] if target else None,
@@ -72,6 +83,8 @@ def read_table(path: Path, settings: TableSettings, owner: Site, labelled: bool)
         [columns[place] for place in allowed],
         [names.names[place] for place in used if place in excluded],
         source.merged,
+        roles={role: columns[place] for role, place in roles.items()},
+        rows=max((len(own.cells) for own in columns.values()), default=0),
     )
 
 
@@ -120,14 +133,15 @@ def read_columns(
     settings: TableSettings,
     site: str | None,
     literal: Collection[int] = (),
+    groups: Collection[int] = (),
 ) -> dict[int, RawColumn]:
-    """The `literal` columns are categories whatever the job says."""
+    """The `literal` columns are categories whatever the job says. `groups` keep their spelling."""
     entries = {place: settings.entry(names.names[place], names, site) for place in places}
     categories = {*literal, *(place for name in settings.categorical for place in names.find(name))}
     categories.update(place for place in places if entries[place].levels)
-    cells = source.read(places, categories)
+    cells = source.read(places, {*categories, *groups})
     cells |= {n: without_unit(cells[n], entry.unit) for n, entry in entries.items() if entry.unit}
-    proved = [marks_proved(cells[place]) for place in places if place not in categories]
+    proved = [marks_proved(cells[place]) for place in places if place not in {*categories, *groups}]
     notation = Notation(frozenset().union(*proved) or source.marks, settings.decimal, source.point)
     columns = {}
     for place, entry in entries.items():
@@ -139,12 +153,18 @@ def read_columns(
     return columns
 
 
-def _features(names: Names, settings: TableSettings, target: list[int]) -> list[int]:
+def _features(
+    names: Names, settings: TableSettings, target: list[int], roles: Collection[int]
+) -> list[int]:
+    if not settings.has_features:
+        return []
     ignored = {place for name in settings.ignore for place in names.find(name)}
     listed = locate(names, settings.features or [])
     if ignored.union(listed).intersection(target):
-        raise InputError(f"'{settings.target}' is the target. Take it out of features and ignore.")
-    used = listed or [place for place, name in enumerate(names.names) if name]
+        raise InputError(f"'{settings.outcome}' is the target. Take it out of features and ignore.")
+    used = listed or [
+        place for place, name in enumerate(names.names) if name and place not in roles
+    ]
     return locate(names, [names.names[n] for n in used if n not in ignored and n not in target])
 
 
@@ -173,6 +193,8 @@ def _read_sparse(path: Path, settings: TableSettings, owner: Site) -> RawTable:
             "A LIBSVM file has no named columns. Remove features, ignore, categorical, reference "
             "and missing from the job, and all but `label` from [task.columns]."
         )
+    for key in [*settings.roles, *["kind"] * (not settings.has_target)]:
+        raise InputError(f"A LIBSVM file has no named columns, which task.{key} needs.")
     if not all(index.isdecimal() for index in owner.exclude):
         raise InputError("For a LIBSVM file, the site's --exclude must give features' indices.")
     labels, matrix = read_libsvm(path, owner.encoding, owner.max_memory)
@@ -181,4 +203,4 @@ def _read_sparse(path: Path, settings: TableSettings, owner: Site) -> RawTable:
         matrix = from_one(matrix)
     entry = entry_at(owner.name, settings.columns.get("label", ()))
     target = RawColumn(recode(labels, entry.recode, ".", literal=False), entry)
-    return RawTable("LIBSVM", target, sparse=matrix)
+    return RawTable("LIBSVM", target, sparse=matrix, rows=len(labels))

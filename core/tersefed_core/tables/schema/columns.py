@@ -112,7 +112,8 @@ def without(
     """Stops if the job lists one that is left out, or if none remains."""
     for name, reason in left_out.items() if settings.features is not None else ():
         raise InputError(f"task.features lists '{name}', but {reason}. Take it out.")
-    if not (kept := [column for column in columns if column.name not in left_out]):
+    kept = [column for column in columns if column.name not in left_out]
+    if not kept and not settings.is_analysis:
         reasons = "".join(f" '{name}': {reason}." for name, reason in list(left_out.items())[:3])
         raise InputError(f"The tables have no column to predict from.{reasons}")
     return kept

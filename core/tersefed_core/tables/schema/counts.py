@@ -60,6 +60,8 @@ class Tally:
 class Counts:
     columns: list[Tally]
     """A target of numbers is the last."""
+    groups: dict[str, Array]
+    """By role and level, the rows of the training sites, whatever the holdout."""
     labels: Array
     """By class, the training rows."""
     labelled: Array
@@ -78,6 +80,7 @@ def take_counts(request: Request, profiles: Mapping[str, Profile]) -> Dialogue[C
     schema, rows = request.outline, sum(own.usable for own in profiles.values())
     columns, classes = request.columns[: -1 if schema.labels else None], len(schema.labels)
     widths = [2 + (2 if n in request.pairs else len(c.known)) for n, c in enumerate(columns)]
+    widths += [len(own.known) for own in schema.groups.values()]
     widths += [classes, classes, 1 + len(schema.positive or ()), 1]
     fields = {"counts": count((sum(widths),), rows)}
     if numbers := [place for place, column in enumerate(columns) if column.levels is None]:
@@ -86,15 +89,16 @@ def take_counts(request: Request, profiles: Mapping[str, Profile]) -> Dialogue[C
     totals = yield Query(COUNTS, {**fields, "flags": field}, Document(request.dump()))
     parts = np.split(totals.sums["counts"].astype(int), np.cumsum(widths)[:-1])
     *by_column, labels, labelled, named, filled = parts
+    groups = dict(zip(schema.groups, by_column[len(columns) :], strict=True))
     sizes = zip(numbers, totals.sums.get("octaves", ()), strict=True)
     octaves = {place: int(total // max(nonzero, 1)) for place, (total, nonzero) in sizes}
     tallies = [
         Tally(int(own[0]), own[2:].tolist(), int(own[1]), octaves.get(place, 0))
-        for place, own in enumerate(by_column)
+        for place, own in enumerate(by_column[: len(columns)])
     ]
     unknown, *found = map(bool, named)
     return Counts(
-        tallies, labels, labelled, unknown, found, int(filled[0]), totals.per_site["flags"]
+        tallies, groups, labels, labelled, unknown, found, int(filled[0]), totals.per_site["flags"]
     )
 
 
@@ -117,6 +121,9 @@ def tell_counts(table: LocalTable, given: Document) -> Reply:
             if len(own) > 2 and max(own[1:]) == sum(own) >= least:
                 constant.append(place)
         counts += [len(sample.train) - sum(own), *own]
+    rows = np.append(sample.train, sample.test) if len(sample.train) else sample.train
+    for role, column in schema.groups.items():
+        counts += list(np.bincount(table.groups(role, column)[rows], minlength=len(column.known)))
     labels, labelled, named = _count_labels(table, sample, schema)
     filled = lacking[sample.train].sum() + lacking[sample.test].sum()
     one_class = schema.site_intercepts and np.count_nonzero(labels) == 1

@@ -59,8 +59,9 @@ def describe(
     """`seen` ends with the target. `holders` are the sites of its `odd_ways`."""
     usable = sum(own.usable for own in profiles.values())
     missing = {own.column.name: own.shared.facts.missing / usable for own in seen[:-1]}
-    tables = [_sites(profiles), _columns(seen[:-1], missing), _target(settings, schema)]
-    rows, touched = _rows(profiles, counts.filled, missing)
+    tables = [_sites(profiles), _columns(seen[:-1], missing)]
+    tables += [_target(settings, schema)] if settings.has_target else []
+    rows, touched = _rows(profiles, counts.filled * settings.has_target, missing, schema)
     notes = [
         *[rows] * touched,
         *_left_out(left_out),
@@ -96,15 +97,25 @@ def _counts(profiles: Profiles) -> dict[str, list[int]]:
         "left out: no target": [profile.no_target for profile in profiles.values()],
         "left out: incomplete": [profile.incomplete for profile in profiles.values()],
         "left out: rare label": [profile.unlabelled for profile in profiles.values()],
+        "left out: weight 0": [profile.weightless for profile in profiles.values()],
     }
 
 
-def _rows(profiles: Profiles, filled: int, missing: Mapping[str, float]) -> tuple[str, bool]:
+def _rows(
+    profiles: Profiles, filled: int, missing: Mapping[str, float], schema: Schema
+) -> tuple[str, bool]:
     """The sentence, and whether any row is left out or filled in."""
     train, test, *lost = map(sum, _counts(profiles).values())
     gappy = sorted(missing, key=lambda name: -missing[name])
-    gaps = listing((f"'{name}'" for name in gappy if missing[name]), 4) or "a feature"
-    causes = "with no target", f"that lack {gaps}", "with a label that no site reports"
+    features = [f"'{name}'" for name in gappy if missing[name]]
+    gaps = listing(features, 4) or "a feature"
+    roles = [f"'{name}'" for own in profiles.values() for name in own.lacking]
+    needed = (
+        listing(dict.fromkeys(roles + ([] if filled or not schema.target.name else features)), 4)
+        or gaps
+    )
+    rare = f"with a label{' or a group' * bool(schema.groups)} that no site reports"
+    causes = "with no target", f"that lack {needed}", rare, "with a weight of 0"
     text = f"Rows: {train + test:,} used"
     text += f" ({train:,} to train and {test:,} to test)" if test else ""
     text += f", {sum(lost):,} left out"
@@ -159,7 +170,8 @@ def _on_sites(
         "Merged cells give their value to each of their rows at {}.": lambda p: p.merged_cells,
         "No test metrics at {}: its holdout would be under its floor (--min-rows), so all its rows "
         "train. Raise task.holdout.": lambda p: settings.holdout and not p.test_rows,
-        "Some labels are too rare to report at {} (--min-count), and their rows are left out. "
+        f"Some labels{' or groups' * bool(schema.groups)} are too rare to report at {{}} "
+        "(--min-count), and their rows are left out. "
         "Recode them in [task.columns] to keep them.": lambda p: p.unlabelled,
         "Index 0 is in use, but not at {}. If only the other sites count from 0, list them in "
         "task.zero_based.": lambda p: (

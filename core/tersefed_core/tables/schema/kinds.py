@@ -79,9 +79,9 @@ def settle(column: RawColumn, wanted: bool = False) -> Typed:
     """`wanted` says that the job lists it in `features`."""
     cells, name = column.cells, column.cells.name
     if column.categorical:
-        return _category(column)
+        return as_category(column)
     if column.entry.is_quantity:
-        return _quantity(column, "list the column in task.ignore")
+        return as_quantity(column, "list the column in task.ignore")
     words = {code: word for code, word in cells.words.items() if not is_gap(word)}
     numbers = np.count_nonzero(~np.isnan(cells.plain)) + cells.counts[list(cells.numerals)].sum()
     if not numbers and all(tidy(word) == NO_VALUE for word in cells.words.values()):
@@ -102,9 +102,9 @@ def settle(column: RawColumn, wanted: bool = False) -> Typed:
 def settle_target(column: RawColumn, labelled: bool, positive_above: float | None) -> Typed:
     cells, name = column.cells, column.cells.name
     if not labelled:
-        return _quantity(column, 'use kind = "logistic" for labels')
+        return as_quantity(column, 'use kind = "logistic" for labels')
     if positive_above is not None:
-        typed = _quantity(column, "name the positive label in task.positive")
+        typed = as_quantity(column, "name the positive label in task.positive")
         raw = np.asarray(typed.values)
         classes = Levels(np.where(np.isnan(raw), -1, raw > positive_above), [NO, YES])
         return replace(typed, kind="category", values=classes, raw=raw)
@@ -115,7 +115,7 @@ def settle_target(column: RawColumn, labelled: bool, positive_above: float | Non
             f"The target '{name}' has too many different values to be labels. "
             'Use kind = "linear", or make it yes or no with task.positive_above.'
         )
-    typed = _category(column)
+    typed = as_category(column)
     assert isinstance(typed.values, Levels)
     if not column.entry.levels and Vocabulary(typed.values.names).is_exact:
         raise InputError(
@@ -127,7 +127,7 @@ def settle_target(column: RawColumn, labelled: bool, positive_above: float | Non
     return typed
 
 
-def _category(column: RawColumn) -> Typed:
+def as_category(column: RawColumn) -> Typed:
     cells = column.cells
     levels = as_levels(cells, column.entry.levels)
     codes = all(re.fullmatch("[A-Z]{2}", name) for name in levels.names) and not column.entry.levels
@@ -137,7 +137,7 @@ def _category(column: RawColumn) -> Typed:
     return Typed(cells.name, "category", levels, captions=by_code, could_be_na=could_be_na)
 
 
-def _quantity(column: RawColumn, remedy: str) -> Typed:
+def as_quantity(column: RawColumn, remedy: str) -> Typed:
     cells, entry = column.cells, column.entry
     numbers = as_numbers(cells, entry, column.notation, remedy)
     if cells.labels and not entry.is_quantity:
@@ -159,7 +159,7 @@ def _of_numbers(column: RawColumn, hint: Hint, wanted: bool) -> Typed:
         return _of_words(column, hint)
     if hint.person and cells.words and _distinct_numbers(cells) > FEW:
         return Typed(name, "identifier")
-    typed = _quantity(column, "list the column in task.categorical or task.ignore")
+    typed = as_quantity(column, "list the column in task.categorical or task.ignore")
     assert isinstance(typed.values, np.ndarray)
     numbers = typed.values[~np.isnan(typed.values)]
     whole = is_whole(numbers)
@@ -185,7 +185,7 @@ def _of_codes(column: RawColumn, hint: Hint, padded: list[int], numbers: Array) 
     if hint.person or (hint.key and not hint.code and numbers.max() >= LONG):
         most = 0
     if _distinct_numbers(cells) <= most:
-        typed = _category(column)
+        typed = as_category(column)
         assert isinstance(typed.values, Levels)
         return Typed(name, "identifier") if are_personal(typed.values.names) else typed
     if padded:
@@ -201,7 +201,7 @@ def _of_words(column: RawColumn, hint: Hint) -> Typed:
     name, named = column.cells.name, hint.maybe_person or (hint.key and not hint.code)
     if _distinct_numbers(column.cells) > MAX_CATEGORIES:
         return Typed(name, "identifier" if named else "text")
-    typed = _category(column)
+    typed = as_category(column)
     assert isinstance(typed.values, Levels)
     names, counts = typed.values.names, typed.values.counts()
     numbered, visits = are_numbered(names), len(names) > FEW and counts.sum() < FEW * len(names)

@@ -19,7 +19,7 @@ from math import frexp, ldexp
 from tersefed_core.aggregation.fields import Dialogue, Reply
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
-from tersefed_core.tables.schema import census, counts, moments, survey
+from tersefed_core.tables.schema import census, counts, groups, moments, survey
 from tersefed_core.tables.schema.codings import ClashError
 from tersefed_core.tables.schema.columns import (
     Profiles,
@@ -36,7 +36,7 @@ from tersefed_core.tables.schema.columns import (
 from tersefed_core.tables.schema.describe import Description, Seen, describe, odd_ways
 from tersefed_core.tables.schema.profile import Profile, RowCounts
 from tersefed_core.tables.schema.records import Record, Scope, Spelling, Way
-from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection
+from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection, role_key
 from tersefed_core.tables.schema.schema import VERSION, Column, Schema
 from tersefed_core.tables.schema.target import (
     common_labels,
@@ -106,10 +106,15 @@ class _Negotiation:
         self._target, self._columns = gather_target(settings, profiles), gather(settings, profiles)
         self._left_out: dict[str, str] = {}
         self._leave_out(screen(self._columns, profiles))
-        self.scope = Scope(columns=[TARGET, *(column.name for column in self._columns)])
+        self._groups = groups.gather(settings, profiles)
+        names = [TARGET, *(column.name for column in self._columns), *map(role_key, self._groups)]
+        self.scope = Scope(columns=names)
 
     def find_levels(self) -> Dialogue[None]:
-        profiles, shared = self._profiles, list(enumerate([self._target, *self._columns]))
+        profiles, shared = (
+            self._profiles,
+            list(enumerate([self._target, *self._columns, *self._groups.values()])),
+        )
         request = survey.Request(
             columns=self.scope.columns,
             serial=[n for n, own in shared if may_be_serial(own, profiles)],
@@ -123,7 +128,7 @@ class _Negotiation:
         records: dict[int, dict[Record, int]] = defaultdict(dict)
         for record, sites in (yield from census.take_census(self.scope, found.extent)).items():
             records[record.column][record] = sites
-        self._target, *self._columns = (
+        self._target, *others = (
             replace(
                 column,
                 facts=found.facts[place],
@@ -134,15 +139,18 @@ class _Negotiation:
             )
             for place, column in shared
         )
+        self._columns, grouped = others[: len(self._columns)], others[len(self._columns) :]
+        self._groups = dict(zip(self._groups, grouped, strict=True))
         self._leave_out(choose(self._columns, profiles, max(self._floors)))
 
     def outline(self) -> None:
         self._columns.sort(key=lambda column: (fold(column.name), column.name))
         self._classes = merge_target(self._settings, self._target, max(self._floors))
         self._outlines = [merge(column) for column in self._columns]
+        self._levels = groups.outline(self._settings, self._groups, self._profiles)
 
     def count(self) -> Dialogue[counts.Counts]:
-        """Counts again if a label has too few complete rows, as its rows then go too."""
+        """Counts again if a label or a group has too few complete rows, as its rows then go too."""
         settings, drops = self._settings, self._settings.missing_rule == "drop"
         complete = [own.name for own in self._columns if drops and own.facts.missing]
         pairs = [n for n, own in enumerate([*self._columns, self._target]) if own.facts.is_pair]
@@ -150,12 +158,16 @@ class _Negotiation:
             classes = self._classes
             by_label = bool(classes.labels) and not classes.positive
             self._selection = Selection(
-                complete=complete, target=classes.target if by_label else None
+                complete=complete, target=classes.target if by_label else None, groups=self._levels
             )
             told = {"columns": self._outlines, "site_intercepts": settings.site_intercepts}
-            outline = classes.model_copy(update=told)
+            outline = classes.model_copy(update=told | {"groups": self._levels})
             request = counts.Request(selection=self._selection, outline=outline, pairs=pairs)
             found = yield from counts.take_counts(request, self._profiles)
+            levels = groups.common(self._groups, self._levels, found.groups, min(self._floors))
+            if levels != self._levels:
+                self._levels = levels
+                continue
             common = common_labels(classes, found, min(self._floors))
             if not by_label or common == classes.labels:
                 require_classes(settings, classes, found, self._floors)
@@ -177,6 +189,7 @@ class _Negotiation:
             "target": target.column,
             "prior": (found.labels / rows).tolist(),
             "columns": [own.column for own in seen],
+            "groups": self._levels,
             "indices": self._indices,
         }
         schema = schema.model_copy(update=told)
@@ -200,7 +213,7 @@ class _Negotiation:
             seen.append(Seen(shared, column, tally, rare * column.other, constant * varies))
         self._leave_out(thin)
         target = self._classes.target
-        if self._classes.labels:
+        if self._classes.labels or not self._settings.has_target:
             return [*seen, Seen(self._target, target)]
         require_enough(target.name, too_thin(target, found.columns[-1], floors))
         return [*seen, Seen(self._target, target, found.columns[-1])]
@@ -221,6 +234,8 @@ class _Negotiation:
             # Missing numbers become the mean, and so add rows but no spread.
             deviation = own.deviation * (tally.values / rows) ** 0.5
             column = _standard(column, own.mean, deviation, exact=self._settings.l2 == 0)
+            if place == last and not self._settings.scales_target:
+                column = column.model_copy(update={"centre": 0.0, "scale": 1.0})
             seen[place] = replace(seen[place], column=column, constant=own.constant, moments=own)
         return seen
 

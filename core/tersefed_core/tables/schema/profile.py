@@ -51,7 +51,8 @@ class RowCounts(Fields):
     test_rows: Count = 0
     incomplete: Count = 0
     unlabelled: Count = 0
-    """Left out, as their label is under the floor at all sites together."""
+    """Left out, as their label or their group is under the floor at all sites together."""
+    weightless: Count = 0
 
     @model_validator(mode="after")
     def _has_rows(self) -> Self:
@@ -67,7 +68,9 @@ class RowCounts(Fields):
     @property
     def usable(self) -> int:
         """The rows with a target."""
-        return self.train_rows + self.test_rows + self.incomplete + self.unlabelled
+        return (
+            self.train_rows + self.test_rows + self.incomplete + self.unlabelled + self.weightless
+        )
 
 
 class Profile(RowCounts):
@@ -80,6 +83,10 @@ class Profile(RowCounts):
     min_count: Count
     target: ColumnProfile
     columns: list[ColumnProfile] = Field(default_factory=list)
+    groups: dict[str, ColumnProfile] = Field(default_factory=dict)
+    """By role, the columns whose levels the sites share."""
+    lacking: list[Shown] = Field(default_factory=list)
+    """The columns with a role that some rows have no value in."""
     unused: list[Shown] = Field(default_factory=list)
     """The columns that the job names but does not use."""
     indices: Indices | None = None

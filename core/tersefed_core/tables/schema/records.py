@@ -105,7 +105,7 @@ def holdings(table: LocalTable, scope: Scope) -> Iterator[Holding]:
     rows, least = table.as_index(table.with_target), table.floor.min_count
     for place, name in enumerate(scope.columns):
         column = table.column(name)
-        if column is None or column.values is None or column.kind == "text":
+        if column is None or column.values is None or column.kind in ("text", "empty"):
             continue
         values, captions = column.values[rows], tuple(column.captions.items())
         coding = tuple(_coding(values if column.raw is None else column.raw[rows], least))

@@ -8,15 +8,21 @@ import numpy as np
 from pydantic import Field
 
 from tersefed_core.arrays import Array
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, listing
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tables.read.levels import Levels, Values, is_missing
 from tersefed_core.tables.read.table import RawColumn, RawTable
 from tersefed_core.tables.schema.blocks import deal, last_blocks, random_blocks
 from tersefed_core.tables.schema.kinds import Typed, settle, settle_target
 from tersefed_core.tables.schema.profile import ColumnProfile, Indices, Profile, RowCounts
+from tersefed_core.tables.schema.roles import (
+    numbered,
+    require_no_proportions,
+    settle_grouping,
+    settle_quantity,
+)
 from tersefed_core.tables.schema.schema import Column, Fields, Schema
-from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tables.spelling import Names
 from tersefed_core.tasks.agreement import StandAside
 from tersefed_core.tasks.task import Site
@@ -28,6 +34,11 @@ TARGET = ""
 """What a query calls the target, as no column that is read has this name."""
 
 
+def role_key(role: str) -> str:
+    """What a query calls the column that has a role. No column's name starts with a space."""
+    return f" {role}"
+
+
 class Selection(Fields):
     """The rows to use, of those that have a target. Only all sites together can say which."""
 
@@ -35,6 +46,8 @@ class Selection(Fields):
     """A row must have a value in each of these columns."""
     target: Column | None = None
     """If set, a row must have one of its levels."""
+    groups: dict[str, Column] = Field(default_factory=dict)
+    """Likewise, by role."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,7 @@ class Sample:
     test: Array
     incomplete: int
     unlabelled: int
+    weightless: int
 
     def counts(self) -> RowCounts:
         return RowCounts(
@@ -52,22 +66,27 @@ class Sample:
             test_rows=len(self.test),
             incomplete=self.incomplete,
             unlabelled=self.unlabelled,
+            weightless=self.weightless,
         )
 
 
 class LocalTable:
-    def __init__(self, table: RawTable, settings: TableSettings, site: Site, labelled: bool):
-        """`labelled` says whether the target holds labels."""
-        if table.target is None:
+    def __init__(self, table: RawTable, settings: TableSettings, site: Site):
+        if table.target is None and settings.has_target:
             raise InputError('The job needs task.target, the column to predict: target = "name".')
         self._settings, self.site, self.floor = settings, site, site.floor
         self._header, self._merged = table.header, table.merged
         self.sparse: csr_array | None = table.sparse
-        self.target = settle_target(table.target, labelled, settings.positive_above)
+        self.target = Typed(TARGET, "empty", np.zeros(table.rows))
+        if table.target:
+            if settings.weights and settings.labelled and settings.positive_above is None:
+                require_no_proportions(table.target)
+            self.target = settle_target(table.target, settings.labelled, settings.positive_above)
         assert self.target.values is not None
         self.outcomes: Values = self.target.values
         self._has_target = ~is_missing(self.outcomes)
         self.with_target = np.flatnonzero(self._has_target)
+        self.roles = {role: self._settle_role(role, own) for role, own in table.roles.items()}
         self.columns = []
         while table.columns:  # one at a time, so that a column's cells and values do not add up
             self.columns.append(self._settle(table.columns.pop(0)))
@@ -79,6 +98,8 @@ class LocalTable:
     def column(self, name: str) -> Typed | None:
         if name == TARGET:
             return self.target
+        if name.startswith(role_key("")):
+            return self.roles.get(role) if (role := name.strip()) in self._shared else None
         places = self._names.find(name)
         return self.columns[places[0]] if places else None
 
@@ -100,11 +121,37 @@ class LocalTable:
         positive = {spelling: int(known[n] in schema.positive) for spelling, n in places.items()}
         return self.outcomes.translate(positive, unknown=0, missing=-1)
 
+    def groups(self, role: str, column: Column) -> Array:
+        """Each row's place among the levels of a shared grouping, or -1."""
+        values = self.values(role_key(role))
+        if isinstance(values, Levels):
+            return values.translate(column.places(), unknown=-1, missing=-1)
+        return np.full(len(self), column.places().get(self.site.name, -1))
+
+    def role_values(self, schema: Schema, sample: Sample) -> dict[str, Array]:
+        """For `Rows.roles`, of every row in the file. Only those of the sample mean anything."""
+        found = {role: np.asarray(self.roles[role].values) for role in self._settings.quantities}
+        for role in self._settings.groupings:
+            if role in schema.groups:
+                found[role] = self.groups(role, schema.groups[role])
+            elif role in self.roles:
+                found[role] = numbered(
+                    np.asarray(self.roles[role].values), sample.train, sample.test
+                )
+            else:
+                found[role] = np.zeros(len(self), int)
+        return found
+
     def select(self, selection: Selection) -> Sample:
         kept, floor, cause = self._has_target.copy(), self.floor.min_rows, ""
         if kept.sum() < floor <= len(kept):
             cause = f" The target '{self.target.name}' is missing in the others."
-        elif gaps := {name: self.gaps(name) & kept for name in selection.complete}:
+        elif lacking := self._lacking():
+            kept &= ~np.any(list(lacking.values()), axis=0)
+            cause = f" The others lack {listing(map(repr, lacking))}."
+        if kept.sum() >= floor and (
+            gaps := {name: self.gaps(name) & kept for name in selection.complete}
+        ):
             kept &= ~np.any(list(gaps.values()), axis=0)
             cause = (
                 f" Only complete rows are used, and '{max(gaps, key=lambda n: gaps[n].sum())}' is "
@@ -112,12 +159,20 @@ class LocalTable:
             )
         self._require(kept.sum(), f"it has fewer usable rows than its floor of {floor}", cause)
         complete = int(kept.sum())
-        if selection.target:
-            kept &= self.classes(Schema(target=selection.target)) >= 0
+        if "weights" in self.roles:
+            kept &= np.asarray(self.roles["weights"].values) > 0
+            self._require(kept.sum(), f"fewer than {floor} of its rows have a weight above 0")
+        weighty = int(kept.sum())
+        if selection.target or selection.groups:
+            if selection.target:
+                kept &= self.classes(Schema(target=selection.target)) >= 0
+            for role, column in selection.groups.items():
+                kept &= self.groups(role, column) >= 0
             problem = f"fewer than {floor} of its rows have a label that is common enough to use"
             self._require(kept.sum(), problem, " Merge the rare labels.")
         train, test = self._hold_out(kept)
-        return Sample(train, test, len(self.with_target) - complete, complete - int(kept.sum()))
+        lost = len(self.with_target) - complete, weighty - int(kept.sum()), complete - weighty
+        return Sample(train, test, *lost)
 
     def profile(self) -> Profile:
         names, used = Names(self._header.names), {column.name for column in self.columns}
@@ -134,6 +189,8 @@ class LocalTable:
             min_count=self.floor.min_count,
             target=ColumnProfile.of(self.target),
             columns=list(map(ColumnProfile.of, self.columns)),
+            groups={role: ColumnProfile.of(self.roles[role]) for role in self._shared},
+            lacking=list(self._lacking()),
             unused=sorted(mentioned - used - {self.target.name}),
             indices=None if self.sparse is None else _indices(self.sparse),
         )
@@ -146,11 +203,32 @@ class LocalTable:
     def _names(self) -> Names:
         return Names(column.name for column in self.columns)
 
-    def _settle(self, column: RawColumn) -> Typed:
+    @property
+    def _shared(self) -> list[str]:
+        groupings = self._settings.groupings
+        return [
+            role for role in self._settings.shared_groupings if groupings.get(role, SITE) != SITE
+        ]
+
+    def _lacking(self) -> dict[str, Array]:
+        """By column, the rows with a target that have no value for a role."""
+        given = ((own.name, own.values) for own in self.roles.values() if own.values is not None)
+        gaps = {name: is_missing(values) & self._has_target for name, values in given}
+        return {name: rows for name, rows in gaps.items() if rows.any()}
+
+    def _narrowed(self, column: RawColumn) -> RawColumn:
         """Only the rows that have a target have a say in a column's type."""
-        if not self._has_target.all():
-            column = replace(column, cells=column.cells.only(self._has_target))
-        return settle(column, wanted=self._settings.features is not None)
+        if self._has_target.all():
+            return column
+        return replace(column, cells=column.cells.only(self._has_target))
+
+    def _settle(self, column: RawColumn) -> Typed:
+        return settle(self._narrowed(column), wanted=self._settings.features is not None)
+
+    def _settle_role(self, role: str, column: RawColumn) -> Typed:
+        if role in self._settings.quantities:
+            return settle_quantity(role, self._narrowed(column))
+        return settle_grouping(self._narrowed(column), role in self._shared)
 
     def _hold_out(self, usable: Array) -> tuple[Array, Array]:
         settings, floor, rows = self._settings, self.floor.min_rows, np.flatnonzero(usable)

@@ -71,6 +71,8 @@ class Schema(Fields):
     prior: list[float] = Field(default_factory=list)
     """Each class's share of the training rows."""
     columns: list[Column] = Field(default_factory=list)
+    groups: dict[str, Column] = Field(default_factory=dict)
+    """By role, the levels of each grouping that the sites share. A row's code is its place."""
     indices: tuple[int, int] | None = None
     """For LIBSVM, in place of columns: the first index, and one past the last."""
     l2: float = 0.0

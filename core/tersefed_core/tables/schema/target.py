@@ -42,6 +42,8 @@ def gather_target(settings: TableSettings, profiles: Profiles) -> Shared:
 def merge_target(settings: TableSettings, column: Shared, floor: int) -> Schema:
     """A schema with the target and the classes of the census, and nothing else yet."""
     name, views, ways = column.name, column.views, column.ways
+    if not settings.has_target:
+        return Schema(target=Column(name=name))
     declared = column.entry.levels or column.entry.range
     require_one_unit(name, views, dict(column.facts.fractions))
     require_same_captions(name, ways)
@@ -130,6 +132,6 @@ def _too_few_labels(settings: TableSettings, name: str) -> InputError:
     key = "task.target" if settings.positive_above is None else "task.positive_above"
     return InputError(
         f"The target '{name}' has only one class, or none, that all sites together hold often "
-        f"enough (--min-count), and a logistic model needs two or more. Check {key}, merge labels, "
-        "or add rows."
+        f"enough (--min-count), and a {settings.kind} model needs two or more. Check {key}, "
+        "merge labels, or add rows."
     )
