@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from table_helpers import agree, clinic, readable, write_sites
+from table_helpers import agree, clinic, column, fit, readable, write_sites
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
 from tersefed_core.tables.design.design import Design
@@ -59,11 +59,11 @@ def test_roles_reach_the_rows_and_are_no_features(tmp_path, sites):
     sites[0][0]["w"], sites[0][1]["w"], sites[0][2]["family"] = "-9", "0", ""
     keys = {"weights": "w", "offset": "dose", "cluster": "family", "missing": {"w": -9}}
     found, rows, logged = set_up(write_sites(tmp_path, sites), heard=(heard := []), **keys)
-    assert [column.name for column in found.schema.columns] == ["age", "outcome", "ward"]
+    assert [own.name for own in found.schema.columns] == ["age", "outcome", "ward"]
     assert list(rows[0].roles["weights"]) == [float(row["w"]) for row in sites[0][3:]]
     assert list(rows[1].roles["offset"]) == [float(row["dose"]) for row in sites[1]]
     assert list(rows[0].roles["cluster"]) == [n // 6 for n in range(3, 60)]
-    assert "2 that lack 'w' and 'family'; 1 with a weight of 0" in found.description.rows
+    assert "2 that lack 'w', 'family'; 1 with a weight of 0" in found.description.rows
     assert {"w", "dose", "family"} <= set(logged)
     assert "Meyer" not in readable(heard)
 
@@ -135,6 +135,14 @@ def test_an_analysis_has_no_penalty_by_default(keys, l2):
 def test_keys_that_contradict_each_other_are_refused(keys, words):
     with pytest.raises(InputError, match=words):
         TableSettings.parse({"kind": "linear"} | keys, "task")
+
+
+def test_a_model_may_have_only_an_intercept(tmp_path, sites):
+    result = fit(
+        write_sites(tmp_path, sites), ignore=[*sites[0][0].keys() - {"outcome"}], errors="model"
+    )
+    share = np.mean(column(sites, "outcome") == "yes")
+    assert result.coefficient_table()["coefficient"] == pytest.approx([np.log(share / (1 - share))])
 
 
 def test_proportions_are_no_labels(tmp_path, sites):

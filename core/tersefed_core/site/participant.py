@@ -175,7 +175,7 @@ class Participant:
             self._site = replace(self._site, seed=int(request.fields["seed"]))
             spec = self._admit(request)
             gate = self._gate
-            site = replace(self._site, state=gate.rules.state, require_consent=gate.require_consent)
+            site = replace(self._site, state=gate.rules.state, consent=gate.require_consent)
             with self._near_rows():
                 data = spec.open(site, self._factory)
             if self._gate.privacy:

@@ -24,10 +24,6 @@ Batch = NDArray[np.intp]
 """Row numbers. A batch's operator is the mean over those rows, so a random one is unbiased."""
 
 
-def _consent(what: str, remedy: str) -> None:
-    """Outside a worker, the caller is the owner."""
-
-
 @dataclass(frozen=True)
 class Site:
     """All that a task is built from. A job sets `params` and `seed`; the owner sets the rest.
@@ -45,8 +41,7 @@ class Site:
         sheet: The sheet to read, where the data is a workbook.
         max_memory: The most bytes that the job may hold.
         state: A daemon's folder, where it remembers the subsets of rows that jobs have used.
-        require_consent: Given what a job would show and how to avoid that, raises an InputError
-            unless the owner allows it.
+        consent: In a worker, what `require_consent` asks.
 
     Example:
         def make_task(site):
@@ -65,7 +60,12 @@ class Site:
     sheet: str | None = None
     max_memory: int = field(default_factory=safe_share)
     state: Path | None = None
-    require_consent: Callable[[str, str], None] = field(default=_consent, repr=False, compare=False)
+    consent: Callable[[str, str], None] | None = field(default=None, repr=False, compare=False)
+
+    def require_consent(self, what: str, remedy: str) -> None:
+        """Raises an InputError unless the owner lets a job show `what`."""
+        if self.consent:
+            self.consent(what, remedy)
 
     def require_memory(self, size: float, what: str) -> None:
         """Refuses the job if `what`, which takes at least `size` bytes, cannot fit."""
