@@ -26,7 +26,7 @@ from tersefed_core.methods.ends import Converged, Lead
 from tersefed_core.methods.exchange import Ask, Broadcast, Total
 from tersefed_core.methods.private.method import Spent
 from tersefed_core.protocol.messages import Kind, payloads_of_query
-from tersefed_core.tasks.agreement import Findings, Finish
+from tersefed_core.tasks.agreement import Findings, Finish, Reached, Step
 
 MAX_METRICS_BYTES = 1 << 16
 """The most that the pooled metrics may take as JSON, as every list of runs holds them."""
@@ -84,6 +84,9 @@ class Epoch:
 
     def _probe(self, point: Vector) -> Requests[None]:
         method = self._plan.method
+        if self._plan.finish_after == 0:
+            self._lead.progress.reference = 1.0  # the task may have no operator to ask for
+            return
         self._publish(Kind.PROBE, Broadcast(packets=[self._lead.encode(method.lossless, point)]))
         layout = ReplyLayout({"operator": Coded(method.space)})
         replies = yield from self._ask(self._request(Kind.PROBE, layout, self._needs))
@@ -143,7 +146,7 @@ class Epoch:
 
     def _out_of_steps(self, cause: str, remedy: str = "") -> Verdict:
         tolerance, best = self._plan.tolerance, self._lead.progress.best_residual
-        if not tolerance:
+        if not tolerance or self._plan.finish_after == 0:
             return Verdict("finished", cause)
         reached = "" if best is None else f" The residual is {best:.1e}, above {tolerance:g}."
         return Verdict("unconverged", f"{cause}{reached}{remedy}")
@@ -177,11 +180,18 @@ class Epoch:
         return verdict
 
     def _finish(self, finish: Finish) -> Verdict:
-        progress = self._state.progress
-        residual = finish.residual / (progress.reference or 1.0)
-        progress.best_point, progress.best_residual = finish.point, residual
-        progress.loss, progress.news = finish.loss, (residual, finish.loss)
+        self._reach(finish)
         return Verdict("converged" if finish.converged else "unconverged", finish.message)
+
+    def _reach(self, reached: Reached | Finish) -> None:
+        progress, residual = self._state.progress, reached.residual
+        if residual is not None:
+            if progress.reference is None and isinstance(reached, Reached):
+                progress.reference = residual
+            residual /= progress.reference or 1.0
+        progress.best_point = self._state.method.point = reached.point
+        progress.best_residual, progress.loss = residual, reached.loss
+        progress.news = residual, reached.loss
 
     def _report_on_the_way(self, round: int) -> Requests[None]:
         """It comes before the method has seen the latest answers, so its point is `round`'s."""
@@ -196,6 +206,8 @@ class Epoch:
         plan, silent = self._plan, set[str]()
 
         def put(query: Query) -> Requests[Replies]:
+            if isinstance(query, Step) and query.reached:
+                self._reach(query.reached)
             wanted = point if query.point is None else query.point
             held = np.array_equal(wanted, self._lead.replica["point"])
             packets = [] if held else [self._lead.encode(plan.method.lossless, wanted)]

@@ -15,6 +15,7 @@ from tersefed_core.methods import METHODS
 from tersefed_core.methods.auto import choose
 from tersefed_core.methods.method import Method, MethodSettings
 from tersefed_core.methods.private.method import PrivateMethod
+from tersefed_core.methods.solvers.direct import Direct
 from tersefed_core.tasks.agreement import Agreement, Problem, Summary, shares_by_rows
 
 
@@ -79,6 +80,8 @@ class Plan:
     @property
     def finish_after(self) -> int | None:
         """The round from which the task finishes the fit by itself, if it does."""
+        if isinstance(self.method, Direct):
+            return 0
         return self.problem.finish_after if self.method.hands_over else None
 
     @property
@@ -131,7 +134,7 @@ def make_plan(
     if job.privacy.epsilon:
         agreement.problem = replace(agreement.problem, privacy=job.privacy)
     problem = agreement.problem
-    name, reason = choose(problem) if job.method.name == "auto" else (job.method.name, "")
+    name, reason = _choose(job, problem)
     cls = METHODS.find(name)
     sample = max(1, int(job.sites.fraction * len(problem.shares) + 0.5))
     remarks = []
@@ -158,6 +161,16 @@ def make_plan(
     description = {"tables": [asdict(table) for table in tables], "notes": notes}
     budget = sample, tolerance, rounds
     return Plan(summaries, agreement, method, reason, *budget, description, unmasked, remarks)
+
+
+def _choose(job: Job, problem: Problem) -> tuple[str, str]:
+    steered = bool(job.report.every or job.method.model_dump(exclude_defaults=True))
+    name, reason = choose(problem, steered) if job.method.name == "auto" else (job.method.name, "")
+    if problem.finish_after == 0 and name != "direct":
+        raise InputError(f"This task is solved directly, and not by {name}. Remove method.name.")
+    if name == "direct" and job.report.every:
+        raise InputError("A task that is solved directly reports once. Remove report.every.")
+    return name, reason
 
 
 def _settings(job: Job, name: str) -> MethodSettings:

@@ -15,6 +15,7 @@ METHODS = Registry[Method[Any]](
     "method",
     {
         "lbfgs": f"{__name__}.solvers.lbfgs:Lbfgs",
+        "direct": f"{__name__}.solvers.direct:Direct",
         "mixed-extragradient": f"{__name__}.solvers.mixed_extragradient:MixedExtragradient",
         "extragradient": f"{__name__}.solvers.extragradient:Extragradient",
         "descent-ascent": f"{__name__}.solvers.descent_ascent:DescentAscent",

@@ -2,11 +2,16 @@
 
 from tersefed_core.tasks.agreement import Problem
 
-AUTOMATIC = "dp-sgd", "dp-descent", "fedavg", "adaptive", "lbfgs", "mixed-extragradient"
+AUTOMATIC = "direct", "dp-sgd", "dp-descent", "fedavg", "adaptive", "lbfgs", "mixed-extragradient"
 """All that `choose` can give."""
 
 
-def choose(problem: Problem) -> tuple[str, str]:
+def choose(problem: Problem, steered: bool = False) -> tuple[str, str]:
+    """A `steered` job has keys that only a method with rounds of its own can follow."""
+    if problem.finish_after == 0:
+        return "direct", "the task works out its answer from exact sums"
+    if problem.prefers_direct and not steered:
+        return "direct", "the model is small enough for exact Newton steps"
     if problem.privacy and problem.own_batch:
         return "dp-sgd", "the job is private, and the sites train a network"
     if problem.privacy:

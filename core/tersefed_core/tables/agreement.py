@@ -6,11 +6,11 @@ from functools import cached_property
 from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, listing
 from tersefed_core.floor import Floor
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.exhibits import joined
-from tersefed_core.tables.families import family_of
+from tersefed_core.tables.families import FAMILIES, family_of
 from tersefed_core.tables.inference.conclusion import conclude, why_no_inference
 from tersefed_core.tables.objectives.sketch import count_groups
 from tersefed_core.tables.report.carry import carry
@@ -60,12 +60,15 @@ def settle(settings: TableSettings, negotiated: Negotiated, method: str) -> Sett
     loss = settings.objective == "pooled" or (settings.objective == "worst-site" and outright)
     form = "loss" if loss else settings.objective
     total = sum(own.rows for own in trainers.values())
-    objective = {
+    objective: dict[str, object] = {
         "l2": 1 / total if settings.l2 is None else settings.l2,
         "form": form,
         "sites": shares if settings.site_intercepts or form == "worst-site" else {},
         "site_intercepts": settings.site_intercepts,
     }
+    family, target = FAMILIES.get(settings.kind), negotiated.schema.target
+    if family and not (family.labelled or family.standardised):
+        objective["target"] = target.model_copy(update={"centre": 0.0, "scale": 1.0})
     return Settlement(
         outline=negotiated.schema.model_copy(update=objective),
         selection=negotiated.selection,
@@ -85,6 +88,13 @@ class TableAgreement(Agreement):
             raise InputError(
                 f"{design.width:,} features and {schema.outputs:,} outputs make a model of over "
                 f"{MAX_PARAMETERS:,} parameters. Use fewer features or labels."
+            )
+        if settings.quantities and settings.objective == "auc":
+            raise InputError(f'"auc" has no {listing(settings.quantities)}. Use another objective.')
+        if settings.offset and schema.outputs > 1:
+            raise InputError(
+                f"An offset needs a single score, and '{schema.target.name}' has "
+                f"{schema.outputs} classes. Remove task.offset, or name task.positive."
             )
         worst = settings.objective == "worst-site"
         resolved = {"l2": schema.l2, "on_missing": settings.missing_rule}
@@ -115,7 +125,11 @@ class TableAgreement(Agreement):
     @cached_property
     def first_point(self) -> Vector:  # type: ignore[override]
         """Made only once the run knows that the model fits in memory."""
-        return self.design.layout.project(self.design.layout.zeros())
+        layout = self.design.layout
+        point = layout.zeros()
+        if start := self._family.first_intercept():
+            layout.split(point)["intercepts"][:] = start
+        return layout.project(point)
 
     def saved(self) -> Document:
         return Document(self._settlement.dump())
@@ -134,7 +148,7 @@ class TableAgreement(Agreement):
         return carry(Model.from_document(model), self._settings.kind, self.design)
 
     def evaluate(self, point: Vector) -> Dialogue[Findings]:
-        return measure(self._family, point, self._settlement.min_count)
+        return measure(self._family, point, self._settlement.min_count, self._settings.quantities)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         objective, rows = self._settings.objective, self.problem.rows

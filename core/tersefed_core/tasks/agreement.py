@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
-from tersefed_core.aggregation.fields import Dialogue, Reply
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply
 from tersefed_core.arrays import Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
@@ -116,9 +116,19 @@ class Problem:
     curvature: Curvature | None = None
     """Set if the sites' tasks have `hessian`, and the loss is never negative."""
     finish_after: int | None = None
-    """If set, `lbfgs` gets at most this many rounds, and `Agreement.conclude` the rest."""
+    """If set, `lbfgs` gets at most this many rounds, and `Agreement.conclude` the rest.
+
+    With 0 the method is `direct`, which takes none, and a job that names another is refused.
+    """
     privacy: Privacy | None = None
     """In a private run, the job's section. Every site then says that it has one row."""
+    prefers_direct: bool = False
+    """Whether `direct` is the best method, though others serve too."""
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether `Agreement.conclude` can take every round."""
+        return self.finish_after == 0 or self.prefers_direct
 
 
 @dataclass(frozen=True)
@@ -135,11 +145,29 @@ class Finish:
     """Where `Agreement.conclude` took the fit in its spare rounds. It replaces the method's end."""
 
     point: Vector
-    residual: float
+    residual: float | None
     """The residual at exactly that point, in the operator's own units."""
-    loss: float
+    loss: float | None
     converged: bool
     message: str
+
+
+@dataclass(frozen=True)
+class Reached:
+    """What one of the rounds of `Agreement.conclude` found, in the units of `Finish`."""
+
+    point: Vector
+    """A run that is stopped keeps it, and one that resumes gives it to `conclude`."""
+    residual: float | None
+    loss: float | None
+
+
+@dataclass(frozen=True)
+class Step(Query):
+    """A query that also brings the curve up to date. The first residual is the reference."""
+
+    reached: Reached | None = None
+    """By the latest round."""
 
 
 @dataclass(frozen=True)
@@ -197,7 +225,10 @@ class Agreement:
         return Findings(metrics, by_site, notes)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
-        """The last report. It may put up to `spare_rounds` queries that count as rounds."""
+        """The last report. It may put up to `spare_rounds` queries that count as rounds.
+
+        Under `direct`, findings with no `finish` end the run as "finished".
+        """
         return self.evaluate(point)
 
 

@@ -31,6 +31,15 @@ class Rows:
         roles = {role: values[batch] for role, values in self.roles.items()}
         return Rows(self.features[batch], self.targets[batch], roles)
 
+    @property
+    def prior_weights(self) -> Array | None:
+        """How many times each row counts in the loss, if the job says. All are positive."""
+        return self.roles.get("weights")
+
+    def weigh(self, values: Array) -> Array:
+        """`values`, whose last axis goes by row, times the prior weights."""
+        return values if self.prior_weights is None else values * self.prior_weights
+
     def scores(self, weights: Array) -> Array:
         """XW, with one row for each output so that sums over the outputs run along memory."""
         if isinstance(self.features, np.ndarray):

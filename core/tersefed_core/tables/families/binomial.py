@@ -14,15 +14,16 @@ class Binomial(Classes):
     peaks_at_zero = True
     tallies = (*Classes.tallies, "positives", "found")
 
-    def loss(self, scores: Array, targets: Array) -> tuple[float, Array]:
+    def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         signs = 1.0 - 2.0 * targets
         scores *= signs
         odds = np.exp(-np.abs(scores))
-        total = np.log1p(odds).sum() + np.maximum(scores, 0).sum()
+        losses = np.log1p(odds[0])
+        losses += np.maximum(scores[0], 0)
         slopes = np.maximum(odds, scores > 0)
         slopes /= 1 + odds
         slopes *= signs
-        return float(total), slopes
+        return losses, slopes
 
     def variances(self, scores: Array) -> Array:
         odds = np.exp(-np.abs(scores[None]))
@@ -35,10 +36,9 @@ class Binomial(Classes):
     def chances(self, scores: Array) -> Array:
         return np.asarray(np.exp(-np.logaddexp(0, np.vstack([scores, -scores]))))
 
-    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
-        positives = scores[0, targets == 1]
-        recall = {"positives": len(positives), "found": int((positives > 0).sum())}
-        return {**super().tally(scores, targets), **recall}
+    def summands(self, scores: Array, targets: Array) -> dict[str, Array]:
+        recall = {"positives": targets == 1, "found": (targets == 1) & (scores[0] > 0)}
+        return super().summands(scores, targets) | recall
 
     def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
         model, baseline = super().metrics(sums)

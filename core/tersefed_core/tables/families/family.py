@@ -7,15 +7,20 @@ from typing import ClassVar
 import numpy as np
 
 from tersefed_core.arrays import Array
+from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.schema.schema import Schema
 from tersefed_core.tasks.agreement import Metrics
 
 
 class Family(ABC):
     labelled: ClassVar[bool] = False
-    """Whether its target holds labels. Otherwise it holds numbers, which are standardised."""
-    bound: ClassVar[float]
-    """On the loss's second derivative in the scores."""
+    """Whether its target holds labels, and not numbers."""
+    standardised: ClassVar[bool] = False
+    """Whether its target is centred and scaled, and so its scores are."""
+    intercept: ClassVar[bool] = True
+    """If not, the model's intercepts stay 0, and are not listed."""
+    bound: ClassVar[float | None] = None
+    """On the loss's second derivative in the scores, if there is one."""
     quadratic: ClassVar[bool] = False
     """Whether that derivative is constant. The errors' variance is then estimated too."""
     peaks_at_zero: ClassVar[bool] = False
@@ -28,13 +33,52 @@ class Family(ABC):
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    @abstractmethod
-    def loss(self, scores: Array, targets: Array) -> tuple[float, Array]:
+    @classmethod
+    def check_targets(cls, targets: Array, name: str) -> None:
+        """At a site: refuses numbers that the family cannot have."""
+        return
+
+    def first_intercept(self) -> float:
+        """Where a solver starts."""
+        return 0.0
+
+    def shift(self, offsets: Array) -> Array:
+        """Offsets in the data's own units, as what they add to the scores."""
+        return offsets / self.schema.target.scale if self.standardised else offsets
+
+    def scores(self, rows: Rows, weights: Array, intercepts: Array) -> Array:
+        """The linear predictor, XW + b + offset, with one of the `intercepts` for each output."""
+        scores = rows.scores(weights)
+        scores += intercepts[:, None]
+        if "offset" in rows.roles:
+            scores += self.shift(rows.roles["offset"])
+        return scores
+
+    def loss(
+        self, scores: Array, targets: Array, prior_weights: Array | None = None
+    ) -> tuple[float, Array]:
         """Half the deviance of the rows, and its gradient. It may write over `scores`."""
+        losses, slopes = self.losses(scores, targets)
+        if prior_weights is None:
+            return float(losses.sum()), slopes
+        return float(losses @ prior_weights), slopes * prior_weights
+
+    def tally(
+        self, scores: Array, targets: Array, prior_weights: Array | None = None
+    ) -> dict[str, float]:
+        """At a site: its `tallies`."""
+        return {
+            name: float(own.sum() if prior_weights is None else own @ prior_weights)
+            for name, own in self.summands(scores, targets).items()
+        }
+
+    @abstractmethod
+    def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        """`loss` row by row, before any prior weights."""
 
     @abstractmethod
     def variances(self, scores: Array) -> Array:
-        """The loss's second derivatives, by two outputs and then by row."""
+        """The second derivatives of `losses`, by two outputs and then by row. See `Rows.weigh`."""
 
     @abstractmethod
     def root(self, scores: Array, signs: Array) -> Array:
@@ -45,12 +89,15 @@ class Family(ABC):
         """The inverse link, as the columns that `predict` gives."""
 
     @abstractmethod
-    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
-        """At a site: its `tallies`."""
+    def summands(self, scores: Array, targets: Array) -> dict[str, Array]:
+        """What each row adds to the `tallies`."""
 
     @abstractmethod
     def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
-        """The model's, and those of always predicting what the training rows have in the mean."""
+        """The model's, and those of always predicting what the training rows have in the mean.
+
+        Among the `sums`, `rows` is the total of any prior weights.
+        """
 
 
 class Classes(Family, ABC):
@@ -69,12 +116,12 @@ class Classes(Family, ABC):
         columns = {f"p_{label}": own for label, own in zip(labels, chances, strict=True)}
         return {"prediction": np.array(labels, object)[chances.argmax(axis=0)]} | columns
 
-    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
+    def summands(self, scores: Array, targets: Array) -> dict[str, Array]:
         chosen = scores.argmax(axis=0) if len(scores) > 1 else scores[0] > 0
         return {
-            "right": int((chosen == targets).sum()),
-            "baseline_loss": -float(np.log(self.schema.prior)[targets].sum()),
-            "baseline_right": int((targets == np.argmax(self.schema.prior)).sum()),
+            "right": chosen == targets,
+            "baseline_loss": -np.log(self.schema.prior)[targets],
+            "baseline_right": targets == np.argmax(self.schema.prior),
         }
 
     def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:

@@ -11,13 +11,14 @@ from tersefed_core.tasks.agreement import Metrics
 
 
 class Gaussian(Family):
+    standardised = True
     bound = 1.0
     quadratic = True
     tallies = ("sum", "squares")
 
-    def loss(self, scores: Array, targets: Array) -> tuple[float, Array]:
+    def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         scores -= targets
-        return float(np.square(scores).sum()) / 2, scores
+        return np.square(scores[0]) / 2, scores
 
     def variances(self, scores: Array) -> Array:
         return np.ones((1, *scores.shape))
@@ -28,10 +29,10 @@ class Gaussian(Family):
     def predictions(self, scores: Array) -> dict[str, Array]:
         return {"prediction": scores[0] * self.schema.target.scale + self.schema.target.origin}
 
-    def tally(self, scores: Array, targets: Array) -> Mapping[str, float]:
+    def summands(self, scores: Array, targets: Array) -> dict[str, Array]:
         target = self.schema.target
         gaps = targets - (target.mean - target.origin) / target.scale
-        return {"sum": float(gaps.sum()), "squares": float(gaps @ gaps)}
+        return {"sum": gaps, "squares": gaps**2}
 
     def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
         spread = sums["squares"] - sums["sum"] ** 2 / sums["rows"]

@@ -9,7 +9,7 @@ from tersefed_core.tables.families.family import Classes
 class Multinomial(Classes):
     bound = 0.5
 
-    def loss(self, scores: Array, targets: Array) -> tuple[float, Array]:
+    def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         own = targets, np.arange(len(targets))
         scores -= scores.max(axis=0)
         gaps = -scores[own]
@@ -20,7 +20,7 @@ class Multinomial(Classes):
         others = odds.sum(axis=0)
         odds[own] = -others
         odds *= 1 / (own_odds + others)
-        return float((gaps + np.log1p(own_odds - 1 + others)).sum()), odds
+        return gaps + np.log1p(own_odds - 1 + others), odds
 
     def variances(self, scores: Array) -> Array:
         chances, diagonal = self.chances(scores), np.arange(len(scores))

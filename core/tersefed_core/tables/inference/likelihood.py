@@ -54,7 +54,10 @@ class Likelihood:
         add = self._add_plain if basis is None else partial(self._add_rotated, basis)
         for rows, least in self._blocks():
             scores = self._scores(rows, point)
-            add(hessian, rows.dense(), scores if topic == HESSIAN else None, least)
+            x = rows.dense()
+            if rows.prior_weights is not None:
+                x *= np.sqrt(rows.prior_weights)[:, None]
+            add(hessian, x, scores if topic == HESSIAN else None, least)
             self._add_gradient(gradient, rows, scores, least)
         return {"matrix": to_triangle(hessian), "gradient": gradient}
 
@@ -95,7 +98,8 @@ class Likelihood:
         """The loss's slope along the step, which has digits left where the loss itself has none."""
         slopes = np.zeros(len(LENGTHS))
         for rows, least in self._blocks():
-            scores, change = self._scores(rows, point), self._scores(rows, step)
+            own = step[self._site.places]
+            scores, change = self._scores(rows, point), rows.scores(own[:-1]) + own[-1][:, None]
             for place, length in enumerate(LENGTHS):
                 _, gradient = self._loss(scores + length * change, rows, least)
                 slopes[place] += np.vdot(gradient, change)
@@ -112,15 +116,15 @@ class Likelihood:
 
     def _scores(self, rows: Rows, point: Array) -> Array:
         own = point[self._site.places]
-        return np.asarray(rows.scores(own[:-1]) + own[-1][:, None])
+        return self._family.scores(rows, own[:-1], own[-1])
 
     def _weights(self, scores: Array) -> Array:
         return self._family.variances(scores).diagonal().T
 
     def _loss(self, scores: Array, rows: Rows, least: Array) -> tuple[float, Array]:
         """A row that is predicted as surely as its ridge is small no longer pulls."""
-        loss, slopes = self._family.loss(scores, rows.targets)
-        return loss, slopes * (abs(slopes).max(axis=0) >= least)
+        loss, slopes = self._family.loss(scores, rows.targets, rows.prior_weights)
+        return loss, slopes * (abs(slopes).max(axis=0) >= rows.weigh(least))
 
     def _add_gradient(self, gradient: Array, rows: Rows, scores: Array, least: Array) -> float:
         """Returns the loss."""

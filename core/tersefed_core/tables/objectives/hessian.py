@@ -20,8 +20,9 @@ def exact_hessian(rows: Rows, mix: Array, family: Family, scores: Array) -> Arra
     width, outputs = rows.features.shape[1], len(scores)
     products, length = np.zeros((width + 1, outputs, width + 1, outputs)), 1 + _BLOCK // (width + 1)
     for start in range(0, len(rows), length):
-        x = rows[start : start + length].dense()
-        variances = family.variances(scores[:, start : start + length])
+        block = rows[start : start + length]
+        x = block.dense()
+        variances = block.weigh(family.variances(scores[:, start : start + length]))
         for j, k in combinations_with_replacement(range(outputs), 2):
             # Between classes the weights are negative. A matrix times itself takes half the time.
             root = x * np.sqrt(abs(variances[j, k]))[:, None]

@@ -67,6 +67,8 @@ class TableTask(Task, ABC):
         anchored = schema.l2 and schema.form != "auc" and any(c.levels for c in schema.columns)
         self._anchor = Anchor(list(design.terms)) if anchored else None
         self._family, self._mix = family_of(settings.kind, schema), design.intercept_mix(site.name)
+        for rows in parts.values():
+            self._family.check_targets(rows.targets, schema.target.name)
 
     @abstractmethod
     def _fill(self, operator: Tensors, z: Tensors, rows: Rows) -> float | None:
@@ -90,7 +92,9 @@ class TableTask(Task, ABC):
             z = self.layout.split(point)
             scored = {n: (self._scores(z, rows), rows.targets) for n, rows in self.parts.items()}
             if topic == METRICS:
-                return tell_metrics(self._family, scored, self.site.floor.min_count)
+                priors = {n: rows.prior_weights for n, rows in self.parts.items()}
+                floor, roles = self.site.floor.min_count, self.settings.quantities
+                return tell_metrics(self._family, scored, floor, roles, priors)
             return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
         if topic == DETERMINED:
             return tell_determined(self._training)
@@ -120,16 +124,16 @@ class TableTask(Task, ABC):
         return self.parts["train"][batch]
 
     def _scores(self, z: Tensors, rows: Rows) -> Array:
-        scores = rows.scores(z["weights"])
-        if "intercepts" in z:
-            scores += (self._mix @ z["intercepts"])[:, None]
-        return scores
+        if "intercepts" not in z:
+            return rows.scores(z["weights"])
+        return self._family.scores(rows, z["weights"], self._mix @ z["intercepts"])
 
     def _mean_loss(self, gradient: Tensors, z: Tensors, rows: Rows, weight: float) -> float:
         """Returns f_m, and writes `weight` times its gradient."""
         totals, factor = [], weight / len(rows)
         for block in rows.blocks:
-            total, slopes = self._family.loss(self._scores(z, block), block.targets)
+            scores = self._scores(z, block)
+            total, slopes = self._family.loss(scores, block.targets, block.prior_weights)
             totals.append(total)
             slopes *= factor
             gradient["weights"] += block.pull_back(slopes)
@@ -158,7 +162,9 @@ class MeanLoss(TableTask):
         hessian[: len(penalties), : len(penalties)] += penalties
         return hessian
 
-    def lipschitz(self, batch: Batch | None = None) -> float:
+    def lipschitz(self, batch: Batch | None = None) -> float | None:
+        if self._family.bound is None:
+            return None
         penalties = self.schema.l2 + (self._anchor.lipschitz if self._anchor else 0)
         return self._family.bound * _top_eigenvalue(self._choose(batch)) + penalties
 
@@ -208,11 +214,12 @@ def make_task(
 
 
 def _top_eigenvalue(rows: Rows) -> float:
-    """Of XᵀX/n, with the intercept's column of ones in X, by power iteration."""
+    """Of XᵀWX/n, with prior weights W and the intercept's ones in X, by power iteration."""
+    roots = np.sqrt(rows.weigh(np.ones(len(rows))))
     direction, value = np.cos(np.arange(len(rows)))[None] + 1, 0.0
     for _ in range(200):
-        direction /= norm(direction)
-        direction = rows.scores(rows.pull_back(direction)) + direction.sum()
+        direction = direction / norm(direction) * roots
+        direction = (rows.scores(rows.pull_back(direction)) + direction.sum()) * roots
         last, value = value, norm(direction)
         if value - last <= 1e-6 * value:
             break

@@ -25,6 +25,8 @@ def sketched_hessian(
     # The same rows always get the same signs and groups, so repeats cannot average them away.
     signs = 1.0 - 2.0 * np.random.default_rng(0).integers(2, size=scores.shape)
     roots, groups = family.root(scores, signs), count_groups(len(rows), min_count)
+    if rows.prior_weights is not None:
+        roots = roots * np.sqrt(rows.prior_weights)
     width, outputs = rows.features.shape[1], len(scores)
     sums = np.zeros((groups, width + len(mix), outputs))
     for output, root in enumerate(roots if groups else ()):

@@ -38,7 +38,8 @@ def coefficient_table(document: Document) -> dict[str, Array]:
     heads["term"] = np.array(design.names, object)[:, None]
     unused = np.flatnonzero(faults[:, 0] == Fault.NEVER_VARIES)
     hidden = {*design.references, *(n for n in unused if design.names[n].endswith(f"={OTHER}"))}
-    order = [place for place in _file_order(design) if place not in hidden]
+    intercepts = schema.form != "auc" and model.family.intercept
+    order = [place for place in _file_order(design, intercepts) if place not in hidden]
     return {
         name: np.broadcast_to(column, values.shape)[order].T.ravel()
         for name, column in (heads | columns).items()
@@ -55,8 +56,8 @@ def _contrasts(design: Design, values: Array) -> Array:
     return values
 
 
-def _file_order(design: Design) -> list[int]:
+def _file_order(design: Design, intercepts: bool) -> list[int]:
     """The terms' places: the intercepts, and then the columns as the first site has them."""
     positions = [term.column.position for term in design.terms for _ in term.names]
     features = np.argsort(positions, kind="stable").tolist() or range(design.width)
-    return [*(() if design.schema.form == "auc" else range(design.width, design.size)), *features]
+    return [*(range(design.width, design.size) if intercepts else ()), *features]

@@ -3,7 +3,7 @@
 The pooled metrics come from sums. A site works out its own, and sends those that keep its floor.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated
 
 import numpy as np
@@ -42,19 +42,26 @@ class Own(Fields):
     """Whether a class under the floor keeps some metrics back."""
 
 
-def measure(family: Family, point: Vector, floor: int = 1) -> Dialogue[Findings]:
-    """The coordinator's half. `floor` is the highest --min-count."""
+def measure(
+    family: Family, point: Vector, floor: int = 1, roles: Collection[str] = ()
+) -> Dialogue[Findings]:
+    """The coordinator's half. `floor` is the highest --min-count, and `roles` the `quantities`."""
     names, labels = _names(family), family.schema.labels
-    field = Sum((len(PARTS), len(names)), _OF_CLASSES if labels else None)
+    field = Sum((len(PARTS), len(names)), _OF_CLASSES if labels and not roles else None)
     told = PerSite(lambda own: Own.model_validate(own.fields))
     totals = yield Query(METRICS, {"sums": field, "own": told}, point=point)
     rows = zip(PARTS, totals.sums["sums"].tolist(), strict=True)
     sums = {part: dict(zip(names, row, strict=True)) for part, row in rows if row[0]}
-    pooled = {part: _figures(family, own) for part, own in sums.items()}
+    pooled = {part: _figures(family, own, roles) for part, own in sums.items()}
     sites: dict[str, Own] = totals.per_site["own"]
     notes = []
     if len(labels) == 2:
         notes.append(f"The positive class is '{labels[1]}'.")
+    if "weights" in roles:
+        notes.append(f"The metrics are weighted{', so there is no AUC' * (len(labels) == 2)}.")
+        for figures in pooled.values():
+            figures.pop("recall", None)  # weights hide how few rows a class has
+    elif len(labels) == 2:
         for part, own in list(sums.items()):
             if min(own["positives"], own["rows"] - own["positives"]) < max(floor, 1):
                 notes.append(f"There is no {part} AUC or recall: a class is under --min-count.")
@@ -70,22 +77,30 @@ def measure(family: Family, point: Vector, floor: int = 1) -> Dialogue[Findings]
     return Findings(_named(pooled), {site: _named(own.parts) for site, own in sites.items()}, notes)
 
 
-def tell_metrics(family: Family, parts: Scored, min_count: int) -> Reply:
-    """A site's half."""
+def tell_metrics(
+    family: Family,
+    parts: Scored,
+    min_count: int,
+    roles: Collection[str] = (),
+    prior_weights: Mapping[str, Array | None] | None = None,
+) -> Reply:
+    """A site's half. The prior weights go by part."""
     names, classes = _names(family), len(family.schema.labels)
     sums, told, short = np.zeros((len(PARTS), len(names))), {}, False
     for place, part in enumerate(PARTS):
         scores, targets = parts[part]
         if not len(targets):
             continue
-        own = {"rows": len(targets), "loss": family.loss(scores.copy(), targets)[0]}
-        own |= {**family.tally(scores, targets), **(sum_scores(scores) if classes == 2 else {})}
-        sums[place], figures = [own[name] for name in names], _figures(family, own)
+        prior = prior_weights[part] if prior_weights else None
+        own = {"rows": len(targets) if prior is None else float(prior.sum())}
+        own["loss"] = family.loss(scores.copy(), targets, prior)[0]
+        own |= family.tally(scores, targets, prior) | (sum_scores(scores) if classes == 2 else {})
+        sums[place], figures = [own[name] for name in names], _figures(family, own, roles)
         counts: Array = np.bincount(targets, minlength=classes) if classes else np.zeros(0)
         if ((counts > 0) & (counts < min_count)).any():
             # A baseline counts the classes' rows. Of two classes, the accuracy can as well.
             short, figures = True, {n: pair[:1] for n, pair in figures.items() if classes > 2}
-        elif classes == 2 and counts.all():
+        elif classes == 2 and counts.all() and prior is None:
             figures["auc"] = [ordered_pairs(scores, targets) / counts.prod(), 0.5]
         told[part] = {name: [float(f"{x:.8g}") for x in pair] for name, pair in figures.items()}
     return {"sums": sums, "own": OwnFigures({"parts": told} | ({"short": True} if short else {}))}
@@ -98,9 +113,10 @@ def _names(family: Family) -> tuple[str, ...]:
     return "rows", "loss", *family.tallies, *SCORE_SUMS * (len(family.schema.labels) == 2)
 
 
-def _figures(family: Family, sums: Mapping[str, float]) -> Figures:
+def _figures(family: Family, sums: Mapping[str, float], roles: Collection[str]) -> Figures:
+    """The baseline knows no weights and no offset, so with those it would flatter the model."""
     model, baseline = ({}, {}) if family.schema.form == "auc" else family.metrics(sums)
-    return {name: [value, baseline[name]] for name, value in model.items()}
+    return {name: [own] if roles else [own, baseline[name]] for name, own in model.items()}
 
 
 def _named(parts: Mapping[str, Figures]) -> Metrics:

@@ -1,0 +1,69 @@
+"""Counts: with the mean μ = exp(s), the loss μ − y + y log(y/μ)."""
+
+from collections.abc import Mapping
+from math import log, sqrt
+
+import numpy as np
+
+from tersefed_core.arrays import Array
+from tersefed_core.errors import InputError
+from tersefed_core.tables.families.family import Family
+from tersefed_core.tasks.agreement import Metrics
+
+_HIGHEST = 50.0
+"""Above this score the loss goes on as a straight line, so that no wild step overflows."""
+
+
+class Poisson(Family):
+    ratio = "rate_ratio"
+    tallies = ("squared_errors", "baseline_loss", "baseline_squared_errors")
+
+    @classmethod
+    def check_targets(cls, targets: Array, name: str) -> None:
+        if (targets < 0).any():
+            raise InputError(
+                f"The target '{name}' has negative values, and a Poisson model is for counts. If "
+                'they are codes, list them in task.missing. Otherwise use kind = "linear".'
+            )
+
+    def first_intercept(self) -> float:
+        return log(self.schema.target.mean) if self.schema.target.mean > 0 else 0.0
+
+    def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
+        means = _means(scores)
+        slopes = means - targets
+        gaps = np.log(np.where(targets > 0, targets, 1)) - scores[0]
+        return slopes[0] + targets * gaps + means[0] * np.maximum(scores[0] - _HIGHEST, 0), slopes
+
+    def variances(self, scores: Array) -> Array:
+        return _means(scores)[None]
+
+    def root(self, scores: Array, signs: Array) -> Array:
+        return np.asarray(signs * np.sqrt(_means(scores)))
+
+    def predictions(self, scores: Array) -> dict[str, Array]:
+        with np.errstate(over="ignore"):
+            return {"prediction": np.exp(scores[0])}
+
+    def summands(self, scores: Array, targets: Array) -> dict[str, Array]:
+        constant = np.full_like(scores, self.first_intercept())
+        losses, errors = self.losses(constant, targets)
+        return {
+            "squared_errors": (_means(scores[0]) - targets) ** 2,
+            "baseline_loss": losses,
+            "baseline_squared_errors": errors[0] ** 2,
+        }
+
+    def metrics(self, sums: Mapping[str, float]) -> tuple[Metrics, Metrics]:
+        model, baseline = (
+            {
+                "mean_deviance": 2 * sums[f"{who}loss"] / sums["rows"],
+                "rmse": sqrt(max(sums[f"{who}squared_errors"], 0) / sums["rows"]),
+            }
+            for who in ("", "baseline_")
+        )
+        return model, baseline
+
+
+def _means(scores: Array) -> Array:
+    return np.asarray(np.exp(np.minimum(scores, _HIGHEST)))
