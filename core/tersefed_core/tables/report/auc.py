@@ -7,6 +7,7 @@ the other row to lie anywhere in it.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import isqrt, sqrt
 
 import numpy as np
@@ -25,6 +26,17 @@ _WIDTH = 2.5
 
 Scored = Mapping[str, tuple[Array, Array]]
 """By part, the scores and the targets."""
+Grid = tuple[int, float, float]
+"""The number of bins, their centre and their spread."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    area: float
+    counts: Array
+    """By class, and then by bin from the lowest scores up."""
+    scores: Array
+    """In the middle of each bin."""
 
 
 def sum_scores(scores: Array) -> dict[str, float]:
@@ -36,10 +48,16 @@ def sum_scores(scores: Array) -> dict[str, float]:
 def pooled_auc(
     sums: Mapping[str, Mapping[str, float]], floor: int, point: Vector
 ) -> Dialogue[dict[str, float]]:
+    return {part: own.area for part, own in (yield from pooled_ranking(sums, floor, point)).items()}
+
+
+def pooled_ranking(
+    sums: Mapping[str, Mapping[str, float]], floor: int, point: Vector
+) -> Dialogue[dict[str, Ranking]]:
     """By part. Each has the `rows` and the SCORE_SUMS of all sites."""
     if not sums:
         return {}
-    grids = {part: _grid(own, floor) for part, own in sums.items()}
+    grids = {part: grid_for(own, floor) for part, own in sums.items()}
     rows = max(own["rows"] for own in sums.values())
     fields = {part: count((2, grid[0]), rows) for part, grid in grids.items()}
     pairs = Sum((len(grids),), (2.0**-10, rows**2))
@@ -51,7 +69,7 @@ def pooled_auc(
         second = yield Query(WITHIN_BINS, {"pairs": pairs}, Document(grids, told), point)
         found += second.sums["pairs"] if second.sites == first.sites else 0
     return {
-        part: float(np.clip(ordered / total, 0, 1))
+        part: Ranking(float(np.clip(ordered / total, 0, 1)), own, _middles(*grids[part]))
         for (part, own), ordered in zip(counts.items(), found, strict=True)
         if (total := own.sum(axis=1).prod())
     }
@@ -83,8 +101,8 @@ def ordered_pairs(scores: Array, targets: Array) -> float:
     return float(sum(places.sum() for places in below) / 2)
 
 
-def _grid(sums: Mapping[str, float], floor: int) -> tuple[int, float, float]:
-    """The number of bins, their centre and their spread. A bin has `floor` rows in the mean."""
+def grid_for(sums: Mapping[str, float], floor: int) -> Grid:
+    """From the `rows` and the SCORE_SUMS. A bin has `floor` rows in the mean."""
     rows = int(sums["rows"])
     mean, square = (sums[name] / rows for name in SCORE_SUMS)
     spread = sqrt(max(square - mean**2, 0)) or 1.0
@@ -92,17 +110,28 @@ def _grid(sums: Mapping[str, float], floor: int) -> tuple[int, float, float]:
     return bins, float(f"{mean:.6g}"), float(f"{spread:.2g}")
 
 
-def _bin(
-    scores: Array, targets: Array, size: int, centre: float, spread: float
-) -> tuple[Array, Array, Array]:
-    """Each class's counts, each row's bin, and how far above that bin's middle the row lies."""
+def place_scores(scores: Array, size: int, centre: float, spread: float) -> tuple[Array, Array]:
+    """Each row's bin, and how far above that bin's middle the row lies."""
     if not 0 < size <= _MOST_BINS:
         raise PacketError("it asks for the scores in too many bins")
     gaps = np.arcsinh(scores[0]) - centre
     places = size * (1 + gaps / np.sqrt(_WIDTH * spread**2 + gaps**2)) / 2
     bins = np.clip(places.astype(int), 0, size - 1)
+    return bins, places - bins - 0.5
+
+
+def _middles(size: int, centre: float, spread: float) -> Array:
+    shares = (2 * np.arange(size) + 1) / size - 1
+    return np.asarray(np.sinh(centre + spread * shares * np.sqrt(_WIDTH / (1 - shares**2))))
+
+
+def _bin(
+    scores: Array, targets: Array, size: int, centre: float, spread: float
+) -> tuple[Array, Array, Array]:
+    """Each class's counts, and then what `place_scores` gives."""
+    bins, offsets = place_scores(scores, size, centre, spread)
     counts = np.bincount(targets * size + bins, minlength=2 * size).reshape(2, size)
-    return counts, bins, places - bins - 0.5
+    return counts, bins, offsets
 
 
 def _binned_pairs(counts: Array) -> float:
