@@ -72,7 +72,7 @@ def test_the_coordinator_takes_more_connections_than_its_soft_limit(fleet):
     with ExitStack() as stack:
         serving = stack.enter_context(Popen(arguments, stderr=PIPE, preexec_fn=lowered))
         stack.callback(serving.kill)
-        serving.stderr.readline()
+        assert b"The coordinator is at" in serving.stderr.readline()
         host, port = fleet.address.split(":")
         for _ in range(30):
             stack.enter_context(socket.create_connection((host, port)))

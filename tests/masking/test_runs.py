@@ -17,7 +17,9 @@ from tersefed_core.protocol.messages import Kind
 from weather import calm, draw_dead, draw_partners, storm
 
 LOCAL = {"period": 3, "step_size": 0.3}
-BUILT_IN = sorted(name for name in METHODS._built_in if not name.startswith(("dp-", "private")))
+BUILT_IN = sorted(
+    name for name in METHODS._built_in if not name.startswith(("dp-", "private", "direct"))
+)
 
 
 def played(job, count=3, task=bowls.Bowl, **options):

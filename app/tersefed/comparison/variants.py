@@ -36,6 +36,8 @@ def rivals(job: Job, automatic: str) -> list[str]:
     if not METHODS.find(own).exact:
         # Outer momentum is for losses, so "auto" picks FedAvg for a game.
         others = ["fedavg codec=none"] if automatic == "fedavg" else _FOR_TRAINING
+    elif automatic == "direct":
+        others = [f"lbfgs {_UNTUNED}=auto", *_FOR_LOSSES[1:]]
     else:
         others = _FOR_LOSSES if automatic == "lbfgs" else _FOR_GAMES
     return [job.method.name, *others]

@@ -25,6 +25,10 @@ _BY_SITE = {
     "folds": "Totals of its own, as each site is a fold",
     "by": "Its own figures, as the result is by site",
 }
+_RISK_SETS = (
+    "Sums over the patients still at risk at all sites, at times between which at least "
+    "--min-count of them leave. The site takes those counts on the coordinator's word"
+)
 
 
 def asker(request: Request) -> str:
@@ -59,7 +63,8 @@ def prospect(request: Request) -> Facts:
     task = spec.model_dump(mode="json")
     facts += [("Reads", _reads(task, request)), ("Masks", _masks(spec, privacy, request))]
     facts.append(("Sent by name", _by_name(task, request.worker, request.is_private)))
-    shown = [text for key, text in _BY_SITE.items() if task.get(key) in (True, "site")]
+    shown = [text for key, text in _BY_SITE.items() if {True, "site"} & {*_all(task, key)}]
+    shown += [_RISK_SETS] if task.get("clock") else []
     shown += [exposure[0]] if (exposure := spec.exposure()) else []
     facts += [("Also shown", f"{'; '.join(shown)}.")] if shown else []
     return [*facts, ("Noise", _noise(privacy, request.worker["max_epsilon"]))]
@@ -81,18 +86,23 @@ def _reads(task: dict[str, Any], request: Request) -> str:
     if task["kind"] == "custom":
         given = f", and is given {data}" if data else ""
         return f"Whatever this site's own code reads. That is {worker['task']}{given}."
-    roles = [f"{task[key]} ({key})" for key in _ROLES if task.get(key) not in (None, "site")]
+    roles = [f"{own} ({key})" for key in _ROLES for own in _all(task, key) if own != "site"]
     if task.get("formula"):
         roles.append(f"the columns in {task['formula']}")
     elif task.get("features"):
         roles.append(", ".join(task["features"]))
     elif request.is_private:
         roles.append(f"the codebook's columns, which are {', '.join(task['columns'])}")
-    else:
+    elif task["kind"] != "kaplan-meier":
         barred = ", ".join(dict.fromkeys([*worker["exclude"], *task.get("ignore", ())]))
         roles.append("EVERY other column" + (f" but {barred}" if barred else ""))
     rows = f"the rows where {task['where']}" if task.get("where") else "all rows"
     return f"For a {task['kind']} job, {rows} of {data}: {'; '.join(roles)}."
+
+
+def _all(task: dict[str, Any], key: str) -> list[Any]:
+    """A key may hold one value or several."""
+    return own if isinstance(own := task.get(key) or [], list) else [own]
 
 
 def _masks(spec: TaskSpec, privacy: Privacy, request: Request) -> str:
