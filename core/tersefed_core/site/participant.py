@@ -126,6 +126,8 @@ class Participant:
             self._epoch = None
             failure = Failure(Error.IN_TASK, f"It refused a request, as {error}.")
         except (Exception, SystemExit) as error:
+            if self._epoch:  # an answer that the gate refused must not shape the next one
+                self._epoch.answer = self._epoch.pending = None
             failure = self._errors.explain(
                 message.run, self._site.name, error, self._runs_users_code()
             )
@@ -174,8 +176,10 @@ class Participant:
             self._forget_run()  # frees the old data first
             self._site = replace(self._site, seed=int(request.fields["seed"]))
             spec = self._admit(request)
-            gate = self._gate
-            site = replace(self._site, state=gate.rules.state, consent=gate.require_consent)
+            rules, consent = self._gate.rules, self._gate.require_consent
+            site = replace(
+                self._site, state=rules.state, partners=(*rules.partners,), consent=consent
+            )
             with self._near_rows():
                 data = spec.open(site, self._factory)
             if self._gate.privacy:

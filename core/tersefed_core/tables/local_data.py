@@ -26,8 +26,11 @@ MakeTask = Callable[[Design, Site, Mapping[str, Rows]], Task]
 
 def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> LocalData:
     table = settled(read(settings, site), settings, site)
-    summary = summarise(table.profile(), site)
-    build = partial(_build, table, make_task, site)
+    return opened(table, partial(_build, table, make_task, site))
+
+
+def opened(table: LocalTable, build: Callable[[Document], Task]) -> LocalData:
+    summary = summarise(table.profile(), table.site)
     held = (own for own in (table.target, *table.columns, *table.roles.values()) if own.name)
     used = list(dict.fromkeys(own.name for own in held if own.values is not None))
     rows = len(table.with_target)

@@ -88,7 +88,9 @@ class TableSettings(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         classes = self.positive is not None, self.positive_above is not None
-        if self.kind != "logistic" and (any(classes) or self.objective == "auc"):
+        if (any(classes) and not self.labelled) or (
+            self.objective == "auc" and self.kind != "logistic"
+        ):
             raise ValueError('positive, positive_above and "auc" need kind = "logistic"')
         if all(classes):
             raise ValueError("positive and positive_above are both given. Keep one")
@@ -148,6 +150,11 @@ class TableSettings(Section):
         return self.kind in ("logistic", "cox", "kaplan-meier")
 
     @property
+    def needs_both_classes(self) -> bool:
+        """In a study of survival, everybody may have the event."""
+        return self.kind == "logistic"
+
+    @property
     def scales_target(self) -> bool:
         """Whether a target of numbers is standardised. Counts keep their own units."""
         return self.kind == "linear"
@@ -179,6 +186,11 @@ class TableSettings(Section):
         return {
             role: own for role, own in (self.quantities | self.groupings).items() if own != SITE
         }
+
+    @property
+    def weighs_references(self) -> bool:
+        """A ridge penalty treats a category's levels alike. The lasso needs contrasts."""
+        return self.l2 != 0 and not self.l1
 
     @property
     def site_penalty(self) -> float:

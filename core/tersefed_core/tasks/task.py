@@ -41,6 +41,7 @@ class Site:
         sheet: The sheet to read, where the data is a workbook.
         max_memory: The most bytes that the job may hold.
         state: A daemon's folder, where it remembers the subsets of rows that jobs have used.
+        partners: The sites that its owner has pinned.
         consent: In a worker, what `require_consent` asks.
 
     Example:
@@ -60,6 +61,7 @@ class Site:
     sheet: str | None = None
     max_memory: int = field(default_factory=safe_share)
     state: Path | None = None
+    partners: tuple[str, ...] = ()
     consent: Callable[[str, str], None] | None = field(default=None, repr=False, compare=False)
 
     def require_consent(self, what: str, remedy: str) -> None:

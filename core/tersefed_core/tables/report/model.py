@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tersefed_core.tables.families import family_of
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.schema.schema import VERSION, Schema
 from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tasks import TASKS
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Model:
         try:
             design = Design(Schema.model_validate(fields["schema"]))
             if design.schema.version <= VERSION:
-                settings = TableSettings.model_validate(fields["task"])
+                keys = TASKS.find(fields["task"]["kind"])
+                settings = cast(TableSettings, keys.model_validate(fields["task"]))
                 design.layout.join({name: document.arrays[name] for name in design.layout.blocks})
                 return cls(settings, design, document.arrays, list(fields.get("sites", ())))
         except (KeyError, ValueError, InputError):

@@ -161,7 +161,7 @@ def finish(
     wish = shared.reference
     reference = column.known[0] if wish is None else find_level(wish, column)
     told |= {
-        "levels": [level for level in kept if settings.l2 != 0 or level != reference],
+        "levels": [level for level in kept if settings.weighs_references or level != reference],
         "reference": reference,
         "other": sum(kept.values()) < tally.values,
         "flag": tally.missing > 0,

@@ -61,7 +61,9 @@ def describe(
     missing = {own.column.name: own.shared.facts.missing / usable for own in seen[:-1]}
     tables = [_sites(profiles), _columns(seen[:-1], missing)]
     tables += [_target(settings, schema)] if settings.has_target else []
-    rows, touched = _rows(profiles, counts.filled * settings.has_target, missing, schema)
+    rows, touched = _rows(
+        profiles, counts.filled * settings.has_target, missing, schema, _idle(settings)
+    )
     notes = [
         *[rows] * touched,
         *_left_out(left_out),
@@ -97,12 +99,12 @@ def _counts(profiles: Profiles) -> dict[str, list[int]]:
         "left out: no target": [profile.no_target for profile in profiles.values()],
         "left out: incomplete": [profile.incomplete for profile in profiles.values()],
         "left out: rare label": [profile.unlabelled for profile in profiles.values()],
-        "left out: weight 0": [profile.weightless for profile in profiles.values()],
+        "left out: no weight": [profile.weightless for profile in profiles.values()],
     }
 
 
 def _rows(
-    profiles: Profiles, filled: int, missing: Mapping[str, float], schema: Schema
+    profiles: Profiles, filled: int, missing: Mapping[str, float], schema: Schema, idle: str
 ) -> tuple[str, bool]:
     """The sentence, and whether any row is left out or filled in."""
     train, test, *lost = map(sum, _counts(profiles).values())
@@ -115,7 +117,7 @@ def _rows(
         or gaps
     )
     rare = f"with a label{' or a group' * bool(schema.groups)} that no site reports"
-    causes = "with no target", f"that lack {needed}", rare, "with a weight of 0"
+    causes = "with no target", f"that lack {needed}", rare, idle
     text = f"Rows: {train + test:,} used"
     text += f" ({train:,} to train and {test:,} to test)" if test else ""
     text += f", {sum(lost):,} left out"
@@ -125,6 +127,11 @@ def _rows(
     if filled:
         text += f' (they lack {gaps}: a number becomes the mean, and a category "(missing)")'
     return f"{text}.", bool(filled or any(lost))
+
+
+def _idle(settings: TableSettings) -> str:
+    causes = {"weights": "with a weight of 0", "entry": "that end no later than their entry"}
+    return " or ".join(cause for role, cause in causes.items() if role in settings.quantities)
 
 
 def _columns(seen: Sequence[Seen], missing: Mapping[str, float]) -> Table:

@@ -11,7 +11,7 @@ Each is a sum over the sites, so the floor applies to the pooled rows, wherever 
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import frexp, ldexp
@@ -58,6 +58,8 @@ class Negotiated:
     profiles: Profiles
     """With the counts of the rows that are used."""
     description: Description
+    seen: Sequence[Seen] = ()
+    """The columns in the order of the files, and then the target."""
 
 
 def negotiate(settings: TableSettings, profiles: Profiles) -> Dialogue[Negotiated]:
@@ -196,7 +198,7 @@ class _Negotiation:
         seen = [*sorted(seen, key=lambda own: own.column.position), target]
         holders = yield from census.find_holders(self.scope, odd_ways(seen))
         description = describe(settings, schema, profiles, self._left_out, seen, found, holders)
-        return Negotiated(schema, self._selection, profiles, description)
+        return Negotiated(schema, self._selection, profiles, description, seen)
 
     def _finish(self, found: counts.Counts) -> list[Seen]:
         """The columns that stay, and then the target."""

@@ -53,6 +53,7 @@ class RowCounts(Fields):
     unlabelled: Count = 0
     """Left out, as their label or their group is under the floor at all sites together."""
     weightless: Count = 0
+    """Left out, as they have a weight of 0 or no time at risk."""
 
     @model_validator(mode="after")
     def _has_rows(self) -> Self:

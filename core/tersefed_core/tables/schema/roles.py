@@ -1,5 +1,6 @@
 """The columns that have a role beside the features: weights, offsets, times and groups."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +13,27 @@ from tersefed_core.tables.read.quantities import fault, read_numbers
 from tersefed_core.tables.read.table import RawColumn
 from tersefed_core.tables.schema.kinds import Typed, as_category, as_quantity
 
+_NEVER_NEGATIVE = {"weights": "weight", "time": "time", "entry": "time"}
+_SAME_TIME = 1e-11
+
 
 def settle_quantity(role: str, column: RawColumn) -> Typed:
     typed = as_quantity(column, f"name another column in task.{role}")
-    if role == "weights" and len(rows := np.flatnonzero(np.asarray(typed.values) < 0)):
-        remedy = "A weight is 0 or more. If it is a code, declare it in task.missing."
-        raise fault(column.cells, rows, "has a negative weight", remedy)
+    if (noun := _NEVER_NEGATIVE.get(role)) and len(
+        rows := np.flatnonzero(np.asarray(typed.values) < 0)
+    ):
+        remedy = f"A {noun} is 0 or more. If it is a code, declare it in task.missing."
+        raise fault(column.cells, rows, f"has a negative {noun}", remedy)
     return typed
+
+
+def add_nothing(roles: Mapping[str, Typed]) -> Array | bool:
+    """The rows that have a weight of 0, or no time at risk."""
+    numbers = {role: np.asarray(own.values) for role, own in roles.items()}
+    idle = numbers["weights"] == 0 if "weights" in roles else False
+    if "entry" in roles:
+        idle |= numbers["time"] <= numbers["entry"] * (1 + _SAME_TIME)
+    return idle
 
 
 def settle_grouping(column: RawColumn, shared: bool) -> Typed:

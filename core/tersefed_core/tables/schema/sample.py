@@ -16,6 +16,7 @@ from tersefed_core.tables.schema.blocks import deal, last_blocks, random_blocks
 from tersefed_core.tables.schema.kinds import Typed, settle, settle_target
 from tersefed_core.tables.schema.profile import ColumnProfile, Indices, Profile, RowCounts
 from tersefed_core.tables.schema.roles import (
+    add_nothing,
     numbered,
     require_no_proportions,
     settle_grouping,
@@ -140,6 +141,11 @@ class LocalTable:
                 )
             else:
                 found[role] = np.zeros(len(self), int)
+        if self._settings.folds or self._settings.l1:
+            usable, found["block"] = np.zeros(len(self), bool), np.zeros(len(self), int)
+            usable[sample.train] = usable[sample.test] = True
+            sizes = deal(usable, self.floor.min_rows)
+            found["block"][usable] = np.repeat(np.arange(len(sizes)), sizes)
         return found
 
     def select(self, selection: Selection) -> Sample:
@@ -159,9 +165,8 @@ class LocalTable:
             )
         self._require(kept.sum(), f"it has fewer usable rows than its floor of {floor}", cause)
         complete = int(kept.sum())
-        if "weights" in self.roles:
-            kept &= np.asarray(self.roles["weights"].values) > 0
-            self._require(kept.sum(), f"fewer than {floor} of its rows have a weight above 0")
+        kept &= np.logical_not(add_nothing(self.roles))
+        self._require(kept.sum(), f"fewer than {floor} of its rows have any weight or time at risk")
         weighty = int(kept.sum())
         if selection.target or selection.groups:
             if selection.target:

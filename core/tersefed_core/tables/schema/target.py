@@ -75,6 +75,8 @@ def with_classes(
     positive = [look_up(label, known) or tidy(label) for label in settings.positive or ()]
     positive = list(dict.fromkeys(positive))
     levels = list(dict.fromkeys([*levels, *positive]))
+    if len(levels) == 1 and not positive and not settings.needs_both_classes:
+        positive = [own for own in levels if own in ("1", "2") or is_the_event(own, "")]
     if len(levels) < 2 and not positive:
         raise _too_few_labels(settings, column.name)
     if column.reference is not None:
@@ -100,6 +102,15 @@ def require_classes(
     if not all(counts.found):
         absent = [own for own, found in zip(positive, counts.found, strict=True) if not found]
         raise no_such_level(absent[0], name, [n for n in schema.target.known if n not in absent])
+    if positive and not settings.positive and counts.unknown:
+        raise InputError(
+            f"Nearly all rows have one value of '{name}', so it is unclear which is the event. "
+            "Name it in task.positive."
+        )
+    if positive and not settings.needs_both_classes:
+        if counts.labels[1] < max(min(floors), 1):
+            raise _too_few_labels(settings, name)
+        return
     if positive and not counts.labelled[0] and len(schema.target.known) > 1:
         raise InputError("task.positive lists every label. Leave some for the negative class.")
     if common_labels(schema, counts, min(floors)) != schema.labels:
@@ -129,9 +140,14 @@ def _classes(levels: list[str], positive: list[str]) -> list[str]:
 
 
 def _too_few_labels(settings: TableSettings, name: str) -> InputError:
+    if not settings.needs_both_classes:
+        return InputError(
+            f"All sites together have too few events in '{name}' (--min-count). Check task.event "
+            "and task.positive, or add rows."
+        )
     key = "task.target" if settings.positive_above is None else "task.positive_above"
     return InputError(
         f"The target '{name}' has only one class, or none, that all sites together hold often "
-        f"enough (--min-count), and a {settings.kind} model needs two or more. Check {key}, "
+        f"enough (--min-count), and a logistic model needs two or more. Check {key}, "
         "merge labels, or add rows."
     )
