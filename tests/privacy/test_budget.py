@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -9,9 +10,13 @@ import private_tables as study
 from private_tables import PrivateBench
 from tersefed_core.coordinator.run import Run
 from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.job import Job
+from tersefed_core.methods.method import MethodSettings
+from tersefed_core.methods.private.descent import Action, DpDescent
 from tersefed_core.privacy import budget
 from tersefed_core.privacy.accountant import Mechanism
 from tersefed_core.privacy.budget import Budget
+from tersefed_core.tables.private.study import Study
 from tersefed_proto.frames import pack
 
 
@@ -54,12 +59,37 @@ def test_a_restored_coordinator_gets_no_more_of_a_run_that_is_paid_for(submit, t
     assert (spent(tmp_path), used("s01")) == ([1] * 3, pytest.approx(1))
 
 
-def test_too_few_rows_cost_nothing_if_declared_and_a_fiftieth_if_not(submit, tmp_path):
+def test_too_few_rows_cost_nothing_if_declared_and_little_if_not(submit, tmp_path):
     with pytest.raises(InputError, match=r"120 rows are too few.* needs about 380 rows"):
         submit(study.job(min_rows=None, rows=120), "a")
     assert spent(tmp_path) == [0] * 3
-    assert "needs about 5,000 rows" in submit(study.job(min_rows=5000), "b")["message"]
-    assert spent(tmp_path) == [0.02] * 3
+    assert "min_rows asks for 5,000" in submit(study.job(min_rows=5000), "b")["message"]
+    assert spent(tmp_path) == [0.06] * 3
+
+
+@pytest.mark.parametrize("levels", [1, 10, 200])
+def test_the_count_is_sharp_enough_to_tell_too_few_rows_from_enough(levels):
+    columns = {"ward": {"levels": [*range(levels)]}, "outcome": study.TARGETS["logistic"]}
+    job = Job.load(study.job(task={"columns": columns}, min_rows=None))
+    own = Study.of(job.task)
+    method = DpDescent(MethodSettings(), own.layout)
+    method.keep_within(job.privacy)
+    assert method.sums[Action.COUNT].deviation < own.rows_needed(job.privacy) / 3.5
+
+
+def test_sites_that_cannot_share_the_noise_need_more_rows_and_are_told_why(tmp_path):
+    data = study.files(tmp_path, 9, 100)
+    budgets = dict.fromkeys(data, 9)
+    stopped, finished, shared = (
+        PrivateBench(study.job(epsilon=epsilon, min_rows=fewest), data, None, own).finish()
+        for epsilon, fewest, own in ((0.2, None, budgets), (1, 0, budgets), (1, 0, {}))
+    )
+    alone = Study.of(stopped.job.task).rows_needed(stopped.job.privacy)
+    needed = re.search(r"needs about ([\d,]+) rows", stopped.record["message"])[1]
+    assert int(needed.replace(",", "")) == pytest.approx(3 * alone, rel=0.05)
+    assert "noise is 3.0 times" in stopped.record["message"]
+    assert "noise is 3.0 times" in str(finished.record["notes"])
+    assert "noise is" not in str(shared.record["notes"])
 
 
 def test_nothing_leaves_if_its_cost_cannot_be_saved(submit, monkeypatch, draws):

@@ -72,6 +72,20 @@ def test_a_site_with_no_rows_sends_the_same_as_one_with_many(tmp_path, draws):
     assert {reply.kind for reply in rest} == {Kind.OPEN, Kind.ROUND}
 
 
+@pytest.mark.parametrize("header", [None, ["other", "names"]])
+@pytest.mark.parametrize("above", [[study.HEADER], []], ids=["under a header", "first"])
+def test_a_job_cannot_guess_at_a_row_by_naming_its_cells_as_columns(above, header, tmp_path):
+    """A refusal costs no ε, so it must be the same whether or not the guess is right."""
+    columns = {"Smith": {"range": [0, 1]}, "positive": {"levels": ["no", "yes"]}}
+    task = {"target": "positive", "columns": columns} | ({"header": header} if header else {})
+    data, messages = study.files(tmp_path, 2), []
+    for outcome in ("positive", "negative"):
+        for path in data.values():
+            path.write_text("\n".join([*above, f"54,2.5,Smith,{outcome}", *study.lines(9)]))
+        messages.append(PrivateBench(study.job(task=task), data).finish().record["message"])
+    assert messages[0] == messages[1] and "no header" in messages[0]
+
+
 @pytest.mark.parametrize("form", LABELS)
 def test_the_bounds_hold_whatever_is_broadcast(form, tmp_path):
     rows, rng = study.lines(21, 0, form), np.random.default_rng(0)

@@ -75,7 +75,7 @@ def read(path, **task):
 
 def test_cells_are_read_by_the_codebook(tmp_path):
     (path := tmp_path / "a.csv").write_text(
-        'Ward list\nAGE;mg;ward;outcome;\n1;1,250 mg;a;no\n1;99;"north;east";no\n1;trace; b ;no\n'
+        '\nAGE;mg;ward;outcome;\n1;1,250 mg;a;no\n1;99;"north;east";no\n1;trace; b ;no\n'
         "1;2.5;?;no\n1;;z;no\n1;2\n"
     )
     columns = study.job()["task"]["columns"] | {
@@ -101,6 +101,11 @@ def test_a_typed_file_and_one_with_no_header_are_read_alike(tmp_path):
         ("task.columns.age.range=[5,5]", "'age' needs its levels, or a range of some width"),
         ("task.target=cured", "list the 2 to 100 levels of 'cured'"),
         ("task.positive=maybe", "task.positive should be some of the levels"),
+        ("task.ignore=agee", "task.ignore has 'agee'.*Did you mean 'age'"),
+        ("task.missing.dosage=99", "task.missing has 'dosage'"),
+        ("task.reference.unit=b", "task.reference has 'unit'"),
+        ("task.reference.age=50", "'age', which is no category"),
+        ("task.where=age > 40", "cannot have task.where"),
         ("task.l2=0", "cannot have task.l2"),
         ("task.columns.height.range=[1,2]", "no header with each of the job's columns"),
         ("method.name=lbfgs", "lbfgs adds no noise"),
@@ -114,6 +119,37 @@ def test_a_job_that_cannot_be_private_is_refused(change, words, tmp_path, draws)
     with pytest.raises(InputError, match=words):
         simulate(Job.load(study.job(), [change]), study.files(tmp_path, 2))
     assert not draws
+
+
+UNSUPPORTED = {
+    "formula": "outcome ~ age",
+    "where": "age > 40",
+    "weights": "dose",
+    "offset": "dose",
+    "errors": "model",
+    "cluster": "ward",
+    "random_intercept": "ward",
+    "site_estimates": True,
+    "folds": 5,
+    "l1": 0.1,
+    "l1_ratio": 0.5,
+    "site_intercepts": True,
+    "objective": "auc",
+    "holdout_sites": ["a"],
+}
+
+
+@pytest.mark.parametrize(
+    "key", [*UNSUPPORTED, "kind=poisson", "kind=cox", "kind=kaplan-meier", "kind=describe"]
+)
+def test_no_key_or_kind_is_ignored_by_the_coordinator_or_by_a_site(key, tmp_path):
+    job, (key, _, kind) = Job.load(study.job()), key.partition("=")
+    spec = job.task.model_copy(update={key: kind or UNSUPPORTED[key]}).private()
+    words = f'"{kind}" has no private method' if kind else f"cannot have task.{key}\\."
+    with pytest.raises(InputError, match=words):
+        spec.check_privacy(job.privacy)
+    with pytest.raises(InputError, match=words):
+        spec.open(Site("a", study.write(tmp_path / "a.csv", [])), None)
 
 
 def test_the_owners_exclusion_holds(tmp_path):

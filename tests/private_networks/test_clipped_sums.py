@@ -19,6 +19,8 @@ from torch.utils.data import (
 )
 
 from tersefed import TorchTask
+from tersefed_core.errors import InputError
+from tersefed_core.methods.private.sgd import DpSgdSettings
 from tersefed_core.privacy.errors import PublicError
 from torch_tasks import blobs
 
@@ -182,6 +184,30 @@ def test_one_row_moves_the_sum_by_at_most_one_and_a_broken_one_not_at_all(name, 
     after, more = whole_sum(private(**CASES[name], loader=loader)[0])
     assert more == rows + counts
     assert np.linalg.norm(after - before) <= counts + 1e-5
+
+
+@pytest.mark.parametrize("label", [0, 7])
+def test_slices_of_tensors_give_the_sum_of_their_rows_even_beside_a_broken_one(label, monkeypatch):
+    monkeypatch.setattr("tersefed_core.tasks.pytorch.private.sums._MOST_ROWS", 5)
+    rows = blobs(0, 12)
+    rows.tensors[1][3] = label
+    task, batches = private(loader=DataLoader(rows, 4), rows=lambda: rows)
+    total, counted = whole_sum(task)
+    kept = [batch for batch in batches if batch[1] < 3]
+    assert task._sums._rows.are_slices and counted == len(kept) == 12 - bool(label)
+    np.testing.assert_allclose(total, by_autograd(task, kept), atol=1e-5)
+
+
+def test_no_clip_that_a_job_may_name_is_so_small_that_a_row_escapes_it():
+    """The square of 1e-25 is zero in float32, and so is such a gradient's norm."""
+    moved = {}
+    for clip in (1e-30, 1e-6):
+        task, _ = private(loss=lambda *given: 1e-25 * CROSS_ENTROPY(*given))
+        point = task.layout.join(task.first_point())
+        moved[clip] = np.linalg.norm(task.clipped_sum(point, np.arange(1), clip)[0])
+    assert moved[1e-6] < 1 < moved[1e-30]
+    with pytest.raises(InputError, match="clip"):
+        DpSgdSettings.parse({"name": "dp-sgd", "clip": 9e-7}, "method")
 
 
 def test_a_long_sentence_changes_no_other_rows_padding():

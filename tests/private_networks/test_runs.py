@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 import bowls
 import tersefed
 from bench import Bench
+from tersefed_core.errors import InputError
 from tersefed_core.privacy import noise
 from tersefed_core.privacy.clipped import SENSITIVITY, ClippedSum
 from tersefed_proto.frames import pack
@@ -158,6 +159,15 @@ def test_a_refusal_spends_nothing_and_shows_no_model(name):
     sent = b"".join(bytes(part) for _, each in bench.left for _, part in each.message.payloads)
     assert b"secret" not in sent
     assert b"bias" not in sent
+
+
+def test_declared_rows_that_are_too_few_stop_the_job_before_it_starts():
+    def with_privacy(**keys):
+        return Watched(JOB | {"privacy": JOB["privacy"] | keys}, 2, classify)
+
+    with pytest.raises(InputError, match=r"200 rows are too few.* needs about 333"):
+        with_privacy(rows=200)
+    assert with_privacy(rows=200, min_rows=0) and with_privacy(rows=400)
 
 
 def test_a_run_outlasts_restarts_within_its_steps(monkeypatch):

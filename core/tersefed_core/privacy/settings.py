@@ -30,3 +30,8 @@ class Privacy(Section):
         """The ε and δ of a private job."""
         assert self.epsilon is not None
         return self.epsilon, self.delta
+
+    @property
+    def rows_for_a_network(self) -> int:
+        """A rule of thumb for the fewest from which even a small one learns anything."""
+        return round(1000 / self.promise[0])

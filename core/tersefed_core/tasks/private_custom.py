@@ -42,6 +42,13 @@ class PrivateCustomSpec(CustomSpec):
                 "A network's rows are not counted before it trains, so privacy.min_rows needs a "
                 "privacy.rows that is at least as large. Give that, or remove privacy.min_rows."
             )
+        if privacy.min_rows is None and 0 < (privacy.rows or 0) < privacy.rows_for_a_network:
+            raise InputError(
+                f"The job's {privacy.rows:,} rows are too few, so nothing was spent. At ε = "
+                f"{privacy.epsilon:g} even a small network needs about "
+                f"{privacy.rows_for_a_network:,}, or it is mostly noise. Add sites, or raise "
+                "privacy.epsilon. To run it anyway, set privacy.min_rows = 0."
+            )
 
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         task, first_point = self._build(site, factory)

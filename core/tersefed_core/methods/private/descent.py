@@ -1,7 +1,7 @@
 """Private logistic and linear models: noisy gradient descent on rows that are whitened privately.
 
     rounds  the sum                                    its share of ρ
-    0 or 1  the rows, if the job declares none         (2% of ε, by itself)
+    0 or 1  the rows, if the job declares none         (2% to 11% of ε, by itself)
     3       means and mean absolute deviations         9%
     1       second moments of clipped rows             20%
     30      clipped gradients                          69%
@@ -26,7 +26,7 @@ from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import Lead, State, Turn
 from tersefed_core.methods.exchange import Ask, Broadcast, Replica, Script
 from tersefed_core.methods.method import MethodSettings
-from tersefed_core.methods.private.method import Noisy, PrivateMethod, Spent
+from tersefed_core.methods.private.method import Noisy, PrivateMethod, Spent, on_excess
 from tersefed_core.privacy.accountant import Mechanism
 from tersefed_core.privacy.clipped import ClippedSum
 from tersefed_core.tables.private.agreement import StudyProblem
@@ -36,7 +36,6 @@ from tersefed_core.tasks.agreement import Findings, Problem
 from tersefed_core.tasks.task import Batch
 
 LOOKS, STEPS = 3, 30
-_COUNT = 0.02
 _LOOK, _SQUARES, _QUALITY = 0.03, 0.2, 0.02
 _STEP = (1 - LOOKS * _LOOK - _SQUARES - _QUALITY) / STEPS
 _ZOOM = 4
@@ -65,6 +64,7 @@ class Saved:
     members: int = 0
     """A checksum of their names when `rows` was last measured."""
     rows: float = 1.0
+    excess: float = 1.0
     scaling: Array | None = None
     whitening: Array | None = None
     reach: float = 1.0
@@ -98,16 +98,18 @@ class DpDescent(PrivateMethod[MethodSettings]):
         super().__init__(settings, layout)
         width, self._outputs = layout.shapes["weights"]
         self._size = width + 1
+        # The count's share of ε, which holds its noise to about a quarter of the rows needed.
+        self._count = max(round(0.16 / sqrt(self._size * self._outputs), 2), 0.02)
         self._matrix = self.codec("none:64", Space(((self._size, self._size),), "float64"))
         self._weights = self.codec("none:64", Space(((self._size, self._outputs),), "float64"))
 
     def declare(self) -> Sequence[ClippedSum]:
         epsilon, delta = self.privacy.promise
-        first = _COUNT if self._must_count else 0.0
+        first = self._count if self._must_count else 0.0
         rest = (1 - first) * epsilon, (1 - first) * delta
         return [
             ClippedSum(self._size * self._outputs, Mechanism(*rest, _STEP)),
-            ClippedSum(1, Mechanism(_COUNT * epsilon, _COUNT * delta)),
+            ClippedSum(1, Mechanism(self._count * epsilon, self._count * delta)),
             ClippedSum(3 * self.layout.shapes["means"][0] + 1, Mechanism(*rest, _LOOK)),
             ClippedSum(self._size * (self._size + 1) // 2, Mechanism(*rest, _SQUARES)),
             ClippedSum(max(self._outputs, 2) + 1, Mechanism(*rest, _QUALITY)),
@@ -162,13 +164,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
 
     def _prepare(self, lead: Lead, saved: Saved) -> Script[None]:
         if self._must_count and not saved.counted:
-            [rows] = (yield from self.release(Broadcast(Action.COUNT))).total
-            if rows < self._study.rows_needed(self.privacy):
-                raise InputError(
-                    f"By a noisy count the sites have about {max(rows, 0):,.0f} usable rows, so "
-                    f"the run stopped with only {_COUNT:.0%} of its ε spent. "
-                    + self._study.shortage(self.privacy)
-                )
+            self._require_rows((yield from self.release(Broadcast(Action.COUNT))))
             saved.counted = 1
         members = crc32(repr([*lead.problem.shares]).encode())
         # With other members one more look counts their rows, which the step size rests on.
@@ -181,6 +177,17 @@ class DpDescent(PrivateMethod[MethodSettings]):
         packet = lead.encode(self._matrix, saved.whitening.ravel())
         yield Ask(Broadcast(Action.WHITEN, [packet], saved.scaling.ravel().tolist()))
 
+    def _require_rows(self, count: Noisy) -> None:
+        [rows] = count.total
+        if rows < self._study.rows_needed(self.privacy, count.excess):
+            stop = (
+                f"By a noisy count the sites have {max(rows, 0):,.0f} usable rows, give or take "
+                f"{2 * count.deviation:,.0f}, so the run stopped with only {self._count:.0%} of "
+                "its ε spent."
+            )
+            shortage = self._study.shortage(self.privacy, count.excess)
+            raise InputError(" ".join([stop, shortage, *on_excess(count.excess)]))
+
     def _look(self, saved: Saved, same_members: bool) -> Script[None]:
         """Measures the numbers within a window around their centres, and narrows it."""
         count = self.layout.shapes["means"][0]
@@ -191,7 +198,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
         noisy = yield from self._ask(saved, Broadcast(Action.MOMENTS, (), [*centres, *widths]))
         unit = sqrt(count + self._study.is_linear)
         sums, noise = noisy.total * unit, noisy.deviation * unit
-        rows = max(sums[-1], noise)
+        rows, saved.excess = max(sums[-1], noise), noisy.excess
         saved.rows = (saved.rows + rows) / 2 if same_members else rows
         if saved.looks < LOOKS:
             above, below, missing = sums[:-1].reshape(3, count)
@@ -268,6 +275,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
         notes = [
             f"By a noisy count, about {float(f'{saved.rows:.2g}'):,.0f} rows trained the model.",
             "Its coefficients are noisy and biased, so they have no standard errors or p-values.",
+            *on_excess(saved.excess),
         ]
         if saved.quality is None:
             return Findings(notes=[*notes, "There are no metrics, as they would be mostly noise."])

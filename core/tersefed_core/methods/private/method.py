@@ -33,6 +33,17 @@ class Noisy:
     total: Array
     deviation: float
     """Of the noise that each value really has."""
+    excess: float
+    """That, over what one curator would add."""
+
+
+def on_excess(excess: float) -> list[str]:
+    """A note, if the sites add more noise than sharing it explains."""
+    note = (
+        f"The noise is {excess:.1f} times what one curator would add, as a site with a budget or "
+        "partners shares it only among its partners. Owners can list each other with --partners."
+    )
+    return [note] if excess > 1.5 else []
 
 
 class PrivateMethod(Method[S]):
@@ -89,7 +100,7 @@ class PrivateMethod(Method[S]):
         counted, variance = total[TALLY]
         if round(counted) < len(total.sites):
             raise Spent
-        return Noisy(total[NOISY], own.deviation * sqrt(variance))
+        return Noisy(total[NOISY], own.deviation * sqrt(variance), sqrt(variance))
 
     def answer(self, turn: Turn) -> Answer:
         own = self.sums[turn.action]

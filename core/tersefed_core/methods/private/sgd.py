@@ -26,7 +26,7 @@ from tersefed_core.masking import spread
 from tersefed_core.methods.ends import Lead, State, Turn
 from tersefed_core.methods.exchange import Broadcast, Replica, Script
 from tersefed_core.methods.method import MethodSettings
-from tersefed_core.methods.private.method import PrivateMethod
+from tersefed_core.methods.private.method import PrivateMethod, on_excess
 from tersefed_core.privacy.accountant import Mechanism
 from tersefed_core.privacy.clipped import ClippedSum
 from tersefed_core.tasks.agreement import Findings, Problem
@@ -37,8 +37,6 @@ _COUNT = 1 / 16
 """Each row puts this into one more value, which counts the rows for 0.2% of its gradient."""
 _PRECISION, _REACH, _FIRST_REACH = 1 / 2, 8, 2**10
 """Of the sum's window, in root mean squares of the last. Rounding adds at most 2% of variance."""
-_FEW_ROWS = 1000
-"""Over ε."""
 
 
 class DpSgdSettings(MethodSettings):
@@ -47,8 +45,9 @@ class DpSgdSettings(MethodSettings):
     """The steps that ε is spread over. The default is `stop.rounds`, or else 800."""
     sample_rate: Annotated[float, Field(gt=0, le=1)] = 0.05
     """The chance that a row is in a step."""
-    clip: PositiveFloat = 1.0
-    """The largest norm of one row's gradient."""
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    """The largest norm of one row's gradient. Far below this range, norms would underflow in
+    float32, and a row would escape its clipping."""
 
 
 @dataclass
@@ -139,8 +138,9 @@ class DpSgd(PrivateMethod[DpSgdSettings]):
             f"By a noisy count, the model learned from {rows:,.0f} rows, give or take "
             f"{error:,.0f}. A row whose gradient fails or is not finite is not among them.",
             "A private run uses none of the task's optimizer, scheduler, test data or metrics.",
+            *on_excess(sqrt(saved.counts_variance / saved.steps) / self.sums[0].deviation),
         ]
-        if rows * self.privacy.promise[0] < _FEW_ROWS:
+        if rows < self.privacy.rows_for_a_network:
             notes.append("Those are few rows for this ε, so the model may be mostly noise.")
         return Findings(notes=notes)
 

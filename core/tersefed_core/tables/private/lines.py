@@ -8,14 +8,15 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 from tersefed_core.errors import listing
 from tersefed_core.privacy.errors import PublicError
 from tersefed_core.tables.private.study import Study
 from tersefed_core.tables.read.cells import Cells
 from tersefed_core.tables.read.formats import is_text, open_source, open_text
-from tersefed_core.tables.read.header import MAX_TITLE_ROWS, Header, Hints, Row, name_columns
+from tersefed_core.tables.read.header import Header, Hints, Row, name_columns
+from tersefed_core.tables.read.numerals import parse_number
 from tersefed_core.tables.read.table import excluded_places, study_names
 from tersefed_core.tables.read.workbook import WORKBOOKS
 from tersefed_core.tasks.task import Site
@@ -52,15 +53,21 @@ def read_lines(study: Study, site: Site) -> Lines:
 
 
 def _read_text(lines: Iterator[str], study: Study, site: Site) -> Lines:
-    given = study.settings.header
-    first = list(islice(lines, 1 if given else MAX_TITLE_ROWS))
-    for number, line in enumerate(first, 1):
-        for separators in _SEPARATORS:
-            row = _split(line, separators)
-            if not _lacking(header := Header(name_columns(row), row), study, site):
-                return _rows(chain(first[number:], lines), header, separators, study, site)
-    names = given or max((_split("".join(first[:1]), own) for own in _SEPARATORS), key=len)
-    return _rows(chain(first, lines), Header(name_columns(names), None), _SEPARATORS, study, site)
+    """Only the first line can be the header, and only if it holds no number.
+
+    Were it sought by the job's names, a job could guess at a row's cells, and see from whether it
+    is refused if they are there. That would cost it no ε.
+    """
+    first = next(lines, "")
+    separator = max(_SEPARATORS[:-1], key=lambda own: len(_split(first, own)))
+    separator = separator if len(_split(first, separator)) > 1 else " "
+    row, given = _split(first, separator), study.settings.header
+    is_header = all(parse_number(cell, mark) is None for cell in row for mark in ".,")
+    header = Header(name_columns(row if is_header else []), row)
+    if given and _lacking(header, study, site):
+        lines = chain([first] if first else [], lines)
+        return _rows(lines, Header(name_columns(given), None), _SEPARATORS, study, site)
+    return _rows(lines, header, separator, study, site)
 
 
 def _rows(lines: Iterator[str], header: Header, separators: str, study: Study, site: Site) -> Lines:
@@ -101,8 +108,9 @@ def _places(header: Header, study: Study, site: Site) -> dict[str, int]:
     if lacking := _lacking(header, study, site):
         # What stands in place of a header might be a row, so the names stay at the site.
         raise PublicError(
-            "Its file has no header with each of the job's columns just once. Its owner can see "
-            "which are lacking with `tersefed check FILE --job JOB`.",
+            "Its file has no header with each of the job's columns just once. In a private job the "
+            "header is the first line, and holds no number. Its owner can see which columns are "
+            "lacking with `tersefed check FILE --job JOB`.",
             f"The header lacks {listing(map(repr, lacking))}, or has it twice.",
         )
     names, excluded = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil, log10, sqrt
 
-from tersefed_core.errors import listing
+from tersefed_core.errors import listing, suggest
 from tersefed_core.layout import Block, Layout
 from tersefed_core.privacy.accountant import Mechanism
 from tersefed_core.privacy.errors import PublicError
@@ -36,6 +36,7 @@ class Study:
         """Raises a PublicError where the job leaves anything to be found in the rows."""
         _require_supported(settings)
         names = Names(settings.columns)
+        _require_known(settings)
         target, *features = _spelled([settings.target or "", *(settings.features or ())], names)
         if target in features:
             raise PublicError(f"'{target}' is the target. Take it out of task.features.")
@@ -72,6 +73,9 @@ class Study:
                     f"task.positive should be some of the levels of '{self.target}', and not all: "
                     f"{listing(levels)}."
                 )
+        for key in settings.reference:
+            if any(self.names.means(key, name) for name in [*self.numbers, self.target]):
+                raise PublicError(f"task.reference has '{key}', which is no category. Remove it.")
         for name in self.categories:
             if self.reference(name) not in self.levels(name):
                 raise PublicError(f"task.reference of '{name}' is none of its levels. Choose one.")
@@ -143,31 +147,57 @@ class Study:
             lines.append([name, kind, values])
         return Table("The codebook", ["column", "type", "values"], lines)
 
-    def rows_needed(self, privacy: Privacy) -> int:
-        """In all, for a model that is worth its ε. It has two digits, as it is a rule of thumb."""
+    def rows_needed(self, privacy: Privacy, excess: float = 1.0) -> int:
+        """In all, for a model that is worth its ε. It has two digits, as it is a rule of thumb.
+
+        `excess` is the sites' noise, over what one curator would add.
+        """
         if privacy.min_rows is not None:
             return privacy.min_rows
         noise = Mechanism(*privacy.promise).multiplier * sqrt((self.width + 1) * self.outputs)
-        rows = _ROWS_TO_NOISE * noise / (1 - self.settings.holdout)
+        rows = _ROWS_TO_NOISE * excess * noise / (1 - self.settings.holdout)
         return int(round(rows, 2 - ceil(log10(rows))))
 
-    def shortage(self, privacy: Privacy) -> str:
+    def shortage(self, privacy: Privacy, excess: float = 1.0) -> str:
+        if privacy.min_rows:
+            return f"privacy.min_rows asks for {privacy.min_rows:,}. Add sites, or lower that."
         return (
-            f"At ε = {privacy.epsilon:g} this model needs about {self.rows_needed(privacy):,} "
-            "rows, or it is mostly noise. Add sites, use fewer columns and levels, or raise "
-            "privacy.epsilon. To run it anyway, set privacy.min_rows = 0."
+            f"At ε = {privacy.epsilon:g} this model needs about "
+            f"{self.rows_needed(privacy, excess):,} rows, or it is mostly noise. Add sites, use "
+            "fewer columns and levels, or raise privacy.epsilon. To run it anyway, set "
+            "privacy.min_rows = 0."
         )
 
 
 def _require_supported(settings: TableSettings) -> None:
     if settings.kind not in ("logistic", "linear"):
-        raise PublicError('A private table has kind = "logistic" or "linear". Remove the epsilon.')
-    for key in settings.model_dump(exclude_defaults=True).keys() - _KEYS:
-        raise PublicError(f"A private job cannot have task.{key}. Remove it, or privacy.epsilon.")
+        raise PublicError(
+            f'kind = "{settings.kind}" has no private method, and only "logistic" and "linear" '
+            "tables have one. Use one of those, or remove privacy.epsilon."
+        )
+    given = settings.model_dump(exclude_defaults=True, exclude_unset=True)
+    if keys := [f"task.{key}" for key in given if key not in _KEYS]:
+        raise PublicError(
+            f"A private job cannot have {listing(keys)}. Remove that, or privacy.epsilon."
+        )
     if settings.on_missing == "indicator":
         raise PublicError('In a private job, task.on_missing is "mean" or "drop". Choose one.')
     if not settings.target:
         raise PublicError("A private job needs task.target, and a table with named columns.")
+
+
+def _require_known(settings: TableSettings) -> None:
+    """No site may say that it lacks a column, so a slip of the pen has to be caught here."""
+    known = Names([*settings.columns, settings.target or "", *(settings.features or ())])
+    for key, named in settings.named_columns().items():
+        for name in (name for name in named if not known.find(name)):
+            hint = suggest(name, known.names)
+            # A column that the codebook lacks is not used, so to ignore it too does no harm.
+            if hint.endswith("?") or (key != "ignore" and name not in settings.ignore):
+                raise PublicError(
+                    f"task.{key} has '{name}', which [task.columns] lacks. Correct or remove it. "
+                    + hint
+                )
 
 
 def _spelled(wanted: list[str], names: Names) -> list[str]:

@@ -12,7 +12,7 @@ from torch.func import vmap
 
 from tersefed_core.tasks.pytorch.batches import on_device
 from tersefed_core.tasks.pytorch.forward import Criterion, Forward
-from tersefed_core.tasks.pytorch.private.rows import as_batch, joined
+from tersefed_core.tasks.pytorch.private.rows import as_batch
 
 Gradients = list[Tensor]
 
@@ -43,13 +43,13 @@ class Together:
         self._model, self._criterion, self._parameters = model, criterion, parameters
         self._hooked: Forward | None = None
 
-    def __call__(self, rows: Sequence[Any]) -> Gradients:
+    def __call__(self, batch: Any, rows: int) -> Gradients:
         forward, self._hooked = self._hooked or self._hook(), None  # a failure spoils the hooks
         for parameter in self._model.parameters():
             parameter.grad = parameter.grad_sample = None  # type: ignore[attr-defined]
         with warnings.catch_warnings(action="ignore"):  # that the inputs need no gradient
-            torch.autograd.backward(forward(on_device(joined(rows), self._parameters[0].device))[0])
-        found = [_lines(p.grad_sample, len(rows)) for p in self._parameters]  # type: ignore[attr-defined]
+            torch.autograd.backward(forward(on_device(batch, self._parameters[0].device))[0])
+        found = [_lines(p.grad_sample, rows) for p in self._parameters]  # type: ignore[attr-defined]
         self._hooked = forward
         return found
 

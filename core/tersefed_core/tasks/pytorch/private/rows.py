@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_flatten, tree_map, tree_map_only
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from tersefed_core.tasks.pytorch.batches import with_tensors
 
@@ -26,6 +26,16 @@ class Rows:
         if fetch := getattr(loader.dataset, "__getitems__", None):
             return loader.collate_fn(fetch([number]))
         return loader.collate_fn([loader.dataset[number]])
+
+    @property
+    def are_slices(self) -> bool:
+        """Of tensors. Then they are all of one form, and none can fail to load."""
+        loader = self._loader
+        return type(loader.dataset) is TensorDataset and loader.collate_fn is default_collate
+
+    def slices(self, places: Sequence[int]) -> list[Tensor]:
+        """What `joined` would make of these rows, in a fraction of the time."""
+        return list(self._loader.dataset[[self._numbers[place] for place in places]])
 
     def usual(self) -> Any:
         """A row of the usual form."""
@@ -53,6 +63,12 @@ def joined(rows: Sequence[Any]) -> Any:
     flat = [tree_flatten(_plain(row)) for row in rows]
     columns = zip(*(parts for parts, _ in flat), strict=True)
     return flat[0][1].unflatten(map(torch.cat, columns))
+
+
+def parted(batch: Any, count: int) -> list[Any]:
+    """Undoes `joined`."""
+    parts, nesting = tree_flatten(batch)
+    return [nesting.unflatten(part[row : row + 1] for part in parts) for row in range(count)]
 
 
 def made_up(row: Any, count: int) -> Iterator[list[Any]]:

@@ -13,7 +13,7 @@ from tersefed_core.tasks.pytorch.forward import Criterion
 from tersefed_core.tasks.pytorch.modes import without_dropout
 from tersefed_core.tasks.pytorch.private import trials
 from tersefed_core.tasks.pytorch.private.gradients import Alone, Gradients, Together
-from tersefed_core.tasks.pytorch.private.rows import Rows, form_of
+from tersefed_core.tasks.pytorch.private.rows import Rows, form_of, joined, parted
 
 log = logging.getLogger("tersefed.site")
 
@@ -39,7 +39,7 @@ class ClippedSums:
         alone, rows = Alone(loss, parameters), Rows(loader, numbers)
         self._alone, self._rows, self._has_warned = alone, rows, False
         self._sizes = [parameter.numel() for parameter in parameters]
-        self._at_once = min(_MOST_ROWS, _MOST_VALUES // sum(self._sizes))
+        self._at_once = max(min(_MOST_ROWS, _MOST_VALUES // sum(self._sizes)), 1)
         self._together: Together | None = None
         trials.refuse_batch_norm(model)
         with without_dropout(model):
@@ -72,30 +72,32 @@ class ClippedSums:
         return total.cpu().numpy(), counted
 
     def _gradients(self, places: Sequence[int]) -> Iterator[Gradients]:
-        usual: list[Any] = []
-        for place in places:
-            try:
-                row = self._rows[place]
-                fits = self._together and form_of(row) == self._form
-            except Exception as error:
-                self._warn(repr(error))
+        for start in range(0, len(places), self._at_once):
+            some = places[start : start + self._at_once]
+            if self._together and self._rows.are_slices:
+                yield from self._all_at_once(self._rows.slices(some), len(some))
                 continue
-            if not fits:
-                yield from self._one_by_one([row])
-                continue
-            usual.append(row)
-            if len(usual) == self._at_once:
-                yield from self._all_at_once(usual)
-                usual = []
-        if usual:
-            yield from self._all_at_once(usual)
+            usual = []
+            for place in some:
+                try:
+                    row = self._rows[place]
+                    fits = self._together and form_of(row) == self._form
+                except Exception as error:
+                    self._warn(repr(error))
+                    continue
+                if fits:
+                    usual.append(row)
+                else:
+                    yield from self._one_by_one([row])
+            if usual:
+                yield from self._all_at_once(joined(usual), len(usual))
 
-    def _all_at_once(self, rows: list[Any]) -> Iterator[Gradients]:
+    def _all_at_once(self, batch: Any, rows: int) -> Iterator[Gradients]:
         assert self._together
         try:
-            yield self._together(rows)
+            yield self._together(batch, rows)
         except Exception:  # one row's failure must not take the others with it
-            yield from self._one_by_one(rows)
+            yield from self._one_by_one(parted(batch, rows))
 
     def _one_by_one(self, rows: list[Any]) -> Iterator[Gradients]:
         for row in rows:

@@ -98,7 +98,7 @@ def opacus_agrees(together: Together, alone: Alone, rows: Sequence[Any]) -> bool
             vmap(lambda row: alone.loss(as_batch(row)))(joined(rows))
         wanted = torch.cat([_flat(alone(row)) for row in rows])
         for others in ([], [scaled(rows[0], 1e4), scaled(rows[1], -1e4)], [scaled(rows[0], nan)]):
-            found = _flat(together([*rows, *others]))[: len(rows)]
+            found = _flat(together(joined([*rows, *others]), len(rows) + len(others)))[: len(rows)]
             if not ((found - wanted).norm(dim=1) <= 1e-4 * wanted.norm(dim=1)).all():
                 return False
         return bool(wanted.any())
