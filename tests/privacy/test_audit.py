@@ -20,17 +20,18 @@ from tersefed_core.tables.private.study import Study
 from tersefed_core.tasks.task import Site
 
 EPSILON, DELTA, SITES = 50, 1e-9, 4
-CANARY = "100,0,unheard of,-10"
+EXTREME, MILD = "100,0,unheard of,-10", "75,3,b,3"
+"""The first is clipped to the same vector in every step. The second's changes with the model."""
 JOB = study.job("linear", epsilon=EPSILON, delta=DELTA)
 
 
-def audit(folder, monkeypatch, runs):
+def audit(folder, monkeypatch, runs, row=EXTREME):
     """A lower bound on ε at 99%, taking the scores to be normal."""
     data, own = study.files(folder, SITES, 50, "linear"), Study.of(Job.load(JOB).task)
     lines = [study.lines(50, seed, "linear") for seed in range(SITES)]
     known = [
         rows.PrivateRows(own, Site("", study.write(folder / "known.csv", part)))
-        for part in ([line for part in lines for line in part], [CANARY])
+        for part in ([line for part in lines for line in part], [row])
     ]
     seen, release, replica = [], DpDescent.release, {}
     lead = DpDescent.lead
@@ -53,12 +54,13 @@ def audit(folder, monkeypatch, runs):
         assert PrivateBench(JOB, data).finish().record["status"] == "finished"
         steps = np.array([pair for action, *pair in seen if action == Action.STEP])
         pairs = np.hstack([pair for _, *pair in seen]), np.hstack(steps[1::2] - steps[::2])
-        return [left @ canary / np.linalg.norm(canary) for left, canary in pairs]
+        used = pairs if row == MILD else pairs[:1]
+        return [left @ canary / np.linalg.norm(canary) for left, canary in used]
 
     monkeypatch.setattr(DpDescent, "lead", leading)
     monkeypatch.setattr(DpDescent, "release", watching)
     without = np.array([scores() for _ in range(runs)])
-    study.write(data["s00"], [*lines[0], CANARY])
+    study.write(data["s00"], [*lines[0], row])
     within = np.array([scores() for _ in range(runs)])
     mu = np.max((within.mean(0) - without.mean(0)) / without.std(0, ddof=1))
     mu -= stats.norm.isf(0.005) * np.sqrt(2 / runs + mu**2 / (2 * runs - 2))
@@ -67,7 +69,7 @@ def audit(folder, monkeypatch, runs):
         tails = stats.norm.logcdf(np.array([mu, -mu]) / 2 - epsilon / mu)
         return np.exp(tails[0]) - np.exp(epsilon + tails[1]) - DELTA
 
-    return optimize.brentq(delta, 0, 100 + mu**2)
+    return optimize.brentq(delta, 0, 100 + mu**2) if mu > 0.01 else 0.0
 
 
 @pytest.mark.slow
@@ -87,7 +89,8 @@ def test_it_catches_no_clipping(tmp_path, monkeypatch):
     assert audit(tmp_path, monkeypatch, 6) > EPSILON
 
 
-def test_it_catches_noise_that_is_used_twice(tmp_path, monkeypatch):
+@pytest.mark.parametrize("twice", [False, True])
+def test_it_catches_noise_that_is_used_twice(twice, tmp_path, monkeypatch):
     """Each site sends the noise of one step with the next step too."""
     sample, held = noise.discrete_gaussian, []
 
@@ -97,5 +100,5 @@ def test_it_catches_noise_that_is_used_twice(tmp_path, monkeypatch):
         held.append(held[-SITES] if len(held) >= SITES else sample(variance, count))
         return held[-1]
 
-    monkeypatch.setattr(noise, "discrete_gaussian", reused)
-    assert audit(tmp_path, monkeypatch, 6) > EPSILON
+    monkeypatch.setattr(noise, "discrete_gaussian", reused if twice else sample)
+    assert (audit(tmp_path, monkeypatch, 6, MILD) > EPSILON) == twice
