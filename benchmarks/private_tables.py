@@ -3,13 +3,16 @@
     python benchmarks/private_tables.py [--runs 10] [--only adult] [--diffprivlib PYTHON]
 
 diffprivlib needs an older scikit-learn, so PYTHON is that of an environment of its own. It is given
-the pooled rows as one trusted curator, and the best of several settings by the test rows.
+the pooled rows as one trusted curator, and the best of several settings by the test rows, at no
+cost in ε. Two tables come from R's packages mlmRev and survival.
 The constants were chosen on adult and wine. Every table's ranges are the round numbers below.
 """
 
 import argparse
+import io
 import json
 import logging
+import os
 import subprocess
 import tempfile
 import warnings
@@ -18,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = os.environ.get("TERSEFED_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")
 ADULT = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,"
     "sex,capital-gain,capital-loss,hours-per-week,native-country,income"
@@ -69,7 +72,25 @@ def visits(data):
     return frame, "linear", "mdvis", dict.fromkeys(frame.columns, (0, 1)) | ranges
 
 
-TABLES = {"adult": adult, "wine": wine, "affairs": affairs, "visits": visits}
+def from_r(table):
+    command = ["Rscript", "-e", f"write.csv({table}, row.names = FALSE)"]
+    return pd.read_csv(io.BytesIO(subprocess.check_output(command)))
+
+
+def chemistry(data):
+    """The A-level scores in chemistry of 31,022 pupils in 1997. Age is in months from 18.5."""
+    frame = from_r("mlmRev::Chem97")[["score", "gender", "age", "gcsescore"]]
+    return frame, "linear", "score", {"score": (0, 10), "age": (-6, 6), "gcsescore": (0, 8)}
+
+
+def flchain(data):
+    """Deaths among the residents of Olmsted County whose free light chains were assayed."""
+    ranges = {"age": (50, 105), "kappa": (0, 25), "lambda": (0, 30), "creatinine": (0, 12)}
+    frame = from_r("survival::flchain")[[*ranges, "sex", "mgus", "death"]].dropna()
+    return frame.assign(death=np.where(frame["death"], "yes", "no")), "logistic", "death", ranges
+
+
+TABLES = {own.__name__: own for own in (adult, wine, chemistry, flchain, affairs, visits)}
 
 
 def codebook(frame, ranges, looseness):
@@ -107,23 +128,29 @@ def ours(job, train, test, runs):
 
 _RIVAL = """
 import json, sys, warnings
+from itertools import product
 import numpy as np
 from diffprivlib.models import LinearRegression, LogisticRegression
 warnings.simplefilter("ignore")
 x, y, tx, ty = np.load(sys.argv[1]).values()
 kind, epsilon, runs = sys.argv[2], float(sys.argv[3]), int(sys.argv[4])
-def logistic(norm, c):
-    model = LogisticRegression(epsilon=epsilon, data_norm=norm, C=c, max_iter=200).fit(x, y)
-    cut = tx / np.maximum(np.linalg.norm(tx, axis=1, keepdims=True) / norm, 1)
+def logistic(low, norm, c):
+    rows, test = (low + (1 - low) * each for each in (x, tx))
+    model = LogisticRegression(epsilon=epsilon, data_norm=norm, C=c, max_iter=200).fit(rows, y)
+    cut = test / np.maximum(np.linalg.norm(test, axis=1, keepdims=True) / norm, 1)
     return 100 * np.mean(model.predict(cut) == ty)
-def linear():
-    model = LinearRegression(epsilon=epsilon, bounds_X=(0, 1), bounds_y=(0, 1)).fit(x, y)
-    return np.mean((np.clip(model.predict(tx), 0, 1) - ty) ** 2)
+def linear(low, intercept):
+    rows, test, target = (low + (1 - low) * each for each in (x, tx, y))
+    bounds = {"bounds_X": (low, 1), "bounds_y": (low, 1)}
+    model = LinearRegression(epsilon=epsilon, fit_intercept=intercept, **bounds).fit(rows, target)
+    return -np.mean((np.clip((model.predict(test) - low) / (1 - low), 0, 1) - ty) ** 2)
 if kind == "linear":
-    print(json.dumps([linear() for _ in range(runs)]))
+    fit, grid = linear, product((0, -1), (True, False))
 else:
-    tried = [[logistic(n, c) for _ in range(runs)] for n in (1, 3) for c in (0.001, 0.01, 0.1, 1)]
-    print(json.dumps(max(tried, key=np.mean)))
+    lows = (0, -1) if x.shape[1] < 30 else (0,)  # many indicators are best left at 0
+    fit, grid = logistic, product(lows, (1, 2, 3), (0.001, 0.01, 0.1, 1))
+best = max(grid, key=lambda settings: sum(fit(*settings) for _ in range(3)))
+print(json.dumps([abs(fit(*best)) for _ in range(runs)]))
 """
 
 
