@@ -135,7 +135,7 @@ def make_plan(
         agreement.problem = replace(agreement.problem, privacy=job.privacy)
     problem = agreement.problem
     name, reason = _choose(job, problem)
-    cls = METHODS.find(name)
+    cls, agreement.is_direct = METHODS.find(name), name == "direct"
     sample = max(1, int(job.sites.fraction * len(problem.shares) + 0.5))
     remarks = []
     if sample == 1 and cls.samples and not unmasked:

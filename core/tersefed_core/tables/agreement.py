@@ -1,6 +1,5 @@
 """The coordinator's side of a job on tables."""
 
-from dataclasses import replace
 from functools import cached_property
 
 from tersefed_core.aggregation.fields import Dialogue
@@ -11,7 +10,12 @@ from tersefed_core.floor import Floor
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.exhibits import joined
 from tersefed_core.tables.families import FAMILIES, family_of
-from tersefed_core.tables.inference.conclusion import conclude, why_no_inference
+from tersefed_core.tables.inference.conclusion import (
+    conclude,
+    count_coefficients,
+    ends_by_newton,
+    why_no_inference,
+)
 from tersefed_core.tables.objectives.sketch import count_groups
 from tersefed_core.tables.report.carry import carry
 from tersefed_core.tables.report.metrics import measure
@@ -34,6 +38,8 @@ from tersefed_core.tasks.agreement import (
 MAX_PARAMETERS = 1 << 28
 _SOLVERS_ROUNDS = 100
 """A fit with standard errors needs an exact Hessian anyway, so after these Newton's steps pay."""
+_SMALL_MODEL = 256
+"""Coefficients. A Hessian then takes under a megabyte, and a solver's many rounds cost more."""
 
 
 class Settlement(Fields):
@@ -104,6 +110,10 @@ class TableAgreement(Agreement):
         self._settlement, self._family = settlement, family_of(settings.kind, schema)
         rows = {s: count for s, count in settlement.rows.items() if s not in settings.holdout_sites}
         curvature = Curvature(settlement.groups, self._family.quadratic, self._family.peaks_at_zero)
+        by_newton = ends_by_newton(design, self._family, settings.objective)
+        asked = settings.errors == "robust" or settings.cluster or settings.site_estimates
+        if asked and (reason := why_no_inference(design, settings.objective)):
+            raise InputError(f"There can be no standard errors, as {reason}. Use fewer terms.")
         problem = Problem(
             design.layout,
             _shares(settings, rows),
@@ -113,7 +123,8 @@ class TableAgreement(Agreement):
             min_batch=settlement.min_batch,
             weight_penalty=settings.site_penalty if worst and schema.form == "loss" else None,
             curvature=curvature if schema.form == "loss" else None,
-            finish_after=None if why_no_inference(design, settings.objective) else _SOLVERS_ROUNDS,
+            finish_after=_SOLVERS_ROUNDS if by_newton else None,
+            prefers_direct=by_newton and count_coefficients(design) <= _SMALL_MODEL,
         )
         terms = {"schema": schema.dump(), "selection": settlement.selection.dump()}
         assert isinstance(settings, TaskSpec)
@@ -151,11 +162,12 @@ class TableAgreement(Agreement):
         return measure(self._family, point, self._settlement.min_count, self._settings.quantities)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
-        objective, rows = self._settings.objective, self.problem.rows
-        found = yield from conclude(self.design, self._family, objective, rows, point, spare_rounds)
+        model, afar = (self.design, self._family, self._settings), self.is_direct
+        found = yield from conclude(*model, self.problem.rows, point, spare_rounds, afar)
         findings = yield from self.evaluate(found.finish.point if found.finish else point)
         notes, extras = findings.notes + found.notes, joined(found.extras, findings.extras)
-        return replace(findings, notes=notes, extras=extras, finish=found.finish)
+        metrics = findings.metrics | found.metrics
+        return Findings(metrics, findings.site_metrics, notes, extras, found.finish)
 
 
 def _shares(settings: TableSettings, rows: dict[str, int]) -> dict[str, float]:

@@ -188,6 +188,8 @@ class Agreement:
 
     first_point: Vector | None = None
     """None where the sites build it themselves; then it is fetched from the first by name."""
+    is_direct = False
+    """Whether the method is `direct`, so that `conclude` has had no help. The plan sets it."""
 
     def __init__(self, spec: "TaskSpec", problem: Problem, terms: Document) -> None:
         self.spec = spec

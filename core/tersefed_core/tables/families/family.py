@@ -72,6 +72,24 @@ class Family(ABC):
             for name, own in self.summands(scores, targets).items()
         }
 
+    def has_likelihood(self, targets: Array) -> bool:
+        return True
+
+    def constant(self, targets: Array, prior_weights: Array) -> float:
+        """At a site: the rows' part of the log-likelihood that no coefficient changes."""
+        return 0.0
+
+    def log_likelihood(self, loss: float, constant: float, rows: int) -> float:
+        return constant - loss
+
+    @abstractmethod
+    def null_sums(self, offsets: Array, targets: Array, prior_weights: Array) -> Array:
+        """At a site: what `null_fit` needs. Three numbers, or one for each class."""
+
+    @abstractmethod
+    def null_fit(self, sums: Array) -> tuple[float, float]:
+        """An intercept from which Newton's steps are safe, and the loss of the best one alone."""
+
     @abstractmethod
     def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         """`loss` row by row, before any prior weights."""
@@ -110,6 +128,14 @@ class Classes(Family, ABC):
     @abstractmethod
     def chances(self, scores: Array) -> Array:
         """One row for each label."""
+
+    def null_sums(self, offsets: Array, targets: Array, prior_weights: Array) -> Array:
+        return np.bincount(targets, prior_weights, len(self.schema.labels))
+
+    def null_fit(self, sums: Array) -> tuple[float, float]:
+        """The curvature peaks at 0, so steps from there never overshoot. It ignores any offset."""
+        totals = sums[sums > 0]
+        return 0.0, -float(totals @ np.log(totals / totals.sum()))
 
     def predictions(self, scores: Array) -> dict[str, Array]:
         labels, chances = self.schema.labels, self.chances(scores)

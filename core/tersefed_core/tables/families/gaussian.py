@@ -1,7 +1,7 @@
 """Least squares: the loss ½(s − y)²."""
 
 from collections.abc import Mapping
-from math import sqrt
+from math import e, log, nan, pi, sqrt
 
 import numpy as np
 
@@ -19,6 +19,23 @@ class Gaussian(Family):
     def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         scores -= targets
         return np.square(scores[0]) / 2, scores
+
+    def constant(self, targets: Array, prior_weights: Array) -> float:
+        return float(np.log(prior_weights).sum()) / 2
+
+    def log_likelihood(self, loss: float, constant: float, rows: int) -> float:
+        """At the variance that makes it greatest."""
+        if loss <= 0 or not (scale := self.schema.target.scale):
+            return nan
+        return constant - rows * (log(2 * pi * e * 2 * loss / rows) / 2 + log(scale))
+
+    def null_sums(self, offsets: Array, targets: Array, prior_weights: Array) -> Array:
+        gaps = targets - offsets
+        return np.array([prior_weights.sum(), prior_weights @ gaps, prior_weights @ gaps**2])
+
+    def null_fit(self, sums: Array) -> tuple[float, float]:
+        weight, total, squares = sums.tolist()
+        return total / weight, max(squares - total**2 / weight, 0) / 2
 
     def variances(self, scores: Array) -> Array:
         return np.ones((1, *scores.shape))

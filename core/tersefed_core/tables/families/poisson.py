@@ -1,7 +1,7 @@
 """Counts: with the mean μ = exp(s), the loss μ − y + y log(y/μ)."""
 
 from collections.abc import Mapping
-from math import log, sqrt
+from math import lgamma, log, sqrt
 
 import numpy as np
 
@@ -32,8 +32,26 @@ class Poisson(Family):
     def losses(self, scores: Array, targets: Array) -> tuple[Array, Array]:
         means = _means(scores)
         slopes = means - targets
-        gaps = np.log(np.where(targets > 0, targets, 1)) - scores[0]
+        gaps = _logs(targets) - scores[0]
         return slopes[0] + targets * gaps + means[0] * np.maximum(scores[0] - _HIGHEST, 0), slopes
+
+    def has_likelihood(self, targets: Array) -> bool:
+        """As in R, a count may miss a whole number by rounding."""
+        return bool((abs(targets - np.rint(targets)) <= 1e-7 * np.maximum(targets, 1)).all())
+
+    def constant(self, targets: Array, prior_weights: Array) -> float:
+        counts, places = np.unique(targets, return_inverse=True)
+        terms = counts * _logs(counts) - counts - [lgamma(count + 1) for count in counts.tolist()]
+        return float(terms[places] @ prior_weights)
+
+    def null_sums(self, offsets: Array, targets: Array, prior_weights: Array) -> Array:
+        parts = [targets, _means(offsets), targets * (_logs(targets) - offsets)]
+        return np.array([own @ prior_weights for own in parts])
+
+    def null_fit(self, sums: Array) -> tuple[float, float]:
+        events, exposure, rest = sums.tolist()
+        intercept = log(events / exposure) if min(events, exposure) > 0 else 0.0
+        return intercept, rest - events * intercept
 
     def variances(self, scores: Array) -> Array:
         return _means(scores)[None]
@@ -63,6 +81,11 @@ class Poisson(Family):
             for who in ("", "baseline_")
         )
         return model, baseline
+
+
+def _logs(counts: Array) -> Array:
+    """With 0 for a count of 0, which multiplies it."""
+    return np.asarray(np.log(np.where(counts > 0, counts, 1)))
 
 
 def _means(scores: Array) -> Array:

@@ -1,54 +1,75 @@
 """The dialogues in their order, and what their outcome means for a run and its model file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from math import isnan
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue
-from tersefed_core.arrays import Array, Tensors, Vector, norm
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply
+from tersefed_core.arrays import Array, Vector, norm
 from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.families.family import Family
-from tersefed_core.tables.inference.estimability import Estimability, Fault, assess
-from tersefed_core.tables.inference.likelihood import count_contrasts
+from tersefed_core.tables.inference.estimability import (
+    DETERMINED,
+    PROJECTION,
+    Estimability,
+    Fault,
+    assess,
+    determined_fields,
+    tell_determined,
+    tell_projection,
+)
+from tersefed_core.tables.inference.likelihood import Likelihood, count_contrasts
 from tersefed_core.tables.inference.newton import QUERIES_PER_STEP, Fit, Newton
-from tersefed_core.tables.inference.sums import IncompleteError
-from tersefed_core.tables.inference.wald import standard_errors
+from tersefed_core.tables.inference.null_model import NullModel, null_fields, read_null, tell_null
+from tersefed_core.tables.inference.residuals import (
+    RESIDUALS,
+    overdispersion,
+    sum_residuals,
+    tell_residuals,
+)
+from tersefed_core.tables.inference.sandwich import read_meat
+from tersefed_core.tables.inference.summary import (
+    UNSETTLED,
+    Conclusion,
+    contrasts,
+    criteria,
+    fault_warnings,
+    summarise,
+)
+from tersefed_core.tables.inference.sums import IncompleteError, SiteRows, whole
+from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Finish
 
+SURVEY = "survey"
 MAX_COEFFICIENTS = 2000
 MAX_CHECKED = 500
 """A penalised model with more features is for prediction, and its terms are not checked."""
 
-_FAULTS = {
-    Fault.NEVER_VARIES: "No effect can be estimated for what never varies: {}.",
-    Fault.COLLINEAR: "Collinear columns: {}. The data cannot tell their effects apart, so none of "
-    "them can be estimated. List one of them in task.ignore.",
-    Fault.CONFOUNDED_WITH_SITE: "Confounded with the site: {}. The sites' intercepts take up "
-    "whatever differs only between sites, so these cannot be estimated. Remove "
-    "task.site_intercepts, or list them in task.ignore.",
-    Fault.SEPARATION: "Separation: {}. In some rows these predict the target perfectly, so they "
-    "have no finite estimate. Merge rare levels, ignore the column, or use the default task.l2.",
-}
 _DOUBTFUL = (
     "Perhaps collinear: {}. No single site's rows tell their effects apart, so these may rest on "
     "the penalty. task.l2 = 0 shows which do."
 )
-_UNSETTLED = (
-    "Exact Newton steps did not settle, so no coefficient is given. The columns are too nearly "
-    "collinear for 16 digits, or the budget ran out. Centre any powers, look for a row with "
-    "an extreme value, leave a column out, or raise stop.rounds."
+_FRACTIONS = (
+    "The target '{}' is not always a whole number. The estimates stand, but there is no likelihood "
+    'and so no AIC, and the errors need task.errors = "robust". For a rate, give the count as the '
+    "target, and the log of the exposure as task.offset."
 )
 
 
 @dataclass(frozen=True)
-class Conclusion:
-    notes: list[str] = field(default_factory=list)
-    extras: Document = field(default_factory=Document)
-    """For the model file: `faults`, `standard_errors`, and the step to the exact coefficients."""
-    finish: Finish | None = None
+class Solution:
+    found: Estimability
+    null: NullModel
+    fit: Fit | None
+    """None if the point was too far off for the rounds at hand."""
+
+
+def count_coefficients(design: Design) -> int:
+    return design.size * count_contrasts(design.schema.outputs)
 
 
 def why_no_inference(design: Design, objective: str) -> str:
@@ -56,79 +77,147 @@ def why_no_inference(design: Design, objective: str) -> str:
         return 'only objective = "pooled" has them'
     if design.schema.l2:
         return "the l2 penalty biases the fit; task.l2 = 0 gives them"
-    if design.size * count_contrasts(design.schema.outputs) > MAX_COEFFICIENTS:
+    if count_coefficients(design) > MAX_COEFFICIENTS:
         return f"the model has over {MAX_COEFFICIENTS:,} coefficients"
     return ""
+
+
+def ends_by_newton(design: Design, family: Family, objective: str) -> bool:
+    """A loss of unbounded curvature needs that under a penalty too.
+
+    Its first gradient can be of any size, so no tolerance relative to it means much.
+    """
+    wild = family.bound is None and objective == "pooled" and design.size <= MAX_COEFFICIENTS
+    return wild or not why_no_inference(design, objective)
+
+
+def solve(
+    design: Design,
+    family: Family,
+    settings: TableSettings,
+    rows: Mapping[str, int],
+    point: Vector,
+    spare_rounds: int,
+    afar: bool = True,
+) -> Dialogue[Solution]:
+    """The exact fit of the training sites' `rows`. Unless `afar`, a solver has found `point`."""
+    fields = determined_fields(design, len(rows)) | null_fields(family, len(rows))
+    sums = yield from whole(Query(SURVEY, fields), rows)
+    null = read_null(family, sums, bool(settings.offset))
+    found = yield from assess(design, rows, sums)
+    start = point.reshape(design.size, -1).copy()
+    if afar and not start[: design.width].any():
+        start[design.width :] = null.intercept
+    # A penalty determines every direction.
+    flat = found.null[:, :0] if design.schema.l2 else found.null
+    rounds = spare_rounds if spare_rounds >= QUERIES_PER_STEP else 0
+    newton = Newton(design, family, flat, rows, rounds, null.mass)
+    return Solution(found, null, (yield from newton.solve(start, afar)))
 
 
 def conclude(
     design: Design,
     family: Family,
-    objective: str,
+    settings: TableSettings,
     rows: Mapping[str, int],
     point: Vector,
     spare_rounds: int,
+    afar: bool = False,
 ) -> Dialogue[Conclusion]:
-    """`rows` are the training sites'."""
-    reason, found, fit = why_no_inference(design, objective), None, None
-    rounds = spare_rounds if spare_rounds >= QUERIES_PER_STEP else 0
+    reason, found, finish = why_no_inference(design, settings.objective), None, None
+    total, own_rounds = sum(rows.values()), spare_rounds >= QUERIES_PER_STEP
     try:
-        if design.width and not (reason and (design.schema.indices or design.width > MAX_CHECKED)):
-            found = yield from assess(design, rows)
-        if not reason:
-            found = found or Estimability(
-                np.zeros(design.size, np.uint8), np.zeros((design.size, 0))
+        if not reason or (own_rounds and ends_by_newton(design, family, settings.objective)):
+            solution = yield from solve(design, family, settings, rows, point, spare_rounds, afar)
+            found, fit = solution.found, solution.fit
+            if fit and not reason:
+                inferred = yield from infer(design, family, settings, rows, solution)
+                if own_rounds:
+                    faults = inferred.extras.arrays["faults"]
+                    return replace(inferred, finish=finish_of(fit, total, faults))
+                # Another method's answer stays the model.
+                step = design.to_units(fit.point - point.reshape(fit.point.shape))
+                arrays = inferred.extras.arrays | {"newton_step": contrasts(step)}
+                return replace(inferred, extras=Document(inferred.extras.fields, arrays))
+            finish = fit and finish_of(fit, total, found.faults)
+            reason = reason or (
+                "the fit is short of its optimum. Raise stop.rounds, or lower stop.tolerance"
             )
-            start = point.reshape(design.size, -1)
-            fit = yield from Newton(family, found.null, rows, rounds).solve(start)
-            reason = "the fit is short of its optimum. Raise stop.rounds, or lower stop.tolerance"
+        elif design.width and not design.schema.indices and design.width <= MAX_CHECKED:
+            found = yield from assess(design, rows)
     except IncompleteError:
         reason = reason or "not every site sent its last report"
-    if found and fit:
-        return _with_errors(
-            design, family, found, fit, sum(rows.values()), None if rounds else start
-        )
     note = f"The coefficients have no standard errors, as {reason}."
     if found is None:
         return Conclusion([note])
     faults = found.faults[:, None]
-    warnings = _warnings(design, faults)
+    warnings = fault_warnings(design, faults)
     if found.doubtful:
         warnings.append(
             _DOUBTFUL.format(listing((design.names[n] for n in found.doubtful), most=20))
         )
-    return Conclusion([*warnings, note], Document({"warnings": warnings}, {"faults": faults}))
+    extras = Document({"warnings": warnings}, {"faults": faults})
+    return Conclusion([*warnings, note], extras, finish)
 
 
-def _with_errors(
-    design: Design, family: Family, found: Estimability, fit: Fit, rows: int, kept: Array | None
-) -> Conclusion:
-    """`kept` is another method's answer, which stays the model."""
-    freedom = rows - fit.directions.shape[1] if family.quadratic else None
+def infer(
+    design: Design,
+    family: Family,
+    settings: TableSettings,
+    rows: Mapping[str, int],
+    solution: Solution,
+) -> Dialogue[Conclusion]:
+    """The errors, tests and statistics of an unpenalised fit."""
+    fit, null, total, notes = solution.fit, solution.null, sum(rows.values()), []
+    assert fit
+    rank, robust = fit.directions.shape[1], settings.errors == "robust" or bool(settings.cluster)
+    freedom = total - rank if family.quadratic else None
     dispersion = 1.0 if freedom is None else 2 * fit.loss / freedom if freedom else np.nan
-    errors, faults = standard_errors(design, fit, found.faults, dispersion)
-    warnings = _warnings(design, faults) + [_UNSETTLED] * (not fit.settled)
-    if freedom == 0:
-        warnings.append("No standard errors: there are no more rows than coefficients.")
-    arrays: Tensors = {"standard_errors": errors, "faults": faults}
-    extras = Document({"degrees_of_freedom": freedom, "warnings": warnings}, arrays)
-    if kept is not None:
-        step = design.to_units(fit.point - kept)
-        arrays["newton_step"] = step if step.shape[1] == 1 else step[:, 1:] - step[:, :1]
-        return Conclusion(warnings, extras)
-    residual, message = norm(fit.gradient) / rows, "An exact Newton step confirms the optimum."
+    likelihood = family.log_likelihood(fit.loss, null.constant, total)
+    scale = 2 * design.schema.target.scale**2
+    statistics = criteria(likelihood, rank + family.quadratic, total) | {
+        "deviance": scale * fit.loss,
+        "null_deviance": scale * null.loss,
+        "rows": total,
+        "residual_df": total * count_contrasts(design.schema.outputs) - rank,
+    }
+    if family.quadratic:
+        statistics["residual_sd"] = np.sqrt(dispersion * scale / 2)
+    if isnan(null.constant):
+        notes.append(_FRACTIONS.format(design.schema.target.name))
+    sandwich = None
+    if fit.settled and (robust or family.bound is None):
+        sums = yield from sum_residuals(fit, robust, rows)
+        sandwich = read_meat(sums, settings.cluster, total, freedom) if robust else None
+        if family.bound is None and total > rank:
+            statistics["dispersion"] = (pearson := float(sums["pearson"][0])) / (total - rank)
+            notes += [] if robust else overdispersion(pearson, total - rank)
+    faults = solution.found.faults
+    found = summarise(
+        design, fit, faults, statistics, dispersion=dispersion, freedom=freedom, sandwich=sandwich
+    )
+    fields = found.extras.fields | {"warnings": found.notes + notes}
+    return replace(found, notes=found.notes + notes, extras=Document(fields, found.extras.arrays))
+
+
+def finish_of(fit: Fit, rows: int, faults: Array) -> Finish:
+    message = "An exact Newton step confirms the optimum."
     if not fit.settled:
-        message = _UNSETTLED
+        message = UNSETTLED
     elif faults.all() and (faults == Fault.SEPARATION).any():
         message = "The classes are separated, so no coefficient has an estimate."
-    finish = Finish(fit.point.ravel(), residual, fit.loss / rows, fit.settled, message)
-    return Conclusion(warnings, extras, finish)
+    residual = norm(fit.gradient) / rows
+    return Finish(fit.point.ravel(), residual, fit.loss / rows, fit.settled, message)
 
 
-def _warnings(design: Design, faults: Array) -> list[str]:
-    warnings = []
-    for fault, text in _FAULTS.items():
-        named = [design.names[place] for place in np.flatnonzero((faults == fault).any(axis=1))]
-        if named:
-            warnings.append(text.format(listing(named, most=20)))
-    return warnings
+def answer(site: SiteRows, family: Family, point: Vector, topic: str, given: Document) -> Reply:
+    """A site's half of all of these."""
+    if topic == DETERMINED:
+        return tell_determined(site)
+    if topic == SURVEY:
+        return {**tell_determined(site), **tell_null(family, site.rows)}
+    if topic == PROJECTION:
+        return tell_projection(site, given)
+    if topic == RESIDUALS:
+        return tell_residuals(site, family, point, given)
+    return Likelihood(site, family).answer(point, topic, given)

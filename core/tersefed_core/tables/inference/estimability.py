@@ -6,13 +6,13 @@ that a far one hides nothing. A term that any site determines is determined. For
 sites add up their projections onto what they do determine: the sum is 0 only along the v sought.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue, Query, Reply, count
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Sum, count
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.design.design import Design
@@ -58,12 +58,18 @@ class Estimability:
     """Features that no site's rows determine, where it was not asked whether all together do."""
 
 
-def assess(design: Design, trainers: Collection[str]) -> Dialogue[Estimability]:
-    """The coordinator's half."""
+def determined_fields(design: Design, sites: int) -> dict[str, Sum]:
+    return {"sites": count((design.size,), sites)}
+
+
+def assess(
+    design: Design, trainers: Collection[str], sums: Mapping[str, Array] | None = None
+) -> Dialogue[Estimability]:
+    """The coordinator's half. `sums` has the `determined_fields`, if a query has brought them."""
     faults, width = np.zeros(design.size, np.uint8), design.width
-    sums = yield from whole(
-        Query(DETERMINED, {"sites": count((design.size,), len(trainers))}), trainers
-    )
+    if sums is None:
+        query = Query(DETERMINED, determined_fields(design, len(trainers)))
+        sums = yield from whole(query, trainers)
     undetermined = sums["sites"] == 0
     suspects = np.setdiff1d(np.flatnonzero(undetermined[:width]), design.references)
     if not len(suspects):

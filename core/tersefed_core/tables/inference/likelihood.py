@@ -30,6 +30,8 @@ other rows' sums. The ridge stops the coefficients there, and it is then all tha
 _STEADY = 1e-5
 """A step that changes no row's weight by a greater share leaves the Hessian as it is."""
 _NEARLY_LEAST = 1e4
+_STEEPEST = 2.0**52
+"""A slope far beyond the optimum is cut to this, so that the masked sum fits."""
 _BLOCK = 1 << 20
 
 
@@ -50,16 +52,22 @@ class Likelihood:
             slopes = {"slopes": self._slopes(point, step)} if given.fields["search"] else {}
             return {**self._trial(point, step), **slopes}
         size = self._contrasts * self._site.design.size if basis is None else basis.shape[1]
-        hessian, gradient = np.zeros((size, size)), np.zeros_like(point)
+        hessian, gradient, loss = np.zeros((size, size)), np.zeros_like(point), np.zeros(1)
         add = self._add_plain if basis is None else partial(self._add_rotated, basis)
-        for rows, least in self._blocks():
-            scores = self._scores(rows, point)
+        for rows, least in self.blocks():
+            scores = self.scores(rows, point)
             x = rows.dense()
             if rows.prior_weights is not None:
                 x *= np.sqrt(rows.prior_weights)[:, None]
             add(hessian, x, scores if topic == HESSIAN else None, least)
-            self._add_gradient(gradient, rows, scores, least)
-        return {"matrix": to_triangle(hessian), "gradient": gradient}
+            loss += self._add_gradient(gradient, rows, scores, least)
+        return {"matrix": to_triangle(hessian), "gradient": gradient, "loss": loss}
+
+    def moves(self, x: Array, basis: Array) -> Array:
+        """How the scores change, by contrast, row and direction of the basis."""
+        return np.asarray(
+            x @ basis.reshape(self._contrasts, -1, basis.shape[1])[:, self._site.places]
+        )
 
     def _add_plain(self, hessian: Array, x: Array, scores: Array | None, least: Array) -> None:
         """Adds the rows' ridge to the lower blocks, and with their `scores` their curvature."""
@@ -75,7 +83,7 @@ class Likelihood:
         self, basis: Array, hessian: Array, x: Array, scores: Array | None, least: Array
     ) -> None:
         """The same in a basis. Columns and classes that nearly cancel do so before the squaring."""
-        moves = x @ basis.reshape(self._contrasts, -1, basis.shape[1])[:, self._site.places]
+        moves = self.moves(x, basis)
         hessian += sum((own.T * least) @ own for own in moves)
         for signs in np.eye(self._outputs) if scores is not None else ():
             assert scores is not None
@@ -85,10 +93,10 @@ class Likelihood:
 
     def _trial(self, point: Array, step: Array) -> Reply:
         """What follows from a whole step. It says whether any row's weight moves, not how many."""
-        gradient, loss, moves, vanishes = np.zeros_like(point), 0.0, False, False
-        for rows, least in self._blocks():
-            scores = self._scores(rows, point + step)
-            before, after = map(self._weights, (self._scores(rows, point), scores))
+        gradient, loss, moves, vanishes = np.zeros_like(point), np.zeros(1), False, False
+        for rows, least in self.blocks():
+            scores = self.scores(rows, point + step)
+            before, after = map(self._weights, (self.scores(rows, point), scores))
             moves |= bool((abs(after - before) > _STEADY * before + least).any())
             vanishes |= bool((after < _NEARLY_LEAST * least).any())
             loss += self._add_gradient(gradient, rows, scores, least)
@@ -97,15 +105,15 @@ class Likelihood:
     def _slopes(self, point: Array, step: Array) -> Array:
         """The loss's slope along the step, which has digits left where the loss itself has none."""
         slopes = np.zeros(len(LENGTHS))
-        for rows, least in self._blocks():
+        for rows, least in self.blocks():
             own = step[self._site.places]
-            scores, change = self._scores(rows, point), rows.scores(own[:-1]) + own[-1][:, None]
+            scores, change = self.scores(rows, point), rows.scores(own[:-1]) + own[-1][:, None]
             for place, length in enumerate(LENGTHS):
-                _, gradient = self._loss(scores + length * change, rows, least)
+                _, gradient = self.loss(scores + length * change, rows, least)
                 slopes[place] += np.vdot(gradient, change)
-        return slopes
+        return slopes.clip(max=_STEEPEST)
 
-    def _blocks(self) -> Iterator[tuple[Rows, Array]]:
+    def blocks(self) -> Iterator[tuple[Rows, Array]]:
         """Some rows, and the least weight of each."""
         rows, length = self._site.rows, 1 + _BLOCK // (self._site.design.size * self._outputs**2)
         least = np.zeros(len(rows))
@@ -114,20 +122,20 @@ class Likelihood:
         for start in range(0, len(rows), length):
             yield rows[start : start + length], least[start : start + length]
 
-    def _scores(self, rows: Rows, point: Array) -> Array:
+    def scores(self, rows: Rows, point: Array) -> Array:
         own = point[self._site.places]
         return self._family.scores(rows, own[:-1], own[-1])
 
     def _weights(self, scores: Array) -> Array:
         return self._family.variances(scores).diagonal().T
 
-    def _loss(self, scores: Array, rows: Rows, least: Array) -> tuple[float, Array]:
+    def loss(self, scores: Array, rows: Rows, least: Array) -> tuple[float, Array]:
         """A row that is predicted as surely as its ridge is small no longer pulls."""
         loss, slopes = self._family.loss(scores, rows.targets, rows.prior_weights)
         return loss, slopes * (abs(slopes).max(axis=0) >= rows.weigh(least))
 
     def _add_gradient(self, gradient: Array, rows: Rows, scores: Array, least: Array) -> float:
         """Returns the loss."""
-        loss, slopes = self._loss(scores, rows, least)
+        loss, slopes = self.loss(scores, rows, least)
         gradient[self._site.places] += np.vstack([rows.pull_back(slopes), slopes.sum(axis=1)])
         return loss

@@ -1,4 +1,4 @@
-"""Standard errors from the Hessian at the optimum, and the terms that have no optimum."""
+"""The covariance from the Hessian at the optimum, its tests, and the terms that have no optimum."""
 
 import numpy as np
 
@@ -8,24 +8,47 @@ from tersefed_core.tables.inference.estimability import Fault
 from tersefed_core.tables.inference.likelihood import count_contrasts
 from tersefed_core.tables.inference.newton import HELD_BY_THE_RIDGE, Fit
 
+_SINGULAR, _NO_MEAT = 1e-11, 1e-13
 
-def standard_errors(
-    design: Design, fit: Fit, faults: Array, dispersion: float
+
+def covariance_root(
+    design: Design, fit: Fit, faults: Array, meat: Array | None = None
 ) -> tuple[Array, Array]:
-    """The errors in the data's own units, and the faults with separation among them.
+    """R with RRᵀ the covariance in the data's own units, and the faults with separation among them.
 
-    Both have a row for each feature and intercept, and a column for each contrast.
+    Both go by feature and intercept, and then by contrast. `meat` is in the fit's directions.
     """
     directions = np.split(fit.directions, count_contrasts(design.schema.outputs))
     endless = fit.ridge_shares > HELD_BY_THE_RIDGE
     loadings = np.stack([design.to_units(own[:, ~endless]) for own in directions], axis=1)
-    variances = loadings**2 @ (1 / (1 - fit.ridge_shares[~endless]))
+    bread = 1 / (1 - fit.ridge_shares[~endless])
+    if meat is None:
+        root = loadings * np.sqrt(bread)
+    else:
+        values, vectors = np.linalg.eigh(meat[np.ix_(~endless, ~endless)])
+        values[values < _NO_MEAT * values.max(initial=0)] = 0  # as with few clusters
+        root = (loadings * bread) @ (vectors * np.sqrt(values))
     separated = np.column_stack([_separated(design, own, endless) for own in directions])
     found = np.where(separated, Fault.SEPARATION, Fault.NONE)
     if not fit.settled:
         found[:] = Fault.NOT_RESOLVED
-    faults = np.where(faults[:, None], faults[:, None], found).astype(np.uint8)
-    return np.where(faults, np.nan, np.sqrt(dispersion * variances)), faults
+    return root, np.where(faults[:, None], faults[:, None], found).astype(np.uint8)
+
+
+def joint_test(values: Array, root: Array, freedom: int | None) -> tuple[float, float]:
+    """χ² = bᵀ(RRᵀ)⁻¹b, or with `freedom` F, and its p-value. NaN if RRᵀ is singular."""
+    from scipy.special import chdtrc, fdtrc
+
+    errors, size = np.linalg.norm(root, axis=1), len(values)
+    if not (errors > 0).all() or root.shape[1] < size:
+        return np.nan, np.nan
+    vectors, lengths, _ = np.linalg.svd(root / errors[:, None], full_matrices=False)
+    if lengths[-1] < _SINGULAR:
+        return np.nan, np.nan
+    square = float(np.square((values / errors) @ vectors / lengths).sum())
+    if freedom is None:
+        return square, float(chdtrc(size, square))
+    return square / size, float(fdtrc(size, freedom, square / size))
 
 
 def _separated(design: Design, directions: Array, endless: Array) -> Array:

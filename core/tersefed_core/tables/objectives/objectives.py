@@ -10,18 +10,12 @@ import numpy as np
 from tersefed_core.aggregation.fields import Reply
 from tersefed_core.arrays import Array, Tensors, Vector, norm
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, PacketError
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.design.terms import Category, Term
 from tersefed_core.tables.families import family_of
-from tersefed_core.tables.inference.estimability import (
-    DETERMINED,
-    PROJECTION,
-    tell_determined,
-    tell_projection,
-)
-from tersefed_core.tables.inference.likelihood import Likelihood
+from tersefed_core.tables.inference.conclusion import answer, count_coefficients
 from tersefed_core.tables.inference.sums import SiteRows
 from tersefed_core.tables.objectives.hessian import exact_hessian
 from tersefed_core.tables.objectives.sketch import sketched_hessian
@@ -96,11 +90,10 @@ class TableTask(Task, ABC):
                 floor, roles = self.site.floor.min_count, self.settings.quantities
                 return tell_metrics(self._family, scored, floor, roles, priors)
             return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
-        if topic == DETERMINED:
-            return tell_determined(self._training)
-        if topic == PROJECTION:
-            return tell_projection(self._training, given)
-        return Likelihood(self._training, self._family).answer(point, topic, given)
+        size = count_coefficients(self.design)
+        if "basis" in given.arrays and given.arrays["basis"].shape[-1] > size:
+            raise PacketError("its basis has more directions than the model")
+        return answer(self._training, self._family, point, topic, given)
 
     @cached_property
     def _training(self) -> SiteRows:

@@ -5,8 +5,8 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.tables.design.design import Design
-from tersefed_core.tables.design.terms import OTHER
 from tersefed_core.tables.inference.estimability import Fault
+from tersefed_core.tables.inference.summary import listed
 from tersefed_core.tables.inference.wald import wald_table
 from tersefed_core.tables.report.model import Model
 
@@ -36,10 +36,7 @@ def coefficient_table(document: Document) -> dict[str, Array]:
         columns["note"] = _NOTES[faults]
     heads = {"label": np.array(labels, object)} if schema.outputs > 1 else {}
     heads["term"] = np.array(design.names, object)[:, None]
-    unused = np.flatnonzero(faults[:, 0] == Fault.NEVER_VARIES)
-    hidden = {*design.references, *(n for n in unused if design.names[n].endswith(f"={OTHER}"))}
-    intercepts = schema.form != "auc" and model.family.intercept
-    order = [place for place in _file_order(design, intercepts) if place not in hidden]
+    order = listed(design, faults, schema.form != "auc" and model.family.intercept)
     return {
         name: np.broadcast_to(column, values.shape)[order].T.ravel()
         for name, column in (heads | columns).items()
@@ -54,10 +51,3 @@ def _contrasts(design: Design, values: Array) -> Array:
             values[places] -= base
             values[design.width :] += base
     return values
-
-
-def _file_order(design: Design, intercepts: bool) -> list[int]:
-    """The terms' places: the intercepts, and then the columns as the first site has them."""
-    positions = [term.column.position for term in design.terms for _ in term.names]
-    features = np.argsort(positions, kind="stable").tolist() or range(design.width)
-    return [*(range(design.width, design.size) if intercepts else ()), *features]
