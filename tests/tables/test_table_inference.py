@@ -279,7 +279,7 @@ def test_a_site_that_only_tests_has_no_say_in_the_errors():
 
 
 def test_a_bug_in_inference_fails_the_run_and_blames_no_site(monkeypatch):
-    monkeypatch.setattr(conclusion, "standard_errors", lambda design, *rest: design.no_such_thing)
+    monkeypatch.setattr(conclusion, "summarise", lambda design, *rest, **keys: design.no_such_thing)
     result = analyse(sites(x=X, y=NOISE))
     assert result.status == "failed"
     assert "AttributeError" in result.message

@@ -218,6 +218,8 @@ class Epoch:
                 request.needs, request.turn_size = Needs.ALL, plan.sample
             elif not query.whole:
                 request.sites = list(plan.summaries)
+            elif plan.finish_after == 0:
+                request.needs = Needs.ALL  # there is no model yet to go on with
             replies = yield from self._ask(request, calls=1.0, updates=True)
             if not query.whole:
                 silent.update(set(request.sites).difference(replies.sites))

@@ -23,7 +23,7 @@ from tersefed_core.tables.inference.estimability import (
     tell_projection,
 )
 from tersefed_core.tables.inference.likelihood import Likelihood, count_contrasts
-from tersefed_core.tables.inference.newton import QUERIES_PER_STEP, Fit, Newton
+from tersefed_core.tables.inference.newton import MOST_ROUNDS, QUERIES_PER_STEP, Fit, Newton
 from tersefed_core.tables.inference.null_model import NullModel, null_fields, read_null, tell_null
 from tersefed_core.tables.inference.residuals import (
     RESIDUALS,
@@ -53,6 +53,7 @@ _DOUBTFUL = (
     "Perhaps collinear: {}. No single site's rows tell their effects apart, so these may rest on "
     "the penalty. task.l2 = 0 shows which do."
 )
+_SPENT = "The budget of rounds is used. Raise stop.rounds, or go on from this result with --init."
 _FRACTIONS = (
     "The target '{}' is not always a whole number. The estimates stand, but there is no likelihood "
     'and so no AIC, and the errors need task.errors = "robust". For a rate, give the count as the '
@@ -124,13 +125,19 @@ def conclude(
     spare_rounds: int,
     afar: bool = False,
 ) -> Dialogue[Conclusion]:
-    reason, found, finish = why_no_inference(design, settings.objective), None, None
+    objective = settings.objective
+    reason, found, finish = why_no_inference(design, objective), None, None
     total, own_rounds = sum(rows.values()), spare_rounds >= QUERIES_PER_STEP
     try:
-        if not reason or (own_rounds and ends_by_newton(design, family, settings.objective)):
+        if afar or not reason or (own_rounds and ends_by_newton(design, family, objective)):
             solution = yield from solve(design, family, settings, rows, point, spare_rounds, afar)
             found, fit = solution.found, solution.fit
-            if fit and not reason:
+            if afar and not (fit and fit.settled) and spare_rounds < MOST_ROUNDS:
+                finish = finish_of(fit, total, found.faults) if fit else None
+                finish = replace(finish or Finish(point, None, None, False, ""), message=_SPENT)
+            elif fit and reason:
+                finish = finish_of(fit, total, found.faults)
+            elif fit:
                 inferred = yield from infer(design, family, settings, rows, solution)
                 if own_rounds:
                     faults = inferred.extras.arrays["faults"]
@@ -139,7 +146,6 @@ def conclude(
                 step = design.to_units(fit.point - point.reshape(fit.point.shape))
                 arrays = inferred.extras.arrays | {"newton_step": contrasts(step)}
                 return replace(inferred, extras=Document(inferred.extras.fields, arrays))
-            finish = fit and finish_of(fit, total, found.faults)
             reason = reason or (
                 "the fit is short of its optimum. Raise stop.rounds, or lower stop.tolerance"
             )

@@ -8,9 +8,9 @@ basis B in which it is the identity, and sum BᵀXᵀWXB from XB (as CholeskyQR2
 Under separation the weights never stop falling. Then only the rest of the step need be still: its
 part in the directions that the data, and not the sites' ridge, holds.
 
-From the solver's answer, one Hessian and one trial of its step are usually all that it takes. With no
-solver, whole steps come first, at one trip each. Where one raises the loss, or they crawl as they
-do under separation, a second trip finds the best length for each.
+From the solver's answer, one Hessian and one trial of its step are usually all that it takes. With
+no solver, whole steps come first, at one trip each. Where one raises the loss, or they crawl as
+they do under separation, a second trip finds the best length for each.
 """
 
 import itertools
@@ -37,7 +37,7 @@ from tersefed_core.tasks.agreement import Reached, Step
 QUERIES_PER_STEP = 2
 HELD_BY_THE_RIDGE = 1e-3
 """A direction with more of its curvature from the ridge has next to none from the data."""
-_MOST_ROUNDS = 96
+MOST_ROUNDS = 96
 _FINE = 1e-14
 """For each row, a promise so small that the step leaves about seven digits of each error alone."""
 _LEVEL = 1e-12
@@ -113,7 +113,7 @@ class Newton:
         self._basis = np.kron(np.eye(self._contrasts), kept)
         """Its rows go by contrast, and then as the point's."""
         self._rotated, self._precision = False, _FIRST_STEP
-        self._left = min(rounds or _MOST_ROUNDS, _MOST_ROUNDS)
+        self._left = min(rounds or MOST_ROUNDS, MOST_ROUNDS)
         self._reached: Reached | None = None
 
     def solve(self, point: Array, afar: bool = False) -> Dialogue[Fit | None]:
@@ -174,7 +174,7 @@ class Newton:
             if there.loss > here.loss * (1 + _LEVEL) + _FINE * self._rows:
                 self._basis, self._rotated = before
                 break
-            slow = slow + 1 if -np.vdot(there.gradient, step) > _SLOW * promise else 0
+            slow = slow + 1 if -float(np.vdot(there.gradient, step)) > _SLOW * promise else 0
             here = there
         return here
 

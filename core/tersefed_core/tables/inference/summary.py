@@ -1,4 +1,4 @@
-"""What any fit's covariance gives: errors, joint tests and the matrix itself, in the data's units."""
+"""What any fit's covariance gives: errors, joint tests and the matrix itself, in own units."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -74,7 +74,7 @@ def summarise(
     The covariance is `dispersion` times DDᵀ for the fit's directions D, or else the `sandwich`.
     Tests are by t and F with `freedom`, and with none by the normal and χ².
     """
-    root, faults = covariance_root(design, fit, faults, sandwich and sandwich.meat)
+    root, faults = covariance_root(design, fit, faults, sandwich.meat if sandwich else None)
     root *= 1.0 if sandwich and freedom != 0 else np.sqrt(dispersion)
     if not intercept:
         faults[design.width :] = Fault.NONE
@@ -95,7 +95,7 @@ def summarise(
         exhibits += tests + _covariance(design, root, faults, listed(design, faults, intercept))
     statistics = {name: own for name, own in statistics.items() if fit.settled and isfinite(own)}
     if statistics:
-        columns = {"statistic": [*statistics], "value": [*statistics.values()]}
+        columns = _columns(("statistic", "value"), [*statistics.items()])
         exhibits.append(Exhibit.of("fit", "Fit", columns))
     fields = {"degrees_of_freedom": freedom, "warnings": warnings}
     extras = Document(fields, {"standard_errors": errors, "faults": faults})
