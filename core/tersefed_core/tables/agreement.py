@@ -16,6 +16,8 @@ from tersefed_core.tables.inference.conclusion import (
     ends_by_newton,
     why_no_inference,
 )
+from tersefed_core.tables.inference.heterogeneity import compare_sites
+from tersefed_core.tables.inference.site_estimates import MAX_ESTIMATES
 from tersefed_core.tables.objectives.sketch import count_groups
 from tersefed_core.tables.report.carry import carry
 from tersefed_core.tables.report.metrics import measure
@@ -114,6 +116,11 @@ class TableAgreement(Agreement):
         asked = settings.errors == "robust" or settings.cluster or settings.site_estimates
         if asked and (reason := why_no_inference(design, settings.objective)):
             raise InputError(f"There can be no standard errors, as {reason}. Use fewer terms.")
+        if settings.site_estimates and count_coefficients(design) > MAX_ESTIMATES:
+            raise InputError(
+                f"site_estimates takes up to {MAX_ESTIMATES} coefficients, and the model has "
+                f"{count_coefficients(design):,}. Remove it, or use fewer terms."
+            )
         problem = Problem(
             design.layout,
             _shares(settings, rows),
@@ -166,6 +173,10 @@ class TableAgreement(Agreement):
         found = yield from conclude(*model, self.problem.rows, point, spare_rounds, afar)
         findings = yield from self.evaluate(found.finish.point if found.finish else point)
         notes, extras = findings.notes + found.notes, joined(found.extras, findings.extras)
+        if self._settings.site_estimates and "standard_errors" in extras.arrays:
+            faults, trainers = extras.arrays["faults"], self.problem.rows
+            by_site = yield from compare_sites(self.design, self._family, faults, trainers)
+            notes, extras = notes + by_site.notes, joined(extras, by_site.extras)
         metrics = findings.metrics | found.metrics
         return Findings(metrics, findings.site_metrics, notes, extras, found.finish)
 

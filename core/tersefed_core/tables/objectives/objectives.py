@@ -16,6 +16,7 @@ from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.design.terms import Category, Term
 from tersefed_core.tables.families import family_of
 from tersefed_core.tables.inference.conclusion import answer, count_coefficients
+from tersefed_core.tables.inference.site_estimates import SITE_ESTIMATES, tell_site_estimates
 from tersefed_core.tables.inference.sums import SiteRows
 from tersefed_core.tables.objectives.hessian import exact_hessian
 from tersefed_core.tables.objectives.sketch import sketched_hessian
@@ -90,6 +91,9 @@ class TableTask(Task, ABC):
                 floor, roles = self.site.floor.min_count, self.settings.quantities
                 return tell_metrics(self._family, scored, floor, roles, priors)
             return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
+        if topic == SITE_ESTIMATES:
+            model = self.design, self._family, self.settings
+            return tell_site_estimates(*model, self.parts["train"], self.site.floor.min_count)
         size = count_coefficients(self.design)
         if "basis" in given.arrays and given.arrays["basis"].shape[-1] > size:
             raise PacketError("its basis has more directions than the model")
