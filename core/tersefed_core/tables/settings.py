@@ -208,8 +208,10 @@ class TableSettings(Section):
         """The codebook's entries for `column`, which is one of `names`."""
         return [e for key, own in self.columns.items() if names.means(key, column) for e in own]
 
-    def entry(self, column: str, names: Names, site: str | None = None) -> Entry:
+    def entry_of(self, column: str, names: Names, site: str | None = None) -> Entry:
         return entry_at(site, self.entries(column, names))
+
+    entry = entry_of
 
     def missing_codes(self, column: str, names: Names) -> list[str]:
         own = (key for key in self.missing if key == EVERY_COLUMN or names.means(key, column))

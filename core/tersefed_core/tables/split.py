@@ -80,7 +80,7 @@ def _by_column(
     with open_source(path, owner, hints_of(settings, column)) as source:
         places = locate(names := Names(source.header.names), [column])
         [cells] = source.read(places, literal=places).values()
-    levels = as_levels(cells, settings.entry(column, names).levels)
+    levels = as_levels(cells, settings.entry_of(column, names).levels)
     if len(absent := np.flatnonzero(levels.codes < 0)):
         raise InputError(
             f"Data row {absent[0] + 1:,} has no '{column}', so no site. Fill it in. If NA is a "

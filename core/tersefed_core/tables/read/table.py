@@ -136,7 +136,7 @@ def read_columns(
     groups: Collection[int] = (),
 ) -> dict[int, RawColumn]:
     """The `literal` columns are categories whatever the job says. `groups` keep their spelling."""
-    entries = {place: settings.entry(names.names[place], names, site) for place in places}
+    entries = {place: settings.entry_of(names.names[place], names, site) for place in places}
     categories = {*literal, *(place for name in settings.categorical for place in names.find(name))}
     categories.update(place for place in places if entries[place].levels)
     cells = source.read(places, {*categories, *groups})

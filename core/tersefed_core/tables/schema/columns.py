@@ -78,7 +78,7 @@ def gather(settings: TableSettings, profiles: Profiles) -> list[Shared]:
     categorical = {place for name in settings.categorical for place in everything.find(name)}
     wishes = {n: wish for name, wish in settings.reference.items() for n in everything.find(name)}
     return [
-        Shared(name, n, views, settings.entry(name, everything), n in categorical, wishes.get(n))
+        Shared(name, n, views, settings.entry_of(name, everything), n in categorical, wishes.get(n))
         for n, (name, views) in enumerate(zip(names.names, by_key.values(), strict=True))
     ]
 

@@ -17,7 +17,7 @@ def gather(settings: TableSettings, profiles: Profiles) -> dict[str, Shared]:
     for role in (role for role in settings.shared_groupings if role in settings.roles):
         views = {site: own.groups[role] for site, own in profiles.items() if role in own.groups}
         name = plainest([view.name for view in views.values()])
-        found[role] = Shared(name, 0, views, settings.entry(name, Names([name])), True, None)
+        found[role] = Shared(name, 0, views, settings.entry_of(name, Names([name])), True, None)
     return found
 
 

@@ -34,7 +34,7 @@ def gather_target(settings: TableSettings, profiles: Profiles) -> Shared:
     name = plainest([view.name for view in views.values()])
     others = (view.name for profile in profiles.values() for view in profile.columns)
     names = Names([name, *others])
-    entry = settings.entry(name, names)
+    entry = settings.entry_of(name, names)
     reference = next((own for n, own in settings.reference.items() if 0 in names.find(n)), None)
     return Shared(name, 0, views, entry, False, reference)
 
