@@ -41,7 +41,8 @@ class Result:
         return cls(outcome.record, outcome.model, curve)
 
     def save(self, folder: str | Path, overwrite: bool = False) -> None:
-        _warn(save(self, Path(folder), overwrite))
+        names = save(self, Path(folder), overwrite)
+        _warn(renamings(Path(folder), names))
 
     @property
     def status(self) -> str:
@@ -204,9 +205,12 @@ def exhibits(result: Result) -> "dict[str, Exhibit]":
     return exhibits_of(result.model) if result.model else {}
 
 
-def save(result: Result, folder: Path, overwrite: bool) -> list[str]:
-    """Returns a note on each file that did not get its usual name."""
-    names = write_result(folder, Outcome(result.record, result.model), result.curve, overwrite)
+def save(result: Result, folder: Path, overwrite: bool) -> dict[str, str]:
+    return write_result(folder, Outcome(result.record, result.model), result.curve, overwrite)
+
+
+def renamings(folder: Path, names: dict[str, str]) -> list[str]:
+    """A note on each file that did not get its usual name."""
     return [
         f"{folder / usual} is no file of a result, so it stays. This result's is {name}."
         for usual, name in names.items()

@@ -18,7 +18,7 @@ from tersefed_core.errors import DamagedError, InputError
 from tersefed_core.files import file_checksum, sync_file, sync_folder, writing_to
 
 RECORD, MODEL, CURVE = "result.json", "model.safetensors", "metrics.csv"
-COEFFICIENTS, CHECKSUMS = "coefficients.csv", "SHA256SUMS"
+COEFFICIENTS, REPORT, CHECKSUMS = "coefficients.csv", "report.html", "SHA256SUMS"
 FILES = (MODEL, COEFFICIENTS, CURVE, CHECKSUMS, RECORD)
 """The files in the order of writing, so that a folder with a result.json is whole."""
 MODEL_FORMAT = 1
@@ -95,7 +95,7 @@ def write_result(
 ) -> dict[str, str]:
     """Returns the name that each of the further files got, by its usual one."""
     check_vacant(folder, overwrite)
-    texts = exhibit_files(outcome.model) if outcome.model else {}
+    texts = further_files(outcome)
     with writing_to(folder):
         earlier = _earlier_files(folder, texts) if overwrite else []
         names = {name: name if _is_free(folder, name, earlier) else _aside(name) for name in texts}
@@ -129,7 +129,20 @@ def write_coefficients(model: Document, file: TextIO) -> None:
     write_columns(file, coefficient_table(model))
 
 
-def exhibit_files(model: Document) -> dict[str, str]:
+def further_files(outcome: Outcome) -> dict[str, str]:
+    """By name, the text of a table's report and of its exhibits."""
+    from tersefed_core.tables.exhibits import is_table
+
+    if not (outcome.model and is_table(outcome.model)):
+        return {}
+    from tersefed_core.tables.page.analysis import Analysis
+    from tersefed_core.tables.page.page import render
+
+    analysis = Analysis(outcome.record, outcome.model, lists_coefficients(outcome))
+    return {REPORT: render(analysis), **_exhibit_files(outcome.model)}
+
+
+def _exhibit_files(model: Document) -> dict[str, str]:
     from tersefed_core.tables.exhibits import exhibits_of
 
     return {f"{name}.csv": exhibit.csv() for name, exhibit in exhibits_of(model).items()}
@@ -140,9 +153,12 @@ def _earlier_files(folder: Path, texts: dict[str, str]) -> list[str]:
 
     A user's data may well be called survival.csv, so ours must also begin as we write them.
     """
+    from tersefed_core.tables.page import FIRST_LINE
+
+    texts = {REPORT: FIRST_LINE} | texts
     with suppress(InputError, DamagedError):
         if any(path.name not in FILES for path in folder.glob("*.csv")):  # a model may be vast
-            texts = texts | exhibit_files(load_model(folder / MODEL))
+            texts = texts | _exhibit_files(load_model(folder / MODEL))
     ours = [name for name, text in texts.items() if _begins_as(folder / name, text)]
     return [*ours, *(name for name in map(_aside, texts) if (folder / name).is_file())]
 

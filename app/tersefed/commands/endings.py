@@ -6,7 +6,8 @@ from typing import NoReturn
 from typer import Exit
 
 from tersefed.display import make_console, say, show_summary
-from tersefed.result import Result, exhibits, save
+from tersefed.result import Result, exhibits, renamings, save
+from tersefed_core.results import REPORT
 
 EXIT_CODES = {
     "converged": 0,
@@ -24,14 +25,16 @@ def exit_code(result: Result) -> int:
 
 def conclude(result: Result, out: Path | None, overwrite: bool, watched: bool = True) -> NoReturn:
     """A run that was `watched` has shown its agreement already."""
-    notes = []
+    names: dict[str, str] = {}
     # A run with no model has nothing to put in place of an earlier result.
     if out is not None and (result.model or not overwrite):
-        notes = save(result, out, overwrite)
+        names = save(result, out, overwrite)
     console = make_console()
     show_summary(console, result.record, watched, exhibits(result))
-    for note in notes:
-        say(console, note, "yellow")
     if out is not None and result.model:
+        for note in renamings(out, names):
+            say(console, note, "yellow")
+        if REPORT in names:
+            say(console, f"To read or to send on: {out / names[REPORT]}")
         say(console, f"The result is in {out}")
     raise Exit(exit_code(result))

@@ -1,6 +1,7 @@
 """Numbers and names as a journal prints them."""
 
-from math import floor, isinf, isnan, log10
+from collections.abc import Sequence
+from math import floor, inf, isinf, isnan, log10
 
 from tersefed_core.tables.exhibits import Cell, Exhibit
 
@@ -25,7 +26,7 @@ _LABELS = {
 def label(name: str) -> str:
     """One of our own names, in words."""
     words = " ".join(_WORDS.get(word, word) for word in name.split("_"))
-    return _LABELS.get(name) or (words[0].upper() + words[1:] if words[:1].isascii() else words)
+    return _LABELS.get(name) or capital(words)
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -70,3 +71,40 @@ def readable(exhibit: Exhibit, most: int) -> tuple[list[str], list[list[str]]]:
     names = list(exhibit.columns)
     rows = [[*map(cell_text, names, row)] for row in exhibit.rows[:most]]
     return [*map(label, names)], rows
+
+
+def interval(value: float | None, low: float | None, high: float | None, least: int = 2) -> str:
+    """With the same decimals in all three: `least`, or as many as show the interval's width."""
+    if value is None or isnan(value):
+        return ""
+    if low is None or high is None or isnan(low + high):
+        return number(value, 3)
+    width, values = high - low, (value, low, high)
+    decimals = 1 - floor(log10(width)) if 0 < width < inf else 9
+    decimals = max(decimals, least if abs(value) < 100 else 0)
+    if decimals > 8 or max(map(abs, values)) >= 1e9 or (low > 0 and not round(low, decimals)):
+        texts = [number(each, 3) for each in values]
+    else:
+        texts = [f"{each:,.{decimals}f}".replace("-", MINUS) for each in values]
+    return "{} ({} to {})".format(*texts)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def series(names: Sequence[str], most: int = 20) -> str:
+    """As a sentence lists them."""
+    if len(names) > most:
+        return f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} others"
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def capital(text: str) -> str:
+    return text[0].upper() + text[1:] if text[:1].isascii() and text else text
+
+
+def power(value: float) -> str:
+    digits, exponent = f"{value:.2e}".split("e")
+    raised = str(int(exponent)).translate(str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"))
+    return f"{float(digits):g} × 10{raised}".removeprefix("1 × ")

@@ -1,0 +1,76 @@
+"""Plain tables: the exhibits that are not drawn, and the model's metrics."""
+
+import re
+from collections.abc import Sequence
+
+from tersefed_core.tables.exhibits import Exhibit
+from tersefed_core.tables.page.analysis import Analysis
+from tersefed_core.tables.page.charts import figure
+from tersefed_core.tables.page.markup import Html, cut, h
+from tersefed_core.tables.page.wording import label, number, plural, readable
+
+MOST_ROWS, MOST_COLUMNS = 300, 24
+_FIGURE = re.compile(r"[<>≤≥−–—-]?\s?[\d∞].*|[–—]?", re.DOTALL)
+
+
+def grid(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]], total: int = 0) -> Html:
+    """`total` is the count of rows, where `rows` are only the first."""
+    shown = [row[:MOST_COLUMNS] for row in rows[:MOST_ROWS]]
+    columns = [*zip(*shown, strict=True)]
+    styles = ["", *("figure" * _are_figures(own) for own in columns[1:])]
+
+    def row(cells: Sequence[str]) -> Html:
+        first, *rest = (cut(cell, 300) for cell in cells)
+        others = (h(f"td.{style}", cell) for style, cell in zip(styles[1:], rest, strict=True))
+        return h("tr", h("th", h("bdi", first), scope="row"), others)
+
+    head = (h(f"th.{s}", cut(own, 80), scope="col") for s, own in zip(styles, heads, strict=False))
+    table = h("table", h("thead", h("tr", head)), h("tbody", map(row, shown)))
+    hidden = {"row": max(total, len(rows)) - len(shown), "column": len(heads) - MOST_COLUMNS}
+    more = " and ".join(
+        plural(count, f"more {noun}") for noun, count in hidden.items() if count > 0
+    )
+    # It takes the focus so that a keyboard can scroll it.
+    scroller = h("div.scroll", table, tabindex=0, role="group", aria_label=title)
+    return Html(scroller + h("p.more", f"Not shown: {more}.") * bool(more))
+
+
+def _are_figures(cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(_FIGURE.fullmatch(cell)) for cell in cells if cell) >= sum(map(bool, cells))
+
+
+def listed(exhibit: Exhibit, analysis: Analysis) -> Html:
+    heads, rows = readable(exhibit, MOST_ROWS)
+    table = grid(exhibit.title, heads, rows, len(exhibit.rows))
+    return figure(exhibit.title, table, caption=exhibit.caption, style="long" * (len(rows) > 20))
+
+
+def agreed(analysis: Analysis, title: str, heading: str = "") -> Html | None:
+    if not (table := analysis.agreed(title)) or not table["rows"]:
+        return None
+    rows = grid(title, [*map(label, table["columns"])], table["rows"])
+    return figure(heading or title, rows, style="long" * (len(table["rows"]) > 20))
+
+
+def quality(analysis: Analysis) -> Html | None:
+    """Test metrics take the place of training metrics at the sites, where there are any."""
+    pooled = analysis.record["metrics"]
+    split = [name.partition("_")[::2] for name in pooled if name.startswith(("train_", "test_"))]
+    if not split:
+        return None
+    parts, names = (list(dict.fromkeys(own)) for own in zip(*split, strict=True))
+    last = "test" if "test" in parts else "train"
+    words = {"train": "training rows", "test": "test rows"}
+    sources = [(f"All {words[part]}", pooled, part) for part in parts]
+    sources.append((f"Baseline, {words[last]}", pooled, f"baseline_{last}"))
+    sites = analysis.record["sites"].items()
+    sources += [(f"{site}, {words[last]}", own["metrics"], last) for site, own in sites]
+    rows = [
+        [title, *(number(metrics.get(f"{part}_{name}"), 3) for name in names)]
+        for title, metrics, part in sources
+    ]
+    caption = "The baseline uses no predictor."
+    if last == "train":
+        caption += " These are the rows that the model was fitted to, so the figures flatter it."
+    table = grid("Performance", ["Rows", *map(label, names)], [r for r in rows if any(r[1:])])
+    return figure("How well the model predicts", table, caption=caption)
