@@ -31,7 +31,8 @@ class Guard:
         async def send_confined(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                headers.update(self._headers)
+                for name, value in self._headers.items():
+                    headers.setdefault(name, value)  # a report has a stricter policy of its own
                 headers.setdefault("Cache-Control", "no-cache" if static else "no-store")
                 if in_query:
                     headers.append("Set-Cookie", self._set_cookie(request))

@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
 from tersefed_dashboard.copies import CurveCopy, RoundsCopy, RunCopy, SitesCopy, Window, life
+from tersefed_dashboard.reports import Reports
 from tersefed_dashboard.source import Source, encodable
 
 TICK_SECONDS = 0.4
@@ -29,7 +30,7 @@ class Topic(NamedTuple):
     """Names one document of the API."""
 
     part: str
-    """status, site, or about a run: description, record, events, metrics, curve or sites."""
+    """status, site, or about a run: description, record, events, metrics, curve, sites, files."""
     run: int = 0
     window: Window = Window()
     ended_runs: int = 0
@@ -83,7 +84,7 @@ class Mirror:
     """The latest document of each topic that viewers have asked for lately."""
 
     def __init__(self, source: Source) -> None:
-        self.source = source
+        self.source, self._reports = source, Reports(source)
         self._feeds: OrderedDict[Topic, _Feed] = OrderedDict()
 
     async def read(self, topic: Topic) -> Document:
@@ -104,6 +105,11 @@ class Mirror:
             raise UnreachableError(
                 f"The coordinator has not answered for {PATIENCE_SECONDS:g} s."
             ) from None
+
+    async def files(self, run: int) -> dict[str, bytes]:
+        """An ended table's report and CSV files, by name."""
+        described = await self.read(Topic("description", run))
+        return await asyncio.to_thread(self._reports.files, described.content)
 
     def _refresher(self, topic: Topic) -> Callable[[], Awaitable[Document]]:
         described = Topic("description", topic.run)
@@ -135,8 +141,12 @@ class Mirror:
             update = rounds_copy.update
             return Document(await self._ask(lambda remote: update(remote, run)), bool(run["ended"]))
 
+        async def files() -> Document:
+            names = list(await self.files(topic.run))
+            return Document(names, bool(names))
+
         own = {"status": status, "description": description, "curve": rounds, "sites": rounds}
-        return (own | {"site": site}).get(topic.part, excerpt)
+        return (own | {"site": site, "files": files}).get(topic.part, excerpt)
 
     async def _ask(self, call: Callable[[Remote], T]) -> T:
         def ask() -> T:

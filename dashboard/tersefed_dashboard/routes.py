@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import Field
 
 from tersefed_core.errors import InputError, TersefedError
+from tersefed_core.results import REPORT
 from tersefed_dashboard import prometheus
 from tersefed_dashboard.assets import STATIC, mount_assets
 from tersefed_dashboard.copies import LAST_ROUND, Window
@@ -22,7 +23,7 @@ MAX_FOLLOWED = 10
 _UNESCAPED = "!'()*"
 """With these, `quote` does as JavaScript's encodeURIComponent."""
 
-Part = Literal["record", "events", "metrics", "curve", "sites"]
+Part = Literal["record", "events", "metrics", "curve", "sites", "files"]
 RunId = Annotated[int, Path(ge=1, le=LAST_ROUND)]
 Round = Annotated[int, Query(ge=1, le=LAST_ROUND)]
 EndedRuns = Annotated[int, Query(ge=0, lt=2**31)]
@@ -88,13 +89,12 @@ def make_app(mirror: Mirror) -> FastAPI:
     @app.get("/api/runs/{run}/{stem}.{suffix}")
     async def file(run: RunId, stem: str, suffix: str) -> Response:
         if (name := f"{stem}.{suffix}") not in MEDIA_TYPES:
-            raise HTTPException(404, f"A run has these files: {', '.join(MEDIA_TYPES)}.")
+            return _table_file(run, name, await mirror.files(run))
         chunks = download(mirror.source, run, name)
         first = await asyncio.to_thread(next, chunks, b"")  # so that a failure has its status code
         if not first:
             raise HTTPException(404, f"Run {run} has no model, as it ended too soon.")
-        headers = {"Content-Disposition": f'attachment; filename="run-{run}-{name}"'}
-        return StreamingResponse(chain([first], chunks), 200, headers, MEDIA_TYPES[name])
+        return StreamingResponse(chain([first], chunks), 200, _named(run, name), MEDIA_TYPES[name])
 
     @app.get("/api/runs/{run}/{part}")
     async def document(run: RunId, part: Part, window: Rounds) -> Response:
@@ -105,7 +105,7 @@ def make_app(mirror: Mirror) -> FastAPI:
         window: Rounds,
         ended: EndedRuns = 1,
         run: Followed = (),
-        part: Annotated[tuple[Part, ...], Query(max_length=5)] = ("record",),
+        part: Annotated[tuple[Part, ...], Query(max_length=6)] = ("record",),
         site: str = "",
     ) -> Response:
         topics = {f"{each}/{name}": Topic(name, each, window) for name in part for each in run}
@@ -115,6 +115,22 @@ def make_app(mirror: Mirror) -> FastAPI:
         return StreamingResponse(follow(mirror, ended, topics), 200, headers, "text/event-stream")
 
     return app
+
+
+def _table_file(run: int, name: str, files: dict[str, bytes]) -> Response:
+    if name not in files:
+        raise HTTPException(404, f"Run {run} has these files: {', '.join([*MEDIA_TYPES, *files])}.")
+    if name != REPORT:
+        return Response(files[name], 200, _named(run, name), "text/csv")
+    from tersefed_core.tables.page.page import content_policy
+
+    policy = f"{content_policy()}; frame-ancestors 'self'"
+    headers = _named(run, name, "inline") | {"Content-Security-Policy": policy}
+    return Response(files[name], 200, headers, "text/html")
+
+
+def _named(run: int, name: str, how: str = "attachment") -> dict[str, str]:
+    return {"Content-Disposition": f'{how}; filename="run-{run}-{name}"'}
 
 
 def _json(document: Document) -> Response:

@@ -91,4 +91,4 @@ def _drawing(line: Line, axis: Axis, null: float) -> Html:
 def _scale(axis: Axis) -> Html:
     places = [(axis.at(tick), tick_text(tick)) for tick in axis.ticks]
     ticks = ((h("line.axis", x1=x, x2=x, y2=4), h("text", text, x=x, y=17)) for x, text in places)
-    return h("svg", h("line.axis", x2="100%"), ticks)
+    return h("svg", ticks)

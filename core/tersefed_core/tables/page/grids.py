@@ -7,7 +7,7 @@ from tersefed_core.tables.exhibits import Exhibit
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.charts import figure
 from tersefed_core.tables.page.markup import Html, cut, h
-from tersefed_core.tables.page.wording import label, number, plural, readable
+from tersefed_core.tables.page.wording import MINUS, label, number, plural, readable
 
 MOST_ROWS, MOST_COLUMNS = 300, 24
 _FIGURE = re.compile(r"[<>≤≥−–—-]?\s?[\d∞].*|[–—]?", re.DOTALL)
@@ -66,7 +66,7 @@ def quality(analysis: Analysis) -> Html | None:
     sites = analysis.record["sites"].items()
     sources += [(f"{site}, {words[last]}", own["metrics"], last) for site, own in sites]
     rows = [
-        [title, *(number(metrics.get(f"{part}_{name}"), 3) for name in names)]
+        [title, *(_metric(metrics.get(f"{part}_{name}")) for name in names)]
         for title, metrics, part in sources
     ]
     caption = "The baseline uses no predictor."
@@ -74,3 +74,7 @@ def quality(analysis: Analysis) -> Html | None:
         caption += " These are the rows that the model was fitted to, so the figures flatter it."
     table = grid("Performance", ["Rows", *map(label, names)], [r for r in rows if any(r[1:])])
     return figure("How well the model predicts", table, caption=caption)
+
+
+def _metric(value: float | None) -> str:
+    return number(value, 3) if value is None or 0 < abs(value) < 0.01 or abs(value) > 1 else f"{value:.3f}".replace("-", MINUS)

@@ -57,8 +57,9 @@ def _sample(analysis: Analysis) -> Iterator[str]:
         yield from _missing(analysis)
     if share := task.get("holdout"):
         which = "The last" if task.get("holdout_rows") == "last" else "A random"
-        where = "the records" if analysis.is_private else "the records of each site with enough"
-        yield f"{which} {100 * share:g}% of {where} were held out to test the model."
+        whole = any(note.startswith("No test metrics at") for note in analysis.notes)
+        but = ", except at sites with too few" * whole
+        yield f"{which} {100 * share:g}% of each site's records were held out for testing{but}."
     if held_out := task.get("holdout_sites"):
         yield f"The records of {series(held_out)} served only to test the model."
     if rows := analysis.rows:

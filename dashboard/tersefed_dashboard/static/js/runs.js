@@ -16,6 +16,11 @@ const LOWER_IS_BETTER = /loss|err|mse|mae|perplexity|distance|gap|regret/i;
 const HIGHER_IS_BETTER = /accuracy|auc|r2|recall|precision|f1|iou|dice/i;
 
 export const tone = (run) => TONES[run.status] ?? "idle";
+const kind = (run) => run.kind ?? run.job?.task?.kind;
+export const isTable = (run) => !["custom", "bilinear"].includes(kind(run));
+/** It has tables and no model, and so no rounds or residual to speak of. */
+export const isUnfitted = (run) => ["describe", "kaplan-meier"].includes(kind(run));
+export const approach = (run) => (isUnfitted(run) ? kind(run) : run.method);
 export const sent = (run) => run.bytes_up + run.bytes_down;
 export const inFloat32 = (run) => run.bytes_float32_up + run.bytes_float32_down;
 export const saving = (run) => (run.rounds ? inFloat32(run) / sent(run) : null);

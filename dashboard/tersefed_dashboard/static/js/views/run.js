@@ -5,24 +5,50 @@ import * as format from "../format.js";
 import { badge, empty, icon, loading, notice, roundWindow, tiles } from "../parts.js";
 import { privacyTiles } from "../privacy.js";
 import { href, natural } from "../route.js";
-import { inFloat32, metricValue, quality, saving, sent, tone } from "../runs.js";
+import {
+  approach,
+  inFloat32,
+  isTable,
+  isUnfitted,
+  metricValue,
+  quality,
+  saving,
+  sent,
+  tone,
+} from "../runs.js";
 import { charts } from "./charts.js";
 import { events } from "./events.js";
+import { report } from "./report.js";
 import { settings } from "./settings.js";
 import { sites } from "./sites.js";
 
 const TABS = new Map([
+  ["report", { draw: report, parts: ["files"] }],
   ["charts", { draw: charts, parts: ["curve", "metrics", "events"] }],
   ["sites", { draw: sites, parts: ["sites"] }],
   ["events", { draw: events, parts: ["events"] }],
   ["settings", { draw: settings, parts: [] }],
 ]);
 
-const tabName = (path) => (TABS.has(path[2]) ? path[2] : "charts");
+/** Only a table has a report, and only a fit has charts. */
+const tabsOf = (run) =>
+  [...TABS.keys()].filter(
+    (name) => !(name === "report" ? !isTable(run) : name === "charts" && isUnfitted(run)),
+  );
 
-export function needs({ path, options }) {
+/** A table opens on its report once it has one, unless the viewer has set up the charts. */
+function tabName({ path, options }, run) {
+  if (!run) return TABS.has(path[2]) ? path[2] : "charts";
+  const names = tabsOf(run);
+  if (names.includes(path[2])) return path[2];
+  const reported = run.ended && run.parameters != null && !Object.keys(options).length;
+  return reported || !names.includes("charts") ? names[0] : "charts";
+}
+
+export function needs({ path, options }, documents) {
   const id = natural(path[1]);
-  const parts = ["record", ...TABS.get(tabName(path)).parts];
+  const tab = TABS.get(tabName({ path, options }, documents[`${id}/record`]));
+  const parts = ["record", ...tab.parts];
   return { runs: id ? [id] : [], parts, ...roundWindow(options) };
 }
 
@@ -43,7 +69,8 @@ export function draw({ path, options }, documents) {
       ),
     );
   }
-  const tab = TABS.get(tabName(path));
+  const current = tabName({ path, options }, run);
+  const tab = TABS.get(current);
   const parts = Object.fromEntries(tab.parts.map((part) => [part, documents[`${run.id}/${part}`]]));
   const { x, scale, first, last } = options;
   const link = (name) =>
@@ -51,7 +78,7 @@ export function draw({ path, options }, documents) {
       "a",
       {
         href: href(["runs", run.id, name], { x, scale, first, last }),
-        "aria-current": name === tabName(path) && "page",
+        "aria-current": name === current && "page",
       },
       format.capital(name),
     );
@@ -68,7 +95,7 @@ export function draw({ path, options }, documents) {
       ),
     figures(run),
     run.privacy?.secure_aggregation === false && h("p.quiet.prose", null, run.privacy.summary),
-    h("nav.tabs", { "aria-label": "This run" }, [...TABS.keys()].map(link)),
+    h("nav.tabs", { "aria-label": "This run" }, tabsOf(run).map(link)),
     Object.values(parts).every(Boolean)
       ? tab.draw({ run, options, status: documents.status, ...parts })
       : loading(),
@@ -82,9 +109,9 @@ function heading(run) {
   const members = Object.keys(run.sites).length;
   const facts = [
     `#${run.id}`,
-    run.method,
+    approach(run),
     members && format.plural(members, "site"),
-    run.parameters && format.plural(run.parameters, "parameter"),
+    !isUnfitted(run) && run.parameters && format.plural(run.parameters, "parameter"),
     `submitted ${format.moment(run.submitted)}${run.submitter ? ` by ${run.submitter}` : ""}`,
     run.waiting_since && `waiting ${format.waited(run.waiting_since)}`,
   ];
@@ -109,11 +136,11 @@ function heading(run) {
     h(
       "div.beside",
       null,
-      download("metrics.csv", "Curve", run.rounds, "No round is done yet"),
+      !isUnfitted(run) && download("metrics.csv", "Curve", run.rounds, "No round is done yet"),
       download(
         "model.safetensors",
         "Model",
-        run.ended && run.parameters,
+        run.ended && run.parameters != null,
         run.ended ? "The run ended before it had one" : "Ready when the run ends",
       ),
       download("result.json", "Record", true),
@@ -122,6 +149,8 @@ function heading(run) {
 }
 
 function figures(run) {
+  const traffic = ["Sent", format.bytes(sent(run)), `${format.bytes(run.bytes_setup)} in the set-up`];
+  if (isUnfitted(run)) return tiles(traffic, ...privacyTiles(run));
   const { tolerance, rounds: budget } = run.job.stop ?? {};
   const figure = quality(run);
   const baseline = run.metrics[`baseline_${figure?.name}`];
@@ -140,7 +169,7 @@ function figures(run) {
       format.duration(run.seconds),
       run.rounds ? `${format.duration(run.seconds / run.rounds)} a round` : "",
     ],
-    ["Sent", format.bytes(sent(run)), `${format.bytes(run.bytes_setup)} in the set-up`],
+    traffic,
     [
       "Saved",
       format.factor(saving(run)),

@@ -23,7 +23,7 @@ export function settings({ run, options }) {
     );
   const { tables, notes } = run.agreement;
   return [
-    !run.parameters &&
+    run.parameters == null &&
       h(
         "p.quiet",
         null,
