@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tersefed_core.tables.exhibits import Exhibit
 
 MOST_ROWS = 30
-_EXHIBIT_ROWS = 100
+_EXHIBIT_ROWS = 200
 _QUEUED_SHOWN = 10
 _LINE_SECONDS = 5.0
 _NOTABLE = {"left", "late", "rejected", "error", "members", "restarted", "resumed", "held"}

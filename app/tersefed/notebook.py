@@ -9,7 +9,7 @@ from tersefed_core.coordinator.record import Record
 from tersefed_core.tables.exhibits import HEADLINES, Exhibit, is_unfitted
 from tersefed_core.tables.page.wording import readable
 
-_MOST_ROWS = 60
+_MOST_ROWS, _EXHIBIT_ROWS = 60, 200
 
 
 def result_html(
@@ -39,11 +39,15 @@ def result_html(
 
 
 def _exhibit(exhibit: Exhibit) -> str:
-    heads, rows = readable(exhibit, _MOST_ROWS)
+    heads, rows = readable(exhibit, _EXHIBIT_ROWS)
     hidden = len(exhibit.rows) - len(rows)
     more = f' table("{exhibit.name}") has {hidden:,} more.' * bool(hidden)
     title, caption = escape(exhibit.title), escape(exhibit.caption + more)
-    return f"<p><b>{title}</b></p>{_table(heads, rows)}<p>{caption}</p>"
+    # A notebook sets every cell to the right, which would hide the indents.
+    listed = _table(heads, rows).replace(
+        "<tr><td>", '<tr><td style="text-align:left;white-space:pre">'
+    )
+    return f"<p><b>{title}</b></p>{listed}<p>{caption}</p>"
 
 
 def _table(heads: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -4,6 +4,7 @@ import pytest
 
 import bowls
 from hub import Hub
+from table_helpers import clinic, task, write
 from watching import FORMULA, MARKUP, Watcher
 
 
@@ -29,6 +30,20 @@ def history(tmp_path_factory):
         hub.client.wait(
             hub.client.submit(bowls.job(name=FORMULA, method=slow, stop={"rounds": 900}))
         )
+        with closing(Watcher(hub.state)) as watcher:
+            watcher.hub = hub
+            yield watcher
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A dashboard over one ended fit of a table, with its `hub`. A level's name is hostile."""
+    folder = tmp_path_factory.mktemp("study")
+    with closing(Hub(folder)) as hub:
+        for index in range(2):
+            rows = [row | {"ward": row["ward"].replace("south", MARKUP)} for row in clinic(index)]
+            hub.worker(index, None, data=write(folder / f"{index}.csv", rows))
+        hub.client.wait(hub.client.submit({"task": task(l2=0)}))
         with closing(Watcher(hub.state)) as watcher:
             watcher.hub = hub
             yield watcher

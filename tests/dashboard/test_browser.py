@@ -250,3 +250,22 @@ def test_masks_owners_and_budgets_show(page, hub, watcher):
     expect(page.locator(".tile").filter(has_text="Privacy budget")).to_contain_text("ε = 2.5")
     visit(page, "runs/1/events")
     expect(page.locator(".tile").filter(has_text="Masked among")).to_contain_text("2 sites")
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_an_ended_table_opens_on_its_report(page, study, width):
+    page.set_viewport_size({"width": width, "height": 740})
+    page.goto(f"{study.url}#/runs/1")
+    frame = page.frame_locator("iframe")
+    expect(frame.get_by_role("rowheader", name=MARKUP)).to_be_visible()
+    expect(frame.locator("img, script")).to_have_count(0)
+    expect(frame.locator(".subject")).to_have_css("color", "rgb(88, 98, 116)")
+    fits = "e => e.scrollWidth <= innerWidth && e.scrollHeight <= innerHeight"
+    eventually(lambda: frame.locator("html").evaluate(fits))
+    with page.expect_download() as download:
+        page.get_by_role("link", name="coefficients.csv").click()
+    assert download.value.path().read_text().startswith("term,coefficient,")
+    page.get_by_role("button", name="Use the dark theme").click()
+    expect(frame.locator("html")).to_have_css("background-color", "rgb(22, 26, 34)")
+    page.get_by_role("link", name="Charts").click()
+    assert last_round(page) > 0

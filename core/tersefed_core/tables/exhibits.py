@@ -16,7 +16,7 @@ EXHIBITS, METHODS = "exhibits", "methods"
 UNFITTED = ("describe", "kaplan-meier")
 """The kinds that have exhibits and no coefficients."""
 HEADLINES = (
-    *("table_one", "log_rank", "random_effects", "joint_tests"),
+    *("table_one", "medians", "log_rank", "random_effects", "joint_tests"),
     *("fit", "validation", "heterogeneity"),
 )
 """The exhibits that a summary shows. The others are curves, or are for programs."""

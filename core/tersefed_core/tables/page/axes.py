@@ -39,6 +39,17 @@ class Axis:
         return cls(ticks[0], ticks[-1], ticks)
 
     @classmethod
+    def through(cls, ticks: list[float], low: float, high: float) -> Self:
+        """With some of these evenly spaced ticks, and as many more as it needs to end on one."""
+        if len(ticks) < 2:
+            return cls.linear(low, high)
+        step = ticks[1] - ticks[0]
+        step *= ceil((high - ticks[0]) / step / (_MOST_STEPS + 1) - 1e-9)
+        steps = range(ceil((high - ticks[0]) / step - 1e-9) + 1)
+        ticks = [float(f"{ticks[0] + place * step:.12g}") for place in steps]
+        return cls(ticks[0], ticks[-1], ticks)
+
+    @classmethod
     def log(cls, low: float, high: float) -> Self:
         """Its ticks are as many as fit side by side."""
         span = log10(high / low)

@@ -23,7 +23,9 @@ _PARTS = {"train": "Training rows", "test": "Test rows"}
 def survival(exhibit: Exhibit, analysis: Analysis) -> Html:
     groups, more = _split(exhibit, "group")
     times = exhibit.arrays()["time"]
-    chart = Chart(Axis.linear(min(times.min(), 0), times.max()), _UNIT)
+    counts = analysis.exhibits.get("at_risk")
+    ticks = sorted({*counts.arrays()["time"].tolist()}) if counts else []
+    chart = Chart(Axis.through(ticks, min(times.min(), 0), times.max()), _UNIT)
     bands, lines, notched = [], [], len(times) <= _MOST_NOTCHES
     for n, own in enumerate(groups.values()):
         xs = np.append(chart.x.low, own["time"].repeat(2))
@@ -50,7 +52,7 @@ def survival(exhibit: Exhibit, analysis: Analysis) -> Html:
             "Probability of no event yet",
             f"Survival curves. They end with {series(ends)}.",
         ),
-        _at_risk(groups, chart.x),
+        counts and _at_risk(_split(counts, "group")[0], list(groups), chart.x),
         caption=_sentences(caption),
     )
 
@@ -60,18 +62,19 @@ def _steps(values: Array) -> Array:
     return np.append(1.0, values).repeat(2)[:-1]
 
 
-def _at_risk(groups: Mapping[str, Columns], axis: Axis) -> Html:
-    def row(n: int, name: str, own: Columns) -> Html:
-        counts = np.append(own["at_risk"], 0)[np.searchsorted(own["time"], axis.ticks)]
+def _at_risk(counts: Mapping[str, Columns], groups: list[str], axis: Axis) -> Html:
+    def row(n: int, name: str) -> Html:
+        own = counts.get(name, {"time": np.zeros(0), "at_risk": np.zeros(0)})
+        found = (own["at_risk"][np.isclose(own["time"], tick)].tolist() for tick in axis.ticks)
         head = h("th", swatch(f"s{n}"), h("bdi", cut(name, 80)), scope="row")
-        return h("tr", head, (h("td", number(count)) for count in counts.tolist()))
+        return h("tr", head, (h("td", map(number, count[:1])) for count in found))
 
     heads = (h("th", tick_text(tick), scope="col") for tick in axis.ticks)
     return h(
         "table.at-risk",
         h("caption", "Number at risk"),
         h("thead.unseen", h("tr", h("th", "Group", scope="col"), heads)),
-        h("tbody", (row(n, *group) for n, group in enumerate(groups.items()))),
+        h("tbody", (row(*group) for group in enumerate(groups))),
     )
 
 

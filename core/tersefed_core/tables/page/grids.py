@@ -7,9 +7,11 @@ from tersefed_core.tables.exhibits import Exhibit
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.charts import figure
 from tersefed_core.tables.page.markup import Html, cut, h
-from tersefed_core.tables.page.wording import MINUS, label, number, plural, readable
+from tersefed_core.tables.page.wording import MINUS, capital, label, number, plural, readable
 
-MOST_ROWS, MOST_COLUMNS = 300, 24
+MOST_ROWS, MOST_COLUMNS = 1000, 24
+_INDENT = "  "
+"""It begins a line that belongs to the one above."""
 _FIGURE = re.compile(r"[<>≤≥−–—-]?\s?[\d∞].*|[–—]?", re.DOTALL)
 
 
@@ -19,10 +21,13 @@ def grid(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]], total:
     columns = [*zip(*shown, strict=True)]
     styles = ["", *("figure" * _are_figures(own) for own in columns[1:])]
 
+    nested = any(row[0].startswith(_INDENT) for row in shown)
+
     def row(cells: Sequence[str]) -> Html:
         first, *rest = (cut(cell, 300) for cell in cells)
         others = (h(f"td.{style}", cell) for style, cell in zip(styles[1:], rest, strict=True))
-        return h("tr", h("th", h("bdi", first), scope="row"), others)
+        style = "level" if first.startswith(_INDENT) else "heading" * nested
+        return h(f"tr.{style}", h("th", h("bdi", first.strip()), scope="row"), others)
 
     head = (h(f"th.{s}", cut(own, 80), scope="col") for s, own in zip(styles, heads, strict=False))
     table = h("table", h("thead", h("tr", head)), h("tbody", map(row, shown)))
@@ -48,7 +53,7 @@ def listed(exhibit: Exhibit, analysis: Analysis) -> Html:
 def agreed(analysis: Analysis, title: str, heading: str = "") -> Html | None:
     if not (table := analysis.agreed(title)) or not table["rows"]:
         return None
-    rows = grid(title, [*map(label, table["columns"])], table["rows"])
+    rows = grid(title, [*map(capital, table["columns"])], table["rows"])
     return figure(heading or title, rows, style="long" * (len(table["rows"]) > 20))
 
 
@@ -77,4 +82,8 @@ def quality(analysis: Analysis) -> Html | None:
 
 
 def _metric(value: float | None) -> str:
-    return number(value, 3) if value is None or 0 < abs(value) < 0.01 or abs(value) > 1 else f"{value:.3f}".replace("-", MINUS)
+    return (
+        number(value, 3)
+        if value is None or 0 < abs(value) < 0.01 or abs(value) > 1
+        else f"{value:.3f}".replace("-", MINUS)
+    )

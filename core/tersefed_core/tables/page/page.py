@@ -15,10 +15,10 @@ from tersefed_core.tables.page.methods import paragraph
 from tersefed_core.tables.page.wording import capital
 
 FAULT = "This part could not be drawn"
-_RESULTS = ("table_one", "survival", "log_rank", "random_effects", "joint_tests", "fit")
+_RESULTS = ("table_one", "survival", "medians", "log_rank", "random_effects", "joint_tests", "fit")
 _PERFORMANCE = ("validation", "roc", "calibration", "penalty_path")
 _BY_SITE = ("site_estimates", "heterogeneity")
-_FOR_PROGRAMS = ("covariance",)
+_FOR_PROGRAMS = ("covariance", "at_risk", "clock", "descriptives", "group_tests")
 
 
 @cache

@@ -1,11 +1,15 @@
 """Numbers and names as a journal prints them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from math import floor, inf, isinf, isnan, log10
+
+import numpy as np
 
 from tersefed_core.tables.exhibits import Cell, Exhibit
 
 MINUS = "−"
+_MOST_DECIMALS = 8
 _WORDS = {
     **{word.lower(): word for word in ("AIC", "BIC", "AUC", "RMSE", "MAE", "ICC", "SD", "SMD")},
     "r2": "R²",
@@ -18,13 +22,18 @@ _LABELS = {
     "ci_low": "Lower limit",
     "ci_high": "Upper limit",
     "df": "df",
+    "degrees_of_freedom": "df",
+    "chi_squared": "χ²",
+    "f_statistic": "F",
     "l1": "Penalty",
     "log_likelihood": "Log-likelihood",
 }
 
 
 def label(name: str) -> str:
-    """One of our own names, in words."""
+    """One of our own names, in words. Any other may hold a user's, and stays as it is."""
+    if not re.fullmatch("[a-z0-9_]+", name):
+        return name
     words = " ".join(_WORDS.get(word, word) for word in name.split("_"))
     return _LABELS.get(name) or capital(words)
 
@@ -62,30 +71,46 @@ def cell_text(column: str, cell: Cell) -> str:
     if isinstance(cell, bool):
         return "yes" if cell else "no"
     if isinstance(cell, str):
-        return cell
+        return label(cell) if column == "statistic" else cell
     return p_value(cell) if column.endswith("p_value") else number(cell)
 
 
 def readable(exhibit: Exhibit, most: int) -> tuple[list[str], list[list[str]]]:
-    """The heads, and the first rows."""
-    names = list(exhibit.columns)
-    rows = [[*map(cell_text, names, row)] for row in exhibit.rows[:most]]
-    return [*map(label, names)], rows
+    """The heads, and the first rows. An estimate and its limits share a cell."""
+    columns = {name: cells[:most] for name, cells in exhibit.columns.items()}
+    bounded = {name: stem for name in columns if (stem := _limits_of(name, columns))}
+    limits = {f"{stem}_{end}" for stem in bounded.values() for end in ("low", "high")}
+    heads, texts = [], []
+    for name, cells in columns.items():
+        if stem := bounded.get(name):
+            ends = (columns[f"{stem}_{end}"] for end in ("low", "high"))
+            heads.append(f"{label(name)} (95% CI)")
+            texts.append([*map(interval, *np.array([cells, *ends], float).tolist())])
+        elif name not in limits:
+            heads.append(label(name))
+            texts.append([cell_text(name, cell) for cell in cells])
+    return heads, [list(row) for row in zip(*texts, strict=True)]
 
 
-def interval(value: float | None, low: float | None, high: float | None, least: int = 2) -> str:
-    """With the same decimals in all three: `least`, or as many as show the interval's width."""
-    if value is None or isnan(value):
-        return ""
-    if low is None or high is None or isnan(low + high):
+def _limits_of(name: str, names: Collection[str]) -> str:
+    """What the names of a column's limits begin with."""
+    stems = name, *["ci"] * (name in ("coefficient", "estimate"))
+    return next((stem for stem in stems if f"{stem}_low" in names and f"{stem}_high" in names), "")
+
+
+def interval(value: float, low: float, high: float) -> str:
+    """With the same decimals in all three: two, or as many as show the interval's width."""
+    values = value, low, high
+    if isnan(low) and isnan(high):
         return number(value, 3)
-    width, values = high - low, (value, low, high)
-    decimals = 1 - floor(log10(width)) if 0 < width < inf else 9
-    decimals = max(decimals, least if abs(value) < 100 else 0)
-    if decimals > 8 or max(map(abs, values)) >= 1e9 or (low > 0 and not round(low, decimals)):
-        texts = [number(each, 3) for each in values]
-    else:
+    decimals = 1 - floor(log10(high - low)) if 0 < high - low < inf else _MOST_DECIMALS + 1
+    decimals = max(decimals, 2 if abs(value) < 100 else 0)
+    plain = decimals <= _MOST_DECIMALS and all(abs(each) < 1e9 for each in values)
+    whole = all(each % 1 == 0 for each in values)
+    if plain and not whole and (low <= 0 or round(low, decimals)):
         texts = [f"{each:,.{decimals}f}".replace("-", MINUS) for each in values]
+    else:
+        texts = [number(each, 3) or "n/a" for each in values]
     return "{} ({} to {})".format(*texts)
 
 
