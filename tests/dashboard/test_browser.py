@@ -255,6 +255,7 @@ def test_masks_owners_and_budgets_show(page, hub, watcher):
 @pytest.mark.parametrize("width", [360, 1280])
 def test_an_ended_table_opens_on_its_report(page, study, width):
     page.set_viewport_size({"width": width, "height": 740})
+    page.emulate_media(color_scheme="null")  # or the frame would not follow the page
     page.goto(f"{study.url}#/runs/1")
     frame = page.frame_locator("iframe")
     expect(frame.get_by_role("rowheader", name=MARKUP)).to_be_visible()

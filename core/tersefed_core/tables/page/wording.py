@@ -82,7 +82,7 @@ def readable(exhibit: Exhibit, most: int) -> tuple[list[str], list[list[str]]]:
     limits = {f"{stem}_{end}" for stem in bounded.values() for end in ("low", "high")}
     heads, texts = [], []
     for name, cells in columns.items():
-        if stem := bounded.get(name):
+        if stem := bounded.get(name, ""):
             ends = (columns[f"{stem}_{end}"] for end in ("low", "high"))
             heads.append(f"{label(name)} (95% CI)")
             texts.append([*map(interval, *np.array([cells, *ends], float).tolist())])
