@@ -10,7 +10,7 @@ def test_the_report_and_the_tables_are_the_files_of_an_export(study, tmp_path):
     names = study.json("/api/runs/1/files")
     always = {"result.json", "model.safetensors", "metrics.csv", "SHA256SUMS"}
     assert {*names} == {path.name for path in tmp_path.iterdir()} - always
-    assert {"report.html", "coefficients.csv"} <= {*names}
+    assert {"report.html", "coefficients.csv", "fit.csv"} <= {*names}
     for name in names:
         assert study.read(f"/api/runs/1/{name}") == (tmp_path / name).read_bytes()
     assert study.status("/api/runs/1/table_one.csv") == 404
