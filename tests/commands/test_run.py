@@ -177,6 +177,9 @@ def test_the_demo_runs_three_jobs(tmp_path):
         assert each["metrics"]["test_accuracy"] > 0.9
         assert f"{each['metrics']['test_accuracy']:.1%}" in shown
 
+    assert str(tmp_path / "report.html") in shown
+    assert "Multinomial logistic regression of digit" in (tmp_path / "report.html").read_text()
+
     def worst(each):
         return max(site["metrics"]["train_log_loss"] for site in each["sites"].values())
 

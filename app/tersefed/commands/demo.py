@@ -25,7 +25,7 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
     from tersefed.demo import demo_jobs, demo_sites
     from tersefed.display import make_console, progress, say
     from tersefed.processes import local_federation
-    from tersefed_core.results import check_vacant
+    from tersefed_core.results import REPORT, check_vacant
 
     console, jobs, results = make_console(), demo_jobs(), []
     folders: list[Path] = [out, *(out / job.name for job in jobs[1:])] if out else []
@@ -55,8 +55,12 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
             say(console, "pooled is the model that putting all rows in one place would give.")
             say(console, "worst-site gives more weight to the sites that are served worst.")
             say(console, "pp-masha1 asks half of the sites in each round, with a stronger penalty.")
+            say(console, "Each has a report for co-authors: click its name in the dashboard.")
             if out:
+                say(console, f"To read or to send on: {out / REPORT}")
                 say(console, f"The results are in {out}")
+            else:
+                say(console, f"`tersefed demo --out digits` keeps it, as digits/{REPORT}.")
 
 
 def _tabulate(results: "list[Result]") -> "Table":
