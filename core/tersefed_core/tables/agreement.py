@@ -17,6 +17,7 @@ from tersefed_core.tables.inference.conclusion import (
     why_no_inference,
 )
 from tersefed_core.tables.inference.heterogeneity import compare_sites
+from tersefed_core.tables.inference.sandwich import ONE_CLUSTER
 from tersefed_core.tables.inference.site_estimates import MAX_ESTIMATES
 from tersefed_core.tables.objectives.sketch import count_groups
 from tersefed_core.tables.report.carry import carry
@@ -26,7 +27,7 @@ from tersefed_core.tables.schema.describe import Description
 from tersefed_core.tables.schema.negotiation import Negotiated
 from tersefed_core.tables.schema.sample import Selection
 from tersefed_core.tables.schema.schema import Fields, Schema
-from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tasks.agreement import (
     Agreement,
     Curvature,
@@ -116,6 +117,8 @@ class TableAgreement(Agreement):
         asked = settings.errors == "robust" or settings.cluster or settings.site_estimates
         if asked and (reason := why_no_inference(design, settings.objective)):
             raise InputError(f"There can be no standard errors, as {reason}. Use fewer terms.")
+        if settings.cluster == SITE and len(rows) < 2:
+            raise InputError(ONE_CLUSTER)
         if settings.site_estimates and count_coefficients(design) > MAX_ESTIMATES:
             raise InputError(
                 f"site_estimates takes up to {MAX_ESTIMATES} coefficients, and the model has "
@@ -171,7 +174,7 @@ class TableAgreement(Agreement):
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         model, afar = (self.design, self._family, self._settings), self.is_direct
         found = yield from conclude(*model, self.problem.rows, point, spare_rounds, afar)
-        findings = yield from self.evaluate(found.finish.point if found.finish else point)
+        findings = yield from self._last_report(found.finish.point if found.finish else point)
         notes, extras = findings.notes + found.notes, joined(found.extras, findings.extras)
         if self._settings.site_estimates and "standard_errors" in extras.arrays:
             faults, trainers = extras.arrays["faults"], self.problem.rows
@@ -179,6 +182,9 @@ class TableAgreement(Agreement):
             notes, extras = notes + by_site.notes, joined(extras, by_site.extras)
         metrics = findings.metrics | found.metrics
         return Findings(metrics, findings.site_metrics, notes, extras, found.finish)
+
+    def _last_report(self, point: Vector) -> Dialogue[Findings]:
+        return self.evaluate(point)
 
 
 def _shares(settings: TableSettings, rows: dict[str, int]) -> dict[str, float]:

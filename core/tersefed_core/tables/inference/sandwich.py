@@ -15,6 +15,10 @@ from tersefed_core.errors import InputError
 from tersefed_core.tables.inference.sums import from_triangle, symmetric, to_triangle
 from tersefed_core.tables.settings import SITE
 
+ONE_CLUSTER = (
+    "Clustered errors need at least two clusters, and there is one. Name a finer task.cluster, or "
+    'set task.errors = "robust" in its place.'
+)
 _FEW = 30
 
 
@@ -55,10 +59,7 @@ def read_meat(
     meat, kind = from_triangle(sums["meat"]), "HC0" if freedom is None else "HC1"
     groups = int(sums["clusters"]) if cluster else rows
     if cluster and groups < 2:
-        raise InputError(
-            "Clustered errors need at least two clusters, and there is one. Name a finer "
-            'task.cluster, or set task.errors = "robust" in its place.'
-        )
+        raise InputError(ONE_CLUSTER)
     if freedom is not None:
         meat *= (rows - bool(cluster)) / max(freedom, 1)
     if not cluster:

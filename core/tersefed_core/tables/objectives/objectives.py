@@ -13,7 +13,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
-from tersefed_core.tables.design.terms import Category, Term
+from tersefed_core.tables.design.terms import Term
 from tersefed_core.tables.families import family_of
 from tersefed_core.tables.inference.conclusion import answer, count_coefficients
 from tersefed_core.tables.inference.site_estimates import SITE_ESTIMATES, tell_site_estimates
@@ -21,6 +21,7 @@ from tersefed_core.tables.inference.sums import SiteRows
 from tersefed_core.tables.objectives.hessian import exact_hessian
 from tersefed_core.tables.objectives.sketch import sketched_hessian
 from tersefed_core.tables.report.auc import BINS, WITHIN_BINS, tell_bins, tell_within_bins
+from tersefed_core.tables.report.groups import GROUP_TOPICS, tell_groups
 from tersefed_core.tables.report.metrics import METRICS, tell_metrics
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.task import Batch, Site, Task
@@ -38,7 +39,7 @@ class Anchor:
 
     def __init__(self, terms: list[Term]) -> None:
         widths = np.array([len(term.names) for term in terms])
-        chosen = np.array([isinstance(term, Category) for term in terms])
+        chosen = np.array([term.reference is not None for term in terms])
         self._widths, self._starts = widths, np.cumsum(widths) - widths
         self._factors = (chosen * self.STIFFNESS / widths**2)[:, None]
         self.lipschitz = self.STIFFNESS / float(widths[chosen].min())
@@ -59,7 +60,7 @@ class TableTask(Task, ABC):
         self.blocks, self.rows = design.layout.blocks, len(parts["train"])
         self.min_batch = site.floor.min_rows
         schema = design.schema
-        anchored = schema.l2 and schema.form != "auc" and any(c.levels for c in schema.columns)
+        anchored = schema.l2 and schema.form != "auc" and design.references
         self._anchor = Anchor(list(design.terms)) if anchored else None
         self._family, self._mix = family_of(settings.kind, schema), design.intercept_mix(site.name)
         for rows in parts.values():
@@ -83,14 +84,8 @@ class TableTask(Task, ABC):
         return self.layout.split(self.loss_and_operator(self.layout.join(z))[1])
 
     def report(self, point: Vector, topic: str, given: Document) -> Reply:
-        if topic in (METRICS, BINS, WITHIN_BINS):
-            z = self.layout.split(point)
-            scored = {n: (self._scores(z, rows), rows.targets) for n, rows in self.parts.items()}
-            if topic == METRICS:
-                priors = {n: rows.prior_weights for n, rows in self.parts.items()}
-                floor, roles = self.site.floor.min_count, self.settings.quantities
-                return tell_metrics(self._family, scored, floor, roles, priors)
-            return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
+        if topic in (METRICS, BINS, WITHIN_BINS, *GROUP_TOPICS):
+            return self._measured(topic, given, self._scored(point))
         if topic == SITE_ESTIMATES:
             model = self.design, self._family, self.settings
             return tell_site_estimates(*model, self.parts["train"], self.site.floor.min_count)
@@ -98,6 +93,22 @@ class TableTask(Task, ABC):
         if "basis" in given.arrays and given.arrays["basis"].shape[-1] > size:
             raise PacketError("its basis has more directions than the model")
         return answer(self._training, self._family, point, topic, given)
+
+    def _scored(self, point: Vector) -> dict[str, tuple[Array, Rows]]:
+        z = self.layout.split(point)
+        return {name: (self._scores(z, rows), rows) for name, rows in self.parts.items()}
+
+    def _measured(
+        self, topic: str, given: Document, parts: Mapping[str, tuple[Array, Rows]]
+    ) -> Reply:
+        if topic in GROUP_TOPICS:
+            return tell_groups(self._family, parts, topic, given, self.site.floor)
+        scored = {name: (scores, rows.targets) for name, (scores, rows) in parts.items()}
+        if topic == METRICS:
+            priors = {name: rows.prior_weights for name, (_, rows) in parts.items()}
+            floor, roles = self.site.floor.min_count, self.settings.quantities
+            return tell_metrics(self._family, scored, floor, roles, priors)
+        return (tell_bins if topic == BINS else tell_within_bins)(scored, given)
 
     @cached_property
     def _training(self) -> SiteRows:

@@ -3,7 +3,7 @@
 The pooled metrics come from sums. A site works out its own, and sends those that keep its floor.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated
 
 import numpy as np
@@ -11,15 +11,18 @@ from pydantic import Field
 
 from tersefed_core.aggregation.fields import Dialogue, OwnFigures, PerSite, Query, Reply, Sum
 from tersefed_core.arrays import Array, Vector
+from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.report.auc import (
     SCORE_SUMS,
     Scored,
     ordered_pairs,
-    pooled_auc,
+    pooled_ranking,
     sum_scores,
 )
+from tersefed_core.tables.report.curves import curves
+from tersefed_core.tables.report.groups import grouped_curves
 from tersefed_core.tables.schema.schema import Fields
 from tersefed_core.tasks.agreement import Findings, Metrics
 
@@ -35,7 +38,7 @@ _OF_CLASSES = 2.0**-36, 2.0**36
 
 
 class Own(Fields):
-    parts: dict[Annotated[str, Field(pattern="^(train|test)$")], Figures] = Field(
+    parts: dict[Annotated[str, Field(pattern="^(train|test|cv)$")], Figures] = Field(
         default_factory=dict
     )
     short: bool = False
@@ -43,38 +46,47 @@ class Own(Fields):
 
 
 def measure(
-    family: Family, point: Vector, floor: int = 1, roles: Collection[str] = ()
+    family: Family,
+    point: Vector,
+    floor: int = 1,
+    roles: Collection[str] = (),
+    parts: Sequence[str] = PARTS,
 ) -> Dialogue[Findings]:
     """The coordinator's half. `floor` is the highest --min-count, and `roles` the `quantities`."""
     names, labels = _names(family), family.schema.labels
-    field = Sum((len(PARTS), len(names)), _OF_CLASSES if labels and not roles else None)
+    field = Sum((len(parts), len(names)), _OF_CLASSES if labels and not roles else None)
     told = PerSite(lambda own: Own.model_validate(own.fields))
     totals = yield Query(METRICS, {"sums": field, "own": told}, point=point)
-    rows = zip(PARTS, totals.sums["sums"].tolist(), strict=True)
+    rows = zip(parts, totals.sums["sums"].tolist(), strict=True)
     sums = {part: dict(zip(names, row, strict=True)) for part, row in rows if row[0]}
     pooled = {part: _figures(family, own, roles) for part, own in sums.items()}
     sites: dict[str, Own] = totals.per_site["own"]
-    notes = []
+    notes, extras = [], Document()
     if len(labels) == 2:
         notes.append(f"The positive class is '{labels[1]}'.")
     if "weights" in roles:
         notes.append(f"The metrics are weighted{', so there is no AUC' * (len(labels) == 2)}.")
         for figures in pooled.values():
             figures.pop("recall", None)  # weights hide how few rows a class has
+        if len(labels) == 2:
+            extras = yield from grouped_curves(family, [*sums], floor, point)
     elif len(labels) == 2:
         for part, own in list(sums.items()):
             if min(own["positives"], own["rows"] - own["positives"]) < max(floor, 1):
                 notes.append(f"There is no {part} AUC or recall: a class is under --min-count.")
                 del sums[part]
                 pooled[part].pop("recall", None)
-        for name, area in (yield from pooled_auc(sums, floor, point)).items():
-            pooled[name]["auc"] = [area, 0.5]
+        ranked = yield from pooled_ranking(sums, floor, point)
+        extras = curves(ranked, floor, chances=family.schema.form != "auc")
+        for name, ranking in ranked.items():
+            pooled[name]["auc"] = [ranking.area, 0.5]
     if short := [site for site, own in sites.items() if own.short]:
         notes.append(
             f"A class has fewer than --min-count rows at {listing(short)}, so some of the metrics "
             "stay there. The pooled metrics count every row."
         )
-    return Findings(_named(pooled), {site: _named(own.parts) for site, own in sites.items()}, notes)
+    by_site = {site: _named(own.parts) for site, own in sites.items()}
+    return Findings(_named(pooled), by_site, notes, extras)
 
 
 def tell_metrics(
@@ -86,9 +98,8 @@ def tell_metrics(
 ) -> Reply:
     """A site's half. The prior weights go by part."""
     names, classes = _names(family), len(family.schema.labels)
-    sums, told, short = np.zeros((len(PARTS), len(names))), {}, False
-    for place, part in enumerate(PARTS):
-        scores, targets = parts[part]
+    sums, told, short = np.zeros((len(parts), len(names))), {}, False
+    for place, (part, (scores, targets)) in enumerate(parts.items()):
         if not len(targets):
             continue
         prior = prior_weights[part] if prior_weights else None
