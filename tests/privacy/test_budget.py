@@ -173,3 +173,14 @@ def test_faults_neither_lose_a_run_nor_take_it_past_its_epsilon(seed, tmp_path, 
     assert max(map(used, bench.names)) < 1 + 1e-9 and spent(tmp_path) == [4] * 3
     weights = bench.run.outcome.model.arrays["weights"][:2, 0]
     assert weights == pytest.approx([0.05 * 50, -0.5 * 5], rel=0.3)
+
+
+def test_a_run_says_why_it_has_no_metrics(tmp_path):
+    few = PrivateBench(study.job(), study.files(tmp_path)).finish()
+    bench = PrivateBench(study.job(epsilon=4), study.files(tmp_path, 3, 700), tmp_path)
+    bench.connect()
+    bench.play_to_round(9)
+    bench.work("s00")
+    bench.restart_site("s00")
+    assert "as the run ended before them" in str(bench.finish().record["notes"])
+    assert "as they would be mostly noise" in str(few.record["notes"])

@@ -72,6 +72,7 @@ class Saved:
     weights: Array | None = None
     velocity: Array | None = None
     average: Array | None = None
+    judged: int = 0
     quality: Array | None = None
     """The model's figure, the baseline's, and the deviation of their noise."""
 
@@ -153,7 +154,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
             raise TersefedError(
                 "Faults used up the run's ε before its first step. Submit it again."
             )
-        if saved.quality is None:
+        if not saved.judged:
             yield from self._judge(lead, saved)
         lost = f" Faults took the ε of {STEPS - saved.steps} more." if saved.steps < STEPS else ""
         return f"The run took {saved.steps} noisy steps, and its ε is used.{lost}"
@@ -259,7 +260,7 @@ class DpDescent(PrivateMethod[MethodSettings]):
         assert saved.average is not None and saved.scaling is not None
         packet = lead.encode(self._weights, saved.average.ravel())
         noisy = yield from self._ask(saved, Broadcast(Action.QUALITY, [packet]))
-        own, *others = noisy.total
+        (own, *others), saved.judged = noisy.total, 1
         if self._study.is_linear:
             (baseline, rows), counts = others, 1
             unit = ERROR_CAP * saved.scaling[1, -1] * self._study.span(self._study.target)[1]
@@ -278,7 +279,8 @@ class DpDescent(PrivateMethod[MethodSettings]):
             *on_excess(saved.excess),
         ]
         if saved.quality is None:
-            return Findings(notes=[*notes, "There are no metrics, as they would be mostly noise."])
+            cause = "they would be mostly noise" if saved.judged else "the run ended before them"
+            return Findings(notes=[*notes, f"There are no metrics, as {cause}."])
         own, baseline, noise = saved.quality.tolist()
         name = "mean_absolute_error" if study.is_linear else "accuracy"
         name = f"{'test' if study.settings.holdout else 'train'}_{name}"

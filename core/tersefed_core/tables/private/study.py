@@ -42,7 +42,7 @@ class Study:
             raise PublicError(f"'{target}' is the target. Take it out of task.features.")
         left_out = {target, *(names.names[n] for own in settings.ignore for n in names.find(own))}
         entries = {
-            name: settings.entry(name, names)
+            name: settings.entry_of(name, names)
             for name in features or names.names
             if name not in left_out
         }
@@ -90,7 +90,7 @@ class Study:
         return Names(dict.fromkeys([*self.settings.columns, self.target]))
 
     def entry(self, name: str, site: str | None = None) -> Entry:
-        return self.settings.entry(name, self.names, site)
+        return self.settings.entry_of(name, self.names, site)
 
     def levels(self, name: str) -> list[str]:
         return [tidy(level) for level in self.entry(name).levels or ()]
@@ -175,8 +175,8 @@ def _require_supported(settings: TableSettings) -> None:
             f'kind = "{settings.kind}" has no private method, and only "logistic" and "linear" '
             "tables have one. Use one of those, or remove privacy.epsilon."
         )
-    given = settings.model_dump(exclude_defaults=True, exclude_unset=True)
-    if keys := [f"task.{key}" for key in given if key not in _KEYS]:
+    given = settings.model_fields_set & settings.model_dump(exclude_defaults=True).keys()
+    if keys := [f"task.{key}" for key in sorted(given - _KEYS)]:
         raise PublicError(
             f"A private job cannot have {listing(keys)}. Remove that, or privacy.epsilon."
         )
