@@ -99,6 +99,8 @@ def _privacy(plan: Plan, traffic: Traffic) -> Record:
     else:
         each = "" if fewest == sites else f", each of at least {fewest}"
         summary = f"Masked among {sites} sites: the coordinator saw only sums{each}."
+    if plan.masked and (exposure := plan.agreement.spec.exposure()):
+        summary += f" But with the owners' consent, {exposure[0]}."
     epsilon, delta = plan.private.privacy.promise if plan.private else (None, None)
     if epsilon:
         summary = (
@@ -145,7 +147,8 @@ def headline(record: Record) -> Record:
     bulky = ("format", "sites", "agreement", "notes", "job")
     stop = record["job"].get("stop", {})
     goal = {"tolerance": stop.get("tolerance"), "round_budget": stop.get("rounds")}
-    return {key: value for key, value in record.items() if key not in bulky} | goal
+    kind = {"kind": record["job"].get("task", {}).get("kind")}
+    return {key: value for key, value in record.items() if key not in bulky} | goal | kind
 
 
 def finite(metrics: Metrics) -> dict[str, float | None]:
