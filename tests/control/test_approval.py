@@ -301,3 +301,12 @@ def test_a_budget_outlasts_a_forgotten_option(hub, site):
     solves(hub, hub.client.submit(bowls.job()), [0])
     assert hub.site("s0")["max_epsilon"] is None
     assert "lifted the privacy budget" in site(0, "log")
+
+
+def test_the_owner_is_told_that_a_waiting_job_would_pass_the_budget(hub, site, clinic):
+    hub.worker(0, None, data=clinic(0), max_epsilon=1, approve=True)
+    columns = {"age": {"range": [0, 100]}, "hiv": {"levels": ["0", "1"]}}
+    task = {"kind": "logistic", "target": "hiv", "columns": columns}
+    hub.client.submit({"task": task, "privacy": {"epsilon": 2}})
+    eventually(lambda: hub.site("s0")["to_approve"])
+    assert "even if you approve. The job asks for epsilon = 2" in site(0, "pending")

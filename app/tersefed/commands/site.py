@@ -99,6 +99,8 @@ def pending(state: State) -> None:
             by_job.setdefault(request.job, []).append(request)
     for requests in by_job.values():
         show_request(console, requests[0], [own.run for own in requests])
+        if refusal := _beyond_budget(state, decisions.max_epsilon, requests[0]):
+            say(console, f"This site will refuse it even if you approve. {refusal}", "yellow")
     if by_job:
         say(console, f"Privacy budget: {_budget_line(state)}")
         say(console, "No row has been read for these. A job's name proves nothing.")
@@ -237,6 +239,19 @@ def _deciding(state: Path, event: str, **facts: object) -> AbstractContextManage
             f"worker's user, as with `sudo -u '#{owner}'`."
         )
     return deciding(state, event, **facts)
+
+
+def _beyond_budget(state: Path, max_epsilon: float | None, request: "Request") -> str:
+    from tersefed_core.privacy.budget import Budget
+    from tersefed_core.privacy.settings import Privacy
+
+    try:
+        if request.is_private:
+            promise = Privacy.parse(request.section("privacy"), "privacy").promise
+            Budget(state, max_epsilon).require_room(request.uid, promise)
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 def _budget_line(state: Path) -> str:

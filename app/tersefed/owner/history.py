@@ -42,6 +42,7 @@ class Sending:
     entry: Entry
     count: int
     among: int
+    is_private: bool
     size: int | None = None
     """Known once the count is exact. Until then that is the most that can have left."""
 
@@ -54,6 +55,8 @@ class Sending:
         if sums:
             sums += f" (masked among {self.among:,})" if self.among > 1 else " (NOT masked)"
         by_name = ["all of it"] if entry["what"] in ("open", "error") else entry.get("by_name", ())
+        if self.is_private and entry["what"] == "open":
+            what, by_name = "That it takes part", ["nothing on the rows"]
         if by_name and entry.get("topic") == "metrics":
             by_name = ["how well the model does here"]
         count = f"{'at most ' * (self.size is None)}{self.count:,}"
@@ -168,7 +171,9 @@ def gather(entries: Iterable[Entry]) -> History:
                 if _bears_on(entry, each):
                     each.acts.append(entry)
         elif event == "sends" and run:
-            run.sendings.append(Sending(entry, entry["up_to"], entry["among"]))
+            run.sendings.append(
+                Sending(entry, entry["up_to"], entry["among"], run.request.is_private)
+            )
             sendings[entry["n"]] = run, run.sendings[-1]
         elif event == "sends more" and entry["of"] in sendings:
             run, sending = sendings[entry["of"]]

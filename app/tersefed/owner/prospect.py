@@ -165,8 +165,6 @@ def _noise(privacy: Privacy, budget: float | None) -> str:
     if privacy.epsilon is None:
         return "None: the result is exact, and not differentially private." + refusal * bool(budget)
     text = f"Differentially private, with ε = {privacy.epsilon:g} and δ = {privacy.delta:g}."
-    if budget and privacy.epsilon > budget:
-        return text + refusal
     limit = f"out of a budget of {budget:g}" if budget else "and this site has no --max-epsilon"
     return f"{text} Each run of it costs that again, {limit}."
 
