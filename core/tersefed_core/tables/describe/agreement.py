@@ -1,0 +1,53 @@
+"""The coordinator's side of a description. It has no model, so its last report is all of it."""
+
+from typing import NoReturn
+
+from tersefed_core.aggregation.fields import Dialogue
+from tersefed_core.arrays import Vector
+from tersefed_core.documents import Document
+from tersefed_core.errors import InputError
+from tersefed_core.layout import Layout
+from tersefed_core.tables.describe.figures import pool_figures
+from tersefed_core.tables.describe.set_up import SetUp
+from tersefed_core.tables.describe.table_one import exhibits
+from tersefed_core.tasks.agreement import (
+    Agreement,
+    Findings,
+    Problem,
+    Table,
+    TaskSpec,
+    shares_by_rows,
+)
+
+_MOST_ROUNDS = 21
+"""The cells, the totals, the gaps, and the longest search for quantiles."""
+
+
+class DescribeAgreement(Agreement):
+    def __init__(self, spec: TaskSpec, set_up: SetUp) -> None:
+        shares = shares_by_rows(set_up.rows)
+        problem = Problem(Layout({}), shares, set_up.rows, False, 0.0, finish_after=0)
+        super().__init__(spec, problem, Document(set_up.outline.dump()))
+        self._set_up, self.first_point = set_up, problem.layout.zeros()
+        self.notes = list(dict.fromkeys([set_up.description.rows, *set_up.description.notes]))
+
+    def saved(self) -> Document:
+        return Document(self._set_up.dump())
+
+    def describe(self) -> tuple[list[Table], list[str]]:
+        return self._set_up.description.tables, self._set_up.description.notes
+
+    def export(self, point: Vector) -> Document:
+        """With no schema, whose means and levels are those of before any withholding."""
+        task = self.spec.model_dump(mode="json", exclude_defaults=True)
+        return Document({"kind": self.spec.kind, "task": task})
+
+    def adopt(self, model: Document) -> NoReturn:
+        raise InputError('kind = "describe" fits no model, so it starts from none. Remove --init.')
+
+    def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
+        if spare_rounds < _MOST_ROUNDS:
+            raise InputError(f"A description may take {_MOST_ROUNDS} rounds. Remove stop.rounds.")
+        own, rows = self._set_up, sum(self.rows.values())
+        figures = yield from pool_figures(own.outline, rows, own.floor, own.known_gaps)
+        return Findings(extras=exhibits(figures, own.outline.groups, own.floor, own.ungrouped))
