@@ -172,3 +172,14 @@ def test_a_draft_is_a_codebook_that_warns_and_shows_no_rows_own_number(tmp_path)
         "ward": {"levels": ["a", 'a "b"', "b", "c"]},
         "outcome": {"levels": ["no", "yes"]},
     }
+
+
+def test_a_flag_is_drafted_as_levels_which_match_however_it_is_written(tmp_path):
+    sample = study.write(tmp_path / "dummy.csv", [f"{n},{n},{n % 2},{n % 2}" for n in range(20)])
+    text = draft(
+        Site("dummy", sample), Job.load({"task": {"kind": "linear", "target": "outcome"}}).task
+    )
+    columns = tomllib.loads(text)["task"]["columns"]
+    assert (columns["ward"], columns["outcome"]) == ({"levels": ["0", "1"]}, {"range": [0, 1]})
+    path = study.write(tmp_path / "a.csv", [f"1,1,{flag},0" for flag in ("1", "0", "1.0", "0.00")])
+    assert read(path, kind="linear", columns=columns)[1] == [1, 0, 1, 0]

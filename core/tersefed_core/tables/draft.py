@@ -29,12 +29,13 @@ def draft(site: Site, settings: TableSettings) -> str:
     table = read(settings, site)
     if table.sparse is not None:
         raise InputError("A LIBSVM file has no named columns. Give a table with a header.")
-    columns = [*table.columns, *filter(None, [table.target])]
+    lines = [_line(column, True) for column in table.columns]
+    lines += [_line(table.target, False)] if table.target else []
     warning = wrap(WARNING, 100, initial_indent="# ", subsequent_indent="# ")
-    return "\n".join(["", *warning, "[task.columns]", *map(_line, columns), ""])
+    return "\n".join(["", *warning, "[task.columns]", *lines, ""])
 
 
-def _line(column: RawColumn) -> str:
+def _line(column: RawColumn, is_feature: bool) -> str:
     name = column.cells.name
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
     try:
@@ -44,6 +45,9 @@ def _line(column: RawColumn) -> str:
     if isinstance(values, Levels) and 0 < len(values.names) <= _MOST_LEVELS:
         return f"{key} = {{ levels = [{', '.join(map(_quoted, values.names))}] }}"
     if isinstance(values, np.ndarray) and not np.isnan(values).all():
+        # As a number, a rare flag would be scaled up, and its noise with it.
+        if is_feature and np.isin(values[~np.isnan(values)], (0, 1)).all():
+            return f'{key} = {{ levels = ["0", "1"] }}'
         return "{} = {{ range = [{:.12g}, {:.12g}] }}".format(key, *_rounded_out(values))
     return f"# {key} is left out, as it is empty or has too many different values."
 
