@@ -8,8 +8,10 @@ from typing import Any
 
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
+from tersefed_core.tables.design.terms import Term
 from tersefed_core.tables.exhibits import UNFITTED, Exhibit, exhibits_of
 from tersefed_core.tables.report.coefficients import coefficient_table
+from tersefed_core.tables.report.model import Model
 
 _KINDS = {
     "logistic": "logistic regression",
@@ -31,6 +33,10 @@ class Analysis:
     @cached_property
     def estimates(self) -> Mapping[str, Array]:
         return coefficient_table(self.model) if self.listed else {}
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        return list(Model.from_document(self.model).design.terms)
 
     @cached_property
     def exhibits(self) -> dict[str, Exhibit]:

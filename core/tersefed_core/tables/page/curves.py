@@ -38,7 +38,6 @@ def survival(exhibit: Exhibit, analysis: Analysis) -> Html:
     ends = [f"{name} at {number(own['survival'][-1], 2)}" for name, own in groups.items()]
     time = analysis.task.get("time", "time")
     caption = [
-        exhibit.caption,
         "Shaded bands are 95% confidence intervals." * bool(bands),
         "Upright marks show censoring." * (len(lines) > len(groups)),
         more,

@@ -1,5 +1,6 @@
 """The model's estimates as a paper lays them out: levels under their column, with the reference."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
@@ -9,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from tersefed_core.arrays import Array
+from tersefed_core.tables.design.terms import Number
 from tersefed_core.tables.exhibits import Exhibit
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.charts import figure
 from tersefed_core.tables.page.forest import Line, forest
-from tersefed_core.tables.page.markup import Html, h
+from tersefed_core.tables.page.markup import Html, cut, h
 from tersefed_core.tables.page.wording import label, plural
 
 MOST_TESTED, MOST_UNTESTED = 200, 30
@@ -26,7 +28,7 @@ def estimates(analysis: Analysis) -> Html:
     if not table:
         size = plural(analysis.record["parameters"], "parameter")
         return h("p", f"The model has {size}, too many to list. They are in model.safetensors.")
-    ratio = ratio_of(analysis)
+    ratio = _ratio(analysis)
     keys = (
         (ratio, f"{ratio}_low", f"{ratio}_high") if ratio else ("coefficient", "ci_low", "ci_high")
     )
@@ -53,7 +55,7 @@ def estimates(analysis: Analysis) -> Html:
 
 def site_estimates(exhibit: Exhibit, analysis: Analysis) -> Html:
     """A plot for each term, as each has its own units."""
-    ratio, own = ratio_of(analysis), exhibit.arrays()
+    ratio, own = _ratio(analysis), exhibit.arrays()
     keys = "coefficient", "ci_low", "ci_high"
 
     def line(name: str, style: str, table: Mapping[str, Array], place: int) -> Line:
@@ -65,14 +67,14 @@ def site_estimates(exhibit: Exhibit, analysis: Analysis) -> Html:
             name, style, value, low, high, remark=_unestimated(note) if isnan(value) else ""
         )
 
-    terms = [term for term in dict.fromkeys(own["term"]) if not term.startswith(_INTERCEPT)]
-    plots, room = [], MOST_BY_SITE
+    names, pooled = _names(own), _names(analysis.estimates)
+    terms, plots, room = list(dict.fromkeys(names)), [], MOST_BY_SITE
     for term in terms:
-        places = np.flatnonzero(own["term"] == term)
+        places = np.flatnonzero(names == term)
         lines = [line(own["site"][place], "", own, place) for place in places[:room]]
-        pooled = np.flatnonzero(analysis.estimates.get("term", np.zeros(0, object)) == term)
-        lines += [line("All sites", "pooled", analysis.estimates, place) for place in pooled[:1]]
-        plots.append(forest(lines, term, label(ratio or "coefficient"), bool(ratio)))
+        for place in np.flatnonzero(pooled == term):
+            lines.append(line("All sites", "pooled", analysis.estimates, place))
+        plots.append(forest(lines, cut(term, 120), label(ratio or "coefficient"), bool(ratio)))
         if (room := room - len(places)) < len(places):
             break
     more = " site_estimates.csv has the rest." * (len(plots) < len(terms) or room < 0)
@@ -80,7 +82,11 @@ def site_estimates(exhibit: Exhibit, analysis: Analysis) -> Html:
     return figure(exhibit.title, plots, caption=caption, style="long.several")
 
 
-def ratio_of(analysis: Analysis) -> str:
+def _names(table: Mapping[str, Array]) -> Array:
+    return table["label"] + ": " + table["term"] if "label" in table else table["term"]
+
+
+def _ratio(analysis: Analysis) -> str:
     return next((name for name in analysis.estimates if name.endswith("_ratio")), "")
 
 
@@ -119,27 +125,27 @@ def _unestimated(reason: str | None) -> str:
 
 
 def _laid_out(lines: list[Line], analysis: Analysis) -> Iterator[Line]:
-    """The intercepts come last."""
-    columns = {own["name"]: own for own in analysis.schema.get("columns", ())}
+    """A category, a spline or an interaction of several rows gets a heading. Intercepts go last."""
     homes = {
-        f"{name}={level}": name
-        for name, own in columns.items()
-        if "levels" in own
-        for level in (*own["levels"], "(other)", "(missing)")
+        name: term
+        for term in analysis.terms
+        if term.column.levels is not None or term.column.name not in term.names[:1]
+        for name in term.names
     }
-    tests = analysis.exhibits.get("joint_tests")
-    joint = (
-        dict(zip(tests.columns["term"], tests.arrays()["p_value"], strict=True)) if tests else {}
-    )
+    joint: dict[object, float] = {}
+    if (tests := analysis.exhibits.get("joint_tests")) and len(analysis.labels) <= 2:
+        joint = dict(zip(tests.columns["term"], tests.arrays()["p_value"], strict=True))
     lines = sorted(lines, key=lambda line: line.style == "intercept")
-    for home, own in groupby(lines, lambda line: homes.get(line.name)):
-        if home is None:
+    for term, own in groupby(lines, lambda line: homes.get(line.name)):
+        if term is None or (term.column.levels is None and len(term.names) == 1):
             yield from own
             continue
-        yield Line(home, "heading", p=nan if len(analysis.labels) > 2 else joint.get(home, nan))
-        if (reference := columns[home].get("reference")) is not None:
+        name, reference = term.column.name, term.column.reference
+        yield Line(name, "heading", p=joint.get(name, nan))
+        if reference is not None:
             yield Line(reference, "level.reference", remark="reference")
-        yield from (replace(each, name=each.name[len(home) + 1 :], style="level") for each in own)
+        for line in own:
+            yield replace(line, name=line.name.removeprefix(f"{name}="), style="level")
 
 
 def _reading(analysis: Analysis, lines: list[Line], ratio: str) -> Iterator[str]:
@@ -152,10 +158,12 @@ def _reading(analysis: Analysis, lines: list[Line], ratio: str) -> Iterator[str]
         yield f"They are logarithms of {'rate' if analysis.kind == 'poisson' else 'hazard'} ratios."
     if sum(line.style in ("", "heading") for line in lines) > 1:
         yield "Each is adjusted for all the other terms."
-    if "" in styles:
+    if any(isinstance(term, Number) for term in analysis.terms):
         yield "For a number, it is the change with one more unit."
+    if formula := analysis.task.get("formula"):
+        yield from _on_the_formula(formula)
     if any(line.style == "heading" and not isnan(line.p) for line in lines):
-        yield "The P value beside a category's name tests all of its levels together."
+        yield "The P value beside a heading tests all of the rows under it together."
     if "intercept" in styles:
         base = ratio.removesuffix("_ratio") or "value"
         yield (
@@ -168,3 +176,13 @@ def _reading(analysis: Analysis, lines: list[Line], ratio: str) -> Iterator[str]
         yield "They hold random noise, and so have no confidence intervals or P values."
     else:
         yield "There are no confidence intervals or P values; the notes say why."
+
+
+def _on_the_formula(formula: str) -> Iterator[str]:
+    if re.search("[:*^]", re.sub(r"`[^`]*`|\w\([^()]*\)", "", formula)):
+        yield (
+            "A colon marks an interaction. The row of a term that has one holds only where the "
+            "other is 0 or at its reference."
+        )
+    if re.search(r"\b(ns|bs|poly)\(", formula):
+        yield "The rows of a spline or a polynomial make up one curve, and mean little singly."
