@@ -141,6 +141,8 @@ def show_summary(
     status, sites, pooled = record["status"], record["sites"], record["metrics"]
     head = plain(f"{status}: ", f"bold {_COLOURS.get(status, 'yellow')}")
     console.print(Text.assemble(head, plain(record["message"])), soft_wrap=True)
+    if fit := (exhibits or {}).get("fit"):
+        pooled = {name: own for name, own in pooled.items() if name not in fit.columns["statistic"]}
     if pooled:
         console.print("", _quality(pooled, sites), "")
     if exhibits:

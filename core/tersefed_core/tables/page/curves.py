@@ -10,14 +10,13 @@ from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.axes import Axis, tick_text
 from tersefed_core.tables.page.charts import MOST_SERIES, Chart, figure, legend, swatch
 from tersefed_core.tables.page.markup import Html, cut, h
-from tersefed_core.tables.page.wording import capital, number, series
+from tersefed_core.tables.page.wording import PARTS, capital, number, series
 
 Columns = Mapping[str, Array]
 _UNIT = Axis.linear(0, 1, 5)
 _LIMITS = "ci_low", "ci_high"
 _MOST_BANDS = 4
 _MOST_NOTCHES = 400
-_PARTS = {"train": "Training rows", "test": "Test rows"}
 
 
 def survival(exhibit: Exhibit, analysis: Analysis) -> Html:
@@ -157,7 +156,7 @@ def _split(exhibit: Exhibit, by: str) -> tuple[dict[str, Columns], str]:
 
 
 def _part(name: str) -> str:
-    return _PARTS.get(name) or capital(name.replace("_", " "))
+    return capital(PARTS.get(name, name))
 
 
 def _sentences(sentences: list[str]) -> str:

@@ -7,7 +7,7 @@ from tersefed_core.tables.exhibits import Exhibit
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.charts import figure
 from tersefed_core.tables.page.markup import Html, cut, h
-from tersefed_core.tables.page.wording import MINUS, capital, label, number, plural, readable
+from tersefed_core.tables.page.wording import MINUS, PARTS, capital, label, number, plural, readable
 
 MOST_ROWS, MOST_COLUMNS = 1000, 24
 _INDENT = "  "
@@ -58,25 +58,24 @@ def agreed(analysis: Analysis, title: str, heading: str = "") -> Html | None:
 
 
 def quality(analysis: Analysis) -> Html | None:
-    """Test metrics take the place of training metrics at the sites, where there are any."""
+    """The baseline and the sites go under the last of the parts."""
     pooled = analysis.record["metrics"]
-    split = [name.partition("_")[::2] for name in pooled if name.startswith(("train_", "test_"))]
-    if not split:
+    parts = [part for part in PARTS if any(name.startswith(f"{part}_") for name in pooled)]
+    if not parts:
         return None
-    parts, names = (list(dict.fromkeys(own)) for own in zip(*split, strict=True))
-    last = "test" if "test" in parts else "train"
-    words = {"train": "training rows", "test": "test rows"}
-    sources = [(f"All {words[part]}", pooled, part) for part in parts]
-    sources.append((f"Baseline, {words[last]}", pooled, f"baseline_{last}"))
+    split, last = (name.partition("_") for name in pooled), parts[-1]
+    names = list(dict.fromkeys(name for part, _, name in split if part in parts))
+    sources = [(capital(PARTS[part]), pooled, part) for part in parts]
+    sources.append(("  baseline", pooled, f"baseline_{last}"))
     sites = analysis.record["sites"].items()
-    sources += [(f"{site}, {words[last]}", own["metrics"], last) for site, own in sites]
+    sources += [(f"  at {site}", own["metrics"], last) for site, own in sites]
     rows = [
         [title, *(_metric(metrics.get(f"{part}_{name}")) for name in names)]
         for title, metrics, part in sources
     ]
-    caption = "The baseline uses no predictor."
+    caption = "The baseline uses no predictor." * any(rows[len(parts)][1:])
     if last == "train":
-        caption += " These are the rows that the model was fitted to, so the figures flatter it."
+        caption += " The model was fitted to these same rows, so the figures flatter it."
     table = grid("Performance", ["Rows", *map(label, names)], [r for r in rows if any(r[1:])])
     return figure("How well the model predicts", table, caption=caption)
 

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from tersefed_core.tables.exhibits import METHODS
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.wording import number, plural, power, series
+from tersefed_core.tables.settings import SITE
 
 _MOST_NAMED = 12
+_GROUPINGS = ("by", "strata", "cluster", "random_intercept", "folds")
 _FILLED = (
     "A missing number was replaced by the mean over all sites{}, and a missing category formed a "
     "level of its own."
@@ -32,9 +34,10 @@ def _setting(analysis: Analysis) -> Iterator[str]:
         fewest = privacy["fewest_in_a_sum"]
         over = f"all {count}" if fewest >= count else f"at least {fewest}"
         yield (
-            "The statistics behind the estimates were combined by secure aggregation, so that "
-            f"the coordinator saw only their sums over {over} sites."
+            "The statistics behind the results were combined by secure aggregation, so that "
+            f"the coordinator received only their sums over {over} sites."
         )
+        yield from _by_name(analysis)
     elif "not throughout" in privacy.get("summary", ""):
         yield "Secure aggregation was used, but the coordinator saw some figures of single sites."
     else:
@@ -47,6 +50,23 @@ def _setting(analysis: Analysis) -> Iterator[str]:
         )
     if left_out := list(analysis.record["left_out"]):
         yield f"We had to leave out {plural(len(left_out), 'further site')} ({series(left_out)})."
+
+
+def _by_name(analysis: Analysis) -> Iterator[str]:
+    """What the masks did not hide."""
+    task, sites = analysis.task, analysis.record["sites"].values()
+    told = {
+        "counts of records": not analysis.is_private,
+        "measures of fit": any(own["metrics"] for own in sites),
+        "estimates": task.get("site_estimates"),
+    }
+    if own := [what for what, was_told in told.items() if was_told]:
+        yield f"Each site also reported its own {series(own)}."
+    groupings = (task.get(key) for key in _GROUPINGS)
+    if task.get("site_intercepts") or any(
+        own == SITE or (isinstance(own, list) and SITE in own) for own in groupings
+    ):
+        yield "As the analysis was by site, some of the sums were one site's totals."
 
 
 def _sample(analysis: Analysis) -> Iterator[str]:

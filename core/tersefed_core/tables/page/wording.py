@@ -9,12 +9,12 @@ import numpy as np
 from tersefed_core.tables.exhibits import Cell, Exhibit
 
 MINUS = "−"
+PARTS = {"train": "training rows", "cv": "cross-validated", "test": "test rows"}
 _MOST_DECIMALS = 8
 _WORDS = {
     **{word.lower(): word for word in ("AIC", "BIC", "AUC", "RMSE", "MAE", "ICC", "SD", "SMD")},
     "r2": "R²",
-    "i2": "I²",
-    "tau2": "τ²",
+    "cv": "CV",
     "brier": "Brier",
 }
 _LABELS = {
@@ -24,6 +24,8 @@ _LABELS = {
     "df": "df",
     "degrees_of_freedom": "df",
     "chi_squared": "χ²",
+    "i_squared": "I²",
+    "tau_squared": "τ²",
     "f_statistic": "F",
     "l1": "Penalty",
     "log_likelihood": "Log-likelihood",
