@@ -209,6 +209,8 @@ def _count(rows: int | None) -> str:
 
 
 def show_status(console: Console, status: Record) -> None:
+    from tersefed_core.tables.exhibits import UNFITTED
+
     sites = [
         [site["name"], site["state"], site["run"] or "", "" if site["online"] else _last_seen(site)]
         for site in status["sites"]
@@ -228,7 +230,8 @@ def show_status(console: Console, status: Record) -> None:
             run["name"],
             run["submitter"] or "",
             run["status"],
-            run["method"],
+            run["kind"] if run.get("kind") in UNFITTED else run["method"],
+            _protection(run.get("privacy")),
             f"{run['rounds']:,}",
             "" if run["residual"] is None else f"{run['residual']:.1e}",
             decimal(traffic(run)),
@@ -242,7 +245,17 @@ def show_status(console: Console, status: Record) -> None:
     if people:
         console.print("", table(["person", "role", "state"], people, most=len(people)))
     if runs:
-        columns = ["run", "name", "by", "status", "method", "rounds", "residual", "bytes"]
+        columns = [
+            "run",
+            "name",
+            "by",
+            "status",
+            "method",
+            "privacy",
+            "rounds",
+            "residual",
+            "bytes",
+        ]
         console.print("", table(columns, runs, most=len(runs)), "")
     else:
         say(console, "No runs yet. `tersefed submit JOB` starts one.")
@@ -252,6 +265,14 @@ def show_status(console: Console, status: Record) -> None:
     for run in shown:
         if run["message"] and run["status"] not in ("converged", "finished", "stopped"):
             say(console, f"Run {run['id']}: {run['message']}")
+
+
+def _protection(privacy: Record | None) -> str:
+    """A run that has not begun has none, nor has one from before there were masks."""
+    if not privacy:
+        return ""
+    masks = f"masked among {privacy['sites']:,}" if privacy["secure_aggregation"] else "not masked"
+    return masks + (f", ε = {privacy['epsilon']:g}" if privacy["epsilon"] else "")
 
 
 def _budget(site: Record) -> str:

@@ -89,7 +89,7 @@ def roc(exhibit: Exhibit, analysis: Analysis) -> Html:
         exhibit.title,
         legend(names),
         chart.draw(marks, "1 − specificity", "Sensitivity", f"ROC curves: {series(names)}."),
-        caption=_sentences([exhibit.caption, "The diagonal is a guess.", more]),
+        caption=_sentences([exhibit.caption, "The diagonal is chance.", more]),
         style="square",
     )
 
@@ -122,12 +122,12 @@ def penalty_path(exhibit: Exhibit, analysis: Analysis) -> Html:
     low, high = loss - reach, loss + reach
     chart = Chart(Axis.log(l1.min(), l1.max()), Axis.linear(np.nanmin(low), np.nanmax(high)))
     marks = [chart.band(l1, low, high, "s0"), chart.line(l1, loss, "s0")]
-    lowest = f"The loss is lowest at a penalty of {number(l1[np.nanargmin(loss)], 3)}."
+    lowest = f"The loss is lowest at a penalty of {number(l1[np.nanargmin(loss)])}."
     caption = [exhibit.caption, "The band is one standard error either way.", lowest]
     for place in np.flatnonzero(own.get("chosen", ())):
         marks.append(chart.line([l1[place]] * 2, [chart.y.low, chart.y.high], "guide"))
         marks.append(chart.dots([l1[place]], [loss[place]], "s0"))
-        caption.append(f"The dashed line marks the one chosen, {number(l1[place], 3)}.")
+        caption.append(f"The dashed line marks the one chosen, {number(l1[place])}.")
     order = np.argsort(l1)
     nearest = order[np.searchsorted(l1[order], chart.x.ticks).clip(max=len(l1) - 1)]
     counts = (
@@ -161,6 +161,3 @@ def _part(name: str) -> str:
 
 def _sentences(sentences: list[str]) -> str:
     return " ".join(filter(None, sentences))
-
-
-DRAWN = {draw.__name__: draw for draw in (survival, roc, calibration, penalty_path)}

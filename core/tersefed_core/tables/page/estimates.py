@@ -62,10 +62,7 @@ def site_estimates(exhibit: Exhibit, analysis: Analysis) -> Html:
         values = np.array([table[key][place] if key in table else nan for key in keys], float)
         with np.errstate(over="ignore"):
             value, low, high = (np.exp(values) if ratio else values).tolist()
-        note = table["note"][place] if "note" in table else ""
-        return Line(
-            name, style, value, low, high, remark=_unestimated(note) if isnan(value) else ""
-        )
+        return Line(name, style, value, low, high, remark="no estimate" * isnan(value))
 
     names, pooled = _names(own), _names(analysis.estimates)
     terms, plots, room = list(dict.fromkeys(names)), [], MOST_BY_SITE
@@ -114,14 +111,10 @@ def _selected(analysis: Analysis) -> tuple[Array, list[str]]:
 
 def _marked(line: Line, analysis: Analysis) -> Line:
     if isnan(line.value):
-        return replace(line, remark=_unestimated(line.remark))
+        return replace(line, remark="not estimable" + f" ({line.remark})" * bool(line.remark))
     if analysis.task.get("l1") and not line.value and not line.remark:
         return replace(line, value=nan, remark="not selected")
     return line
-
-
-def _unestimated(reason: str | None) -> str:
-    return f"not estimable ({reason})" if reason else "not estimable"
 
 
 def _laid_out(lines: list[Line], analysis: Analysis) -> Iterator[Line]:

@@ -12,6 +12,7 @@ from tersefed_core.tables.page.wording import MINUS, PARTS, capital, label, numb
 MOST_ROWS, MOST_COLUMNS = 1000, 24
 _INDENT = "  "
 """It begins a line that belongs to the one above."""
+_FOOTNOTES = "ᵃᵇᶜᵈᵉᶠᵍʰ"
 _FIGURE = re.compile(r"[<>≤≥−–—-]?\s?[\d∞].*|[–—]?", re.DOTALL)
 
 
@@ -30,7 +31,9 @@ def grid(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]], total:
         return h(f"tr.{style}", h("th", h("bdi", first.strip()), scope="row"), others)
 
     head = (h(f"th.{s}", cut(own, 80), scope="col") for s, own in zip(styles, heads, strict=False))
-    table = h("table", h("thead", h("tr", head)), h("tbody", map(row, shown)))
+    table = h(
+        f"table.{'wide' * (len(heads) > 5)}", h("thead", h("tr", head)), h("tbody", map(row, shown))
+    )
     hidden = {"row": max(total, len(rows)) - len(shown), "column": len(heads) - MOST_COLUMNS}
     more = " and ".join(
         plural(count, f"more {noun}") for noun, count in hidden.items() if count > 0
@@ -50,10 +53,32 @@ def listed(exhibit: Exhibit, analysis: Analysis) -> Html:
     return figure(exhibit.title, table, caption=exhibit.caption, style="long" * (len(rows) > 20))
 
 
+def table_one(exhibit: Exhibit, analysis: Analysis) -> Html:
+    """The tests' names become footnotes to the P values, and each group's size gets a line."""
+    columns = {
+        head.replace(" (N = ", "\n(N\xa0=\xa0"): own for head, own in exhibit.columns.items()
+    }
+    tests, caption = columns.get("Test", []), exhibit.caption
+    marks = dict(zip(filter(None, dict.fromkeys(tests)), _FOOTNOTES, strict=False))
+    if "P value" in columns and marks.keys() >= {*filter(None, tests)}:
+        marked = zip(columns["P value"], columns.pop("Test", tests), strict=False)
+        columns["P value"] = [f"{p}{marks.get(test, '')}" for p, test in marked]
+        caption += "".join(f" {mark}\xa0{test}." for test, mark in marks.items())
+    return listed(exhibit.model_copy(update={"columns": columns, "caption": caption}), analysis)
+
+
+def fit(exhibit: Exhibit, analysis: Analysis) -> Html:
+    pairs = (h("div", h("dt", row[0]), h("dd", row[1])) for row in readable(exhibit, MOST_ROWS)[1])
+    return figure(exhibit.title, h("dl.statistics", pairs), caption=exhibit.caption)
+
+
 def agreed(analysis: Analysis, title: str, heading: str = "") -> Html | None:
     if not (table := analysis.agreed(title)) or not table["rows"]:
         return None
-    rows = grid(title, [*map(capital, table["columns"])], table["rows"])
+    heads = table["columns"]
+    if title == "Sites" and "test rows" not in heads:
+        heads = [head.replace("training rows", "rows used") for head in heads]
+    rows = grid(title, [*map(capital, heads)], table["rows"])
     return figure(heading or title, rows, style="long" * (len(table["rows"]) > 20))
 
 
@@ -82,7 +107,7 @@ def quality(analysis: Analysis) -> Html | None:
 
 def _metric(value: float | None) -> str:
     return (
-        number(value, 3)
+        number(value)
         if value is None or 0 < abs(value) < 0.01 or abs(value) > 1
         else f"{value:.3f}".replace("-", MINUS)
     )

@@ -1,12 +1,12 @@
 """HTML from elements. A plain string is always escaped, so users' text stays text."""
 
+import re
 from collections.abc import Iterable
 from html import escape
 from typing import TypeAlias
 
-from tersefed_core.errors import printable
-
 MAX_TEXT = 20_000
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class Html(str):
@@ -40,5 +40,4 @@ def cut(text: str, most: int) -> str:
 
 def _text(text: str) -> str:
     """Control characters could reverse the figures beside a name."""
-    text = cut(text, MAX_TEXT)
-    return escape(text if text.isprintable() else "\n".join(map(printable, text.split("\n"))))
+    return escape(_CONTROL.sub(" ", cut(text, MAX_TEXT)))

@@ -114,7 +114,7 @@ def _model(analysis: Analysis) -> Iterator[str]:
         yield "The fit gave more weight to the sites at which the model did worst."
     if (l2 := analysis.schema.get("l2")) and not task.get("l1"):
         scale = "" if "indices" in analysis.schema else ", with numbers standardised"
-        yield f"A ridge penalty of {number(l2, 3)} on the mean loss shrank the coefficients{scale}."
+        yield f"A ridge penalty of {number(l2)} on the mean loss shrank the coefficients{scale}."
     if "standard_error" in analysis.estimates:
         freedom = analysis.model.fields.get("degrees_of_freedom")
         by = f"Student's t distribution ({number(freedom)} df)" if freedom else "the Wald method"

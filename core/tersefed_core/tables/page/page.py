@@ -6,9 +6,8 @@ from functools import cache, partial
 from hashlib import sha256
 from pathlib import Path
 
-from tersefed_core.tables.page import FIRST_LINE, circumstances, grids
+from tersefed_core.tables.page import FIRST_LINE, circumstances, curves, grids
 from tersefed_core.tables.page.analysis import Analysis
-from tersefed_core.tables.page.curves import DRAWN
 from tersefed_core.tables.page.estimates import estimates, site_estimates
 from tersefed_core.tables.page.markup import Child, Html, cut, h, join
 from tersefed_core.tables.page.methods import paragraph
@@ -19,6 +18,16 @@ _RESULTS = ("table_one", "survival", "medians", "log_rank", "random_effects", "j
 _PERFORMANCE = ("validation", "roc", "calibration", "penalty_path")
 _BY_SITE = ("site_estimates", "heterogeneity")
 _FOR_PROGRAMS = ("covariance", "at_risk", "clock", "descriptives", "group_tests")
+_DRAWS = {
+    "table_one": grids.table_one,
+    "fit": grids.fit,
+    "survival": curves.survival,
+    "roc": curves.roc,
+    "calibration": curves.calibration,
+    "penalty_path": curves.penalty_path,
+    "site_estimates": site_estimates,
+}
+"""Any other exhibit is a plain table."""
 
 
 @cache
@@ -65,8 +74,7 @@ def _sections(analysis: Analysis) -> Iterator[tuple[str, Child]]:
 
     def exhibits(*names: str) -> list[Html]:
         own = [analysis.exhibits[name] for name in names if name in analysis.exhibits]
-        draws = DRAWN | {"site_estimates": site_estimates}
-        return [part(partial(draws.get(e.name, grids.listed), e)) for e in own if e.rows]
+        return [part(partial(_DRAWS.get(e.name, grids.listed), e)) for e in own if e.rows]
 
     def agreed(title: str, heading: str = "") -> Html:
         return part(partial(grids.agreed, title=title, heading=heading))
@@ -114,7 +122,7 @@ def _count_of_rows(analysis: Analysis) -> Html | None:
     if analysis.is_private:
         return h("p", "A differentially private run gives no exact count of rows.")
     note = next((note for note in analysis.notes if note.startswith("Rows: ")), None)
-    return h("p", note.removeprefix("Rows: ")) if note else None
+    return h("p", note.removeprefix("Rows: ")) if note and not analysis.agreed("Rows") else None
 
 
 def _methods(analysis: Analysis) -> Child:

@@ -40,7 +40,7 @@ def label(name: str) -> str:
     return _LABELS.get(name) or capital(words)
 
 
-def number(value: float | None, digits: int = 4) -> str:
+def number(value: float | None, digits: int = 3) -> str:
     """To so many significant digits, but never with a whole digit rounded off."""
     if value is None or isnan(value):
         return ""
@@ -48,7 +48,7 @@ def number(value: float | None, digits: int = 4) -> str:
     if isinf(value):
         text = "∞"
     elif size and not 1e-4 <= size < 1e12:
-        text = f"{size:.{min(digits, 3) - 1}e}".replace("e-0", "e-").replace("e+", "e")
+        text = f"{size:.{digits - 1}e}".replace("e-0", "e-").replace("e+", "e")
     elif isinstance(value, int) or value == round(value):
         text = f"{size:,.0f}"
     else:
@@ -104,7 +104,7 @@ def interval(value: float, low: float, high: float) -> str:
     """With the same decimals in all three: two, or as many as show the interval's width."""
     values = value, low, high
     if isnan(low) and isnan(high):
-        return number(value, 3)
+        return number(value)
     decimals = 1 - floor(log10(high - low)) if 0 < high - low < inf else _MOST_DECIMALS + 1
     decimals = max(decimals, 2 if abs(value) < 100 else 0)
     plain = decimals <= _MOST_DECIMALS and all(abs(each) < 1e9 for each in values)
@@ -112,7 +112,7 @@ def interval(value: float, low: float, high: float) -> str:
     if plain and not whole and (low <= 0 or round(low, decimals)):
         texts = [f"{each:,.{decimals}f}".replace("-", MINUS) for each in values]
     else:
-        texts = [number(each, 3) or "n/a" for each in values]
+        texts = [number(each) or "n/a" for each in values]
     return "{} ({} to {})".format(*texts)
 
 
