@@ -200,7 +200,10 @@ def _quality(pooled: Record, sites: Record) -> Table:
         rows.append(["baseline", "", *(figure(pooled.get(f"baseline_{name}")) for name in names)])
     for name, site in sites.items():
         rows.append([name, _count(site["rows"]), *(figure(site["metrics"].get(n)) for n in names)])
-    return table(["site", "rows", *(name.replace("_", " ") for name in names)], rows)
+    heads = ["site", "rows", *(name.replace("_", " ") for name in names)]
+    if not rows[0][1]:
+        heads, *rows = ([row[0], *row[2:]] for row in (heads, *rows) if any(row[1:]))
+    return table(heads, rows)
 
 
 def _count(rows: int | None) -> str:

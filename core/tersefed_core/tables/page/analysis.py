@@ -93,6 +93,11 @@ class Analysis:
         return dict(self.record.get("privacy") or {})
 
     @property
+    def has_exceptions(self) -> bool:
+        """Whether the owners let the coordinator see more than masks usually do."""
+        return "consent" in self.privacy.get("summary", "")
+
+    @property
     def is_private(self) -> bool:
         return bool(self.privacy.get("epsilon"))
 

@@ -22,7 +22,8 @@ def at_a_glance(analysis: Analysis) -> Html:
     privacy, rows = analysis.privacy, analysis.rows
     masks = "Not masked", "a site's own figures were seen"
     if privacy.get("secure_aggregation"):
-        masks = "Masked", f"among {plural(privacy['sites'], 'site')}"
+        but = ", with exceptions" * analysis.has_exceptions
+        masks = "Masked", f"among {plural(privacy['sites'], 'site')}{but}"
     facts = [("Rows", f"{rows:,}", "in the fit" if analysis.is_fit else "analysed")] if rows else []
     facts += [
         ("Sites", f"{analysis.site_count:,}", _absent(analysis)),

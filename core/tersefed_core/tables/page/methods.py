@@ -38,7 +38,7 @@ def _setting(analysis: Analysis) -> Iterator[str]:
             f"the coordinator received only their sums over {over} sites."
         )
         yield from _by_name(analysis)
-    elif "not throughout" in privacy.get("summary", ""):
+    elif analysis.has_exceptions:
         yield "Secure aggregation was used, but the coordinator saw some figures of single sites."
     else:
         yield "Secure aggregation was not used, so the coordinator saw each site's statistics."
@@ -62,6 +62,12 @@ def _by_name(analysis: Analysis) -> Iterator[str]:
     }
     if own := [what for what, was_told in told.items() if was_told]:
         yield f"Each site also reported its own {series(own)}."
+    if (
+        analysis.has_exceptions
+        and analysis.kind in ("cox", "kaplan-meier")
+        and not task.get("site_estimates")
+    ):
+        yield "With the owners' consent, the sums were by event time, which can show single records."
     groupings = (task.get(key) for key in _GROUPINGS)
     if task.get("site_intercepts") or any(
         own == SITE or (isinstance(own, list) and SITE in own) for own in groupings

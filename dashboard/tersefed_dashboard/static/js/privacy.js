@@ -14,6 +14,10 @@ export function protection({ privacy }) {
   return noise ? `${masks}, ${noise}` : masks;
 }
 
+/** Whether the coordinator saw more than sums, so that the run's page must say what. */
+export const hasCaveat = ({ privacy }) =>
+  Boolean(privacy) && (!privacy.secure_aggregation || privacy.summary.includes("consent"));
+
 /** The tiles of a run's page. */
 export function privacyTiles({ privacy }) {
   if (!privacy) return [];
@@ -21,7 +25,7 @@ export function privacyTiles({ privacy }) {
   const among = fewest < sites ? `at least ${format.count(fewest)} in each sum` : "only sums seen";
   return [
     masked
-      ? ["Masked among", format.plural(sites, "site"), among]
+      ? ["Masked among", format.plural(sites, "site"), hasCaveat({ privacy }) ? "see below" : among]
       : ["Masks", "Not masked", "a site's own figures were seen"],
     epsilon != null && ["Privacy", `ε = ${short(epsilon)}`, delta && `δ = ${format.power(delta)}`],
   ];

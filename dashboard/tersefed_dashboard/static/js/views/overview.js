@@ -19,7 +19,7 @@ import {
 } from "../parts.js";
 import { budgetLeft, protection, toApprove } from "../privacy.js";
 import { choose, href, natural, naturals } from "../route.js";
-import { inFloat32, progress, saving, sent, tone } from "../runs.js";
+import { approach, inFloat32, progress, saving, sent, tone } from "../runs.js";
 import { compareText, sorted, table } from "../table.js";
 import { MOST_RUNS } from "./compare.js";
 
@@ -179,7 +179,7 @@ function runColumns(picked) {
         choose({ pick: (event.target.checked ? [...others, run.id] : others).join() });
       },
     });
-  const about = (run) => [`#${run.id}`, run.method, protection(run)].filter(Boolean).join(" · ");
+  const about = (run) => [`#${run.id}`, approach(run), protection(run)].filter(Boolean).join(" · ");
   const name = (run) => [
     h("a", { href: href(["runs", run.id]) }, named(run.name), under(about(run))),
     EXPLAINED.includes(run.status) &&

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import * as format from "../format.js";
 import { badge, empty, icon, loading, notice, roundWindow, tiles } from "../parts.js";
-import { privacyTiles } from "../privacy.js";
+import { hasCaveat, privacyTiles } from "../privacy.js";
 import { href, natural } from "../route.js";
 import {
   approach,
@@ -94,7 +94,7 @@ export function draw({ path, options }, documents) {
         `Left out: ${someOf(leftOut.map(([site, why]) => `${site}, as ${why.replace(/\.$/, "")}`))}.`,
       ),
     figures(run),
-    run.privacy?.secure_aggregation === false && h("p.quiet.prose", null, run.privacy.summary),
+    hasCaveat(run) && h("p.quiet.prose", null, run.privacy.summary),
     h("nav.tabs", { "aria-label": "This run" }, tabsOf(run).map(link)),
     Object.values(parts).every(Boolean)
       ? tab.draw({ run, options, status: documents.status, ...parts })
