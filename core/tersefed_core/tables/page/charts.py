@@ -55,7 +55,9 @@ class Chart:
 
     def _path(self, xs: ArrayLike, ys: ArrayLike) -> str:
         points = self._points(xs, ys)
-        moves = np.diff(points, axis=0).tolist()
+        # A point in the middle of a level or an upright stretch adds nothing.
+        straight = ((points[:-2] == points[1:-1]) & (points[1:-1] == points[2:])).any(axis=1)
+        moves = np.diff(np.delete(points, np.flatnonzero(straight) + 1, axis=0), axis=0).tolist()
         rest = (f"h{x}" if not y else f"v{y}" if not x else f"l{x} {y}" for x, y in moves)
         return "M{} {}".format(*points[0]) + "".join(rest) if len(points) else ""
 

@@ -67,7 +67,7 @@ def _by_name(analysis: Analysis) -> Iterator[str]:
         and analysis.kind in ("cox", "kaplan-meier")
         and not task.get("site_estimates")
     ):
-        yield "With the owners' consent, the sums were by event time, which can show single records."
+        yield "With the owners' consent, sums were by event time, which can show single records."
     groupings = (task.get(key) for key in _GROUPINGS)
     if task.get("site_intercepts") or any(
         own == SITE or (isinstance(own, list) and SITE in own) for own in groupings
