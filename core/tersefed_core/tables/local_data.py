@@ -31,8 +31,9 @@ def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> Loca
 
 def opened(table: LocalTable, build: Callable[[Document], Task]) -> LocalData:
     summary = summarise(table.profile(), table.site)
-    held = (own for own in (table.target, *table.columns, *table.roles.values()) if own.name)
-    used = list(dict.fromkeys(own.name for own in held if own.values is not None))
+    held = [table.target, *table.columns, *table.roles.values(), *table.inputs.columns]
+    names = dict.fromkeys(own.name for own in held if own.values is not None)
+    used = [name for name in names if name and name not in table.settings.derived]
     rows = len(table.with_target)
     return LocalData(summary, build, answer=partial(answer, table), columns=used, rows=rows)
 
@@ -55,6 +56,8 @@ def summarise(profile: Profile, site: Site) -> Summary:
 
 def _build(table: LocalTable, make_task: MakeTask, site: Site, terms: Document) -> Task:
     design = Design(Schema.model_validate(terms.fields["schema"]))
+    if design.schema.terms:
+        site.require_memory(8 * len(table.with_target) * design.filled, "The formula's matrix")
     sample = table.select(Selection.model_validate(terms.fields["selection"]))
     if isinstance(table.outcomes, Levels):
         targets = table.classes(design.schema)

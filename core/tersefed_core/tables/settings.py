@@ -1,17 +1,24 @@
 """The keys of [task] in a job on tables."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
 
-from tersefed_core.sections import Section
+from tersefed_core.sections import Section, plain
 from tersefed_core.tables.codebook import Entry, NameList, Text, Texts, entry_at
+from tersefed_core.tables.notation.conditions import conditions_in
+from tersefed_core.tables.notation.functions import POOLED, columns_in
+from tersefed_core.tables.notation.keys import implied_keys, read_expression
+from tersefed_core.tables.notation.model import Formula, read_formula
+from tersefed_core.tables.notation.syntax import Call, Name, Node, label
 from tersefed_core.tables.spelling import Names
 
 EVERY_COLUMN = "*"
 SITE = "site"
 """In place of a column that groups rows, it always means the site."""
+TARGET_ROLE = "target"
 _PREDICTIVE = ("linear", "logistic")
 """The kinds that have a penalty unless a job shows that it is about the coefficients."""
 _INFERENCE = ("errors", "cluster", "random_intercept", "site_estimates")
@@ -85,6 +92,45 @@ class TableSettings(Section):
             parsed[name] = [Entry.parse(entry, f"task.columns.{name}") for entry in entries]
         return parsed
 
+    @field_validator("formula")
+    @classmethod
+    def _readable_formula(cls, text: str | None) -> str | None:
+        if text is not None:
+            implied_keys(read_formula(text))
+        return text
+
+    @field_validator("where")
+    @classmethod
+    def _readable_condition(cls, text: str | None) -> str | None:
+        if text is not None:
+            read_expression(text)
+        return text
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_implied_keys(cls, values: Any) -> Any:
+        """A formula's left side, offset(), strata(), cluster() and (1 | g) stand for keys."""
+        written = {plain(str(key)): key for key in values} if isinstance(values, Mapping) else {}
+        if "formula" not in written or not isinstance(text := values[written["formula"]], str):
+            return values
+        try:
+            implied = implied_keys(formula := read_formula(text))
+        except ValueError as error:
+            raise ValueError(f"the formula {text!r:.60} is refused, as {error}") from None
+        values = dict(values)
+        if values.get("kind") == "kaplan-meier":
+            if formula.right[1:] or not all(isinstance(own, Name) for own in formula.right):
+                raise ValueError("a curve's formula is like Surv(time, event) ~ arm, or ~ 1")
+            implied |= {"by": label(formula.right[0])} if formula.right else {}
+            del values[written["formula"]]
+        for key, value in implied.items():
+            if key not in cls.model_fields:
+                raise ValueError('Surv() and strata() in a formula need kind = "cox"')
+            if values.get(written.get(key)) not in (None, value, [value], []):
+                raise ValueError(f"the formula and task.{key} give different ones. Keep one")
+            values[written.get(key, key)] = value
+        return values
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         classes = self.positive is not None, self.positive_above is not None
@@ -104,6 +150,7 @@ class TableSettings(Section):
             if any(e.levels for e in entries) and any(e.is_quantity for e in entries):
                 raise ValueError(f"'{name}' has levels, and a range or a unit. Keep one")
         self._check_analysis()
+        self._check_formula()
         if self.l2 is None and self.l1 is None and self.is_analysis:
             vars(self)["l2"] = 0.0  # a default, so it is not among the keys that are set
         return self
@@ -126,8 +173,60 @@ class TableSettings(Section):
         if self.target and not self.has_target:
             raise ValueError(f'kind = "{self.kind}" has no target. Remove it')
 
+    def _check_formula(self) -> None:
+        conditions_in(self.expressions)
+        if (formula := self.model) is None:
+            return
+        if not formula.intercept and self.kind != "cox":
+            raise ValueError("every model has an intercept. Take - 1 or 0 out of the formula")
+        if self.features and not formula.has_dot:
+            raise ValueError("the formula names the features. Remove features")
+        if not self.has_target:
+            pooled = any(call.function in POOLED for call in self.derived.values())
+            if pooled or any(term[1:] for term in formula.terms(["one", "other"])):
+                raise ValueError("with no model, a formula takes no :, *, ns(), poly() or scale()")
+        elif self.on_missing not in (None, "drop"):
+            raise ValueError(
+                "a formula takes complete rows. Remove on_missing, or fill a value in as in "
+                "ifelse(is.na(x), 0, x) + is.na(x)"
+            )
+
     def _given(self, *keys: str) -> list[str]:
         return [key for key in keys if getattr(self, key)]
+
+    @property
+    def model(self) -> Formula | None:
+        return None if self.formula is None else read_formula(self.formula)
+
+    @property
+    def condition(self) -> Node | None:
+        return None if self.where is None else read_expression(self.where)
+
+    @property
+    def derived(self) -> dict[str, Call]:
+        """By label, the formula's variables that are not just columns."""
+        variables = self.model.variables if self.model else {}
+        return {name: own for name, own in variables.items() if isinstance(own, Call)}
+
+    @property
+    def computable(self) -> dict[str, str]:
+        """By role, the keys whose text may be an expression, where no column has that name."""
+        roles = {role: own for role, own in self.quantities.items() if role != "weights"}
+        in_formula = self.outcome and (self.formula or self.outcome != self.target)
+        return roles | ({TARGET_ROLE: str(self.outcome)} if in_formula else {})
+
+    @property
+    def expressions(self) -> list[Node]:
+        """All that a site may compute for each row, but for `where`."""
+        found: list[Node] = list(self.derived.values())
+        for source in self.computable.values():
+            with suppress(ValueError):  # then it can only be a column's name
+                found.append(read_expression(source))
+        return found
+
+    def sources(self, variable: str) -> list[str]:
+        """The columns that a variable is made from."""
+        return columns_in(self.derived.get(variable, Name(variable)))
 
     @property
     def is_analysis(self) -> bool:
@@ -199,7 +298,8 @@ class TableSettings(Section):
     @property
     def missing_rule(self) -> Literal["mean", "indicator", "drop"]:
         """Filled-in values bias standard errors, so a fit that has those takes complete cases."""
-        return self.on_missing or ("drop" if self.l2 == 0 and self.has_target else "mean")
+        complete = self.has_target and (self.l2 == 0 or self.formula)
+        return self.on_missing or ("drop" if complete else "mean")
 
     def counts_from_zero(self, site: str | None) -> bool:
         return self.zero_based if isinstance(self.zero_based, bool) else site in self.zero_based

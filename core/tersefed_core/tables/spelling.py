@@ -39,6 +39,10 @@ class Names:
         alike = self.alike(name)
         return [place for place in alike if self.names[place] == tidy(name)] or alike
 
+    def spelling(self, name: str) -> str:
+        """As these names have it, if they do."""
+        return next((self.names[place] for place in self.find(name)), name)
+
     def means(self, written: str, column: str) -> bool:
         """Whether a job that has `written` speaks of `column`, which is one of these names."""
         return any(self.names[place] == column for place in self.find(written))

@@ -13,13 +13,15 @@ from tersefed_core.csv_text import csv_lines
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
 from tersefed_core.tables.local_data import read, settled
+from tersefed_core.tables.notation.functions import columns_in
+from tersefed_core.tables.read.choice import locate
 from tersefed_core.tables.read.formats import open_source
 from tersefed_core.tables.read.frames import SNAPSHOT, save_columns
 from tersefed_core.tables.read.grid import Grid
 from tersefed_core.tables.read.levels import Levels, Values, as_levels
 from tersefed_core.tables.read.libsvm import is_libsvm, lines_of
 from tersefed_core.tables.read.source import Source
-from tersefed_core.tables.read.table import hints_of, locate
+from tersefed_core.tables.read.table import hints_of
 from tersefed_core.tables.schema.sample import Selection
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, fold
@@ -139,9 +141,13 @@ def _top_up(homes: Array, order: Array, sites: int, least: int) -> None:
 
 
 def _kept(source: Source, settings: TableSettings, column: str | None) -> list[int]:
-    """The column that names the sites stays only where the job ignores it by name."""
+    """The column that names the sites stays only where the job ignores it or gives it a part."""
     names = Names(source.header.names)
-    gone = set(names.find(column or "")).difference(*map(names.find, settings.ignore))
+    named = [*settings.ignore, *settings.roles.values()]
+    if formula := settings.model:
+        filters = filter(None, [settings.condition] * (not formula.has_dot))
+        named += columns_in(*formula.variables.values(), *filters)
+    gone = set(names.find(column or "")).difference(*map(names.find, named))
     return [place for place in range(len(names.names)) if place not in gone]
 
 

@@ -1,6 +1,6 @@
 """A schema's terms side by side: the model's layout, its names and units, and its matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -10,9 +10,9 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.constraints import Simplex
 from tersefed_core.layout import Block, Layout
+from tersefed_core.tables.design.products import Product
 from tersefed_core.tables.design.rows import Matrix
-from tersefed_core.tables.design.terms import Slot, Term, term_of
-from tersefed_core.tables.read.levels import Values
+from tersefed_core.tables.design.terms import Lookup, Slot, Term, term_of
 from tersefed_core.tables.schema.schema import Schema
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _SMALL = 1 << 17
 class Design:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
-        terms = [term_of(column) for column in schema.columns]
+        terms = list(_terms(schema))
         starts = [0, *accumulate(len(term.names) for term in terms)]
         self.terms: dict[Term, slice] = dict(
             zip(terms, map(slice, starts, starts[1:]), strict=False)
@@ -35,6 +35,8 @@ class Design:
         self.width = schema.indices[1] - schema.indices[0] if schema.indices else starts[-1]
         self.intercepts = len(schema.sites) if schema.site_intercepts else 1
         self.size = self.width + self.intercepts
+        self.filled = sum(term.slots for term in terms)
+        """How many features one row can fill."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -85,9 +87,9 @@ class Design:
             return np.array([float(name == site) for name in self.schema.sites])
         return np.array(list(self.schema.sites.values()))
 
-    def matrix(self, values_of: Callable[[str], Values | None], count: int) -> Matrix:
+    def matrix(self, values_of: Lookup, count: int) -> Matrix:
         """Of `count` rows, whose columns `values_of` gives by name."""
-        filled = sum(term.slots for term in self.terms)
+        filled = self.filled
         if count * self.width < _SMALL or 3 * filled > self.width:
             dense = np.zeros((count, self.width), order="F")
             for places, values in self._slots(values_of, count):
@@ -112,7 +114,19 @@ class Design:
         matrix = type(part)((part.data, part.indices, part.indptr), (part.shape[0], self.width))
         return matrix.toarray() if 3 * matrix.nnz > matrix.shape[0] * self.width else matrix
 
-    def _slots(self, values_of: Callable[[str], Values | None], count: int) -> Iterator[Slot]:
+    def _slots(self, values_of: Lookup, count: int) -> Iterator[Slot]:
         for term, places in self.terms.items():
-            for own, values in term.encode(values_of(term.column.name), count):
+            for own, values in term.encode(values_of, count):
                 yield places.start + own, values
+
+
+def _terms(schema: Schema) -> Iterator[Term]:
+    if schema.terms is None:
+        yield from map(term_of, schema.columns)
+    columns = {column.name: column for column in schema.columns}
+    for position, term in enumerate(schema.terms or ()):
+        first, *others = variables = [columns[name] for name in term.variables]
+        if others or first.basis:
+            yield Product(variables, term.whole, position)
+        else:
+            yield term_of(first.model_copy(update={"position": position}))

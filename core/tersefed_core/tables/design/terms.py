@@ -1,17 +1,20 @@
-"""Terms: the features that one column gives."""
+"""Terms: the features that one column gives, or in a formula several together."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.tables.read.levels import Levels, Values
+from tersefed_core.tables.schema.schema import OTHER as OTHER
 from tersefed_core.tables.schema.schema import Column
 
-OTHER, MISSING = "(other)", "(missing)"
+MISSING = "(missing)"
 Slot = tuple[int | Array, Array]
 """Which of the term's features each row fills, and with what."""
+Lookup = Callable[[str], Values | None]
+"""Gives a column by its name, or None at a site where all of its values are missing."""
 
 
 class Term(ABC):
@@ -25,12 +28,13 @@ class Term(ABC):
 
     def __init__(self, column: Column, names: list[str]) -> None:
         self.column = column
+        """Its name is the term's label, and its position the term's place in a listing."""
         self.names = names + [f"{column.name}={MISSING}"] * column.flag
         self.centres, self.factors = np.zeros(len(self.names)), np.ones(len(self.names))
 
     @abstractmethod
-    def encode(self, values: Values | None, count: int) -> Iterator[Slot]:
-        """`values` is None at a site where all `count` of them are missing."""
+    def encode(self, values_of: Lookup, count: int) -> Iterator[Slot]:
+        """Of `count` rows."""
 
 
 class Number(Term):
@@ -41,7 +45,8 @@ class Number(Term):
         self.slots = len(self.names)
         self.centres[0], self.factors[0] = column.origin, column.scale and 1 / column.scale
 
-    def encode(self, values: Values | None, count: int) -> Iterator[Slot]:
+    def encode(self, values_of: Lookup, count: int) -> Iterator[Slot]:
+        values = values_of(self.column.name)
         numbers = values if isinstance(values, np.ndarray) else np.full(count, np.nan)
         if self.column.clip:
             numbers = np.clip(numbers, *self.column.clip)
@@ -64,7 +69,8 @@ class Category(Term):
         if column.reference in self.levels:
             self.reference = self.levels.index(column.reference)
 
-    def encode(self, values: Values | None, count: int) -> Iterator[Slot]:
+    def encode(self, values_of: Lookup, count: int) -> Iterator[Slot]:
+        values = values_of(self.column.name)
         levels = values if isinstance(values, Levels) else Levels(np.full(count, -1), [])
         column, weighted = self.column, len(self.levels)
         places = levels.translate(

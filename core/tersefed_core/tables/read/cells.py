@@ -71,6 +71,11 @@ class Cells:
         held = (code for code in self.counts.nonzero()[0].tolist() if code not in self.numerals)
         return {code: self.texts[code] for code in held if not is_blank(self.texts[code])}
 
+    def blanks(self) -> Array:
+        """The rows that have no value."""
+        blank = np.array([*map(is_blank, self.texts), True])[self.codes]
+        return np.asarray(blank & np.isnan(self.plain))
+
     def rows_of(self, codes: Iterable[int]) -> Array:
         return np.flatnonzero(np.isin(self.codes, list(codes)))
 

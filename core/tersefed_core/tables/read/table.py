@@ -5,16 +5,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tersefed_core.errors import InputError, listing, suggest
+from tersefed_core.errors import InputError
 from tersefed_core.tables.codebook import Entry, entry_at
+from tersefed_core.tables.notation.functions import columns_in
+from tersefed_core.tables.notation.syntax import Call, Node
 from tersefed_core.tables.read.cells import Cells
+from tersefed_core.tables.read.choice import Choice, choose, locate
 from tersefed_core.tables.read.formats import open_source
 from tersefed_core.tables.read.header import Header, Hints
 from tersefed_core.tables.read.libsvm import for_training, from_one, is_libsvm, read_libsvm
-from tersefed_core.tables.read.quantities import Notation, entry_for, marks_proved, without_unit
+from tersefed_core.tables.read.quantities import Notation, marks_proved, without_unit
 from tersefed_core.tables.read.recode import recode
 from tersefed_core.tables.read.source import Source
-from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.settings import TARGET_ROLE, TableSettings
 from tersefed_core.tables.spelling import Names
 from tersefed_core.tasks.task import Site
 
@@ -43,13 +46,19 @@ class RawTable:
     sparse: "csr_array | None" = None
     roles: dict[str, RawColumn] = field(default_factory=dict)
     rows: int = 0
+    inputs: list[RawColumn] = field(default_factory=list)
+    computed: dict[str, Node] = field(default_factory=dict)
+    derived: list[Call] = field(default_factory=list)
+    """All three as in a `Choice`."""
 
 
 def hints_of(settings: TableSettings, *names: str) -> Hints:
     others = [entry.name for entries in settings.columns.values() for entry in entries]
     own = [settings.outcome, *(settings.features or []), *settings.roles.values()]
-    expected = filter(None, [*own, *others, *names])
-    return Hints(list(expected), settings.header, settings.sheet, settings.decimal)
+    variables = settings.model.variables.values() if settings.model else ()
+    own += columns_in(*filter(None, [*variables, *settings.expressions, settings.condition]))
+    expected = dict.fromkeys(filter(None, [*own, *others, *names]))
+    return Hints([*expected], settings.header, settings.sheet, settings.decimal)
 
 
 def read_table(path: Path, settings: TableSettings, owner: Site, labelled: bool) -> RawTable:
@@ -59,33 +68,43 @@ def read_table(path: Path, settings: TableSettings, owner: Site, labelled: bool)
     with open_source(path, owner, hints_of(settings)) as source:
         excluded = excluded_places(source.header, owner.exclude)
         names = study_names(source.header, settings, owner.name)
-        target = locate(names, [settings.outcome] if settings.outcome else [])
-        if excluded.intersection(target):
-            raise InputError(
-                f"The site's owner excludes '{settings.outcome}'. Choose another target."
-            )
-        roles = {role: locate(names, [name])[0] for role, name in settings.roles.items()}
-        for role, place in roles.items():
-            if place in excluded:
-                raise InputError(
-                    f"The site's owner excludes '{names.names[place]}'. Change task.{role}."
-                )
-        used = _features(names, settings, target, roles.values())
-        allowed = [place for place in used if place not in excluded]
-        literal = target if labelled else []
-        groups = [place for role, place in roles.items() if role in settings.groupings]
-        places = list(dict.fromkeys([*allowed, *target, *roles.values()]))
+        chosen = choose(names, settings)
+        _require_allowed(chosen, names, excluded)
+        allowed = [place for place in chosen.features if place not in excluded]
+        literal = [n for role, n in chosen.roles.items() if role == TARGET_ROLE and labelled]
+        groups = [place for role, place in chosen.roles.items() if role in settings.groupings]
+        places = list(dict.fromkeys([*allowed, *chosen.roles.values(), *chosen.inputs]))
         columns = read_columns(source, names, places, settings, owner.name, literal, groups)
+    roles = {role: columns[place] for role, place in chosen.roles.items()}
     return RawTable(
         source.form,
-        columns[target[0]] if target else None,
+        roles.pop(TARGET_ROLE, None),
         replace(source.header, names=names.names),
         [columns[place] for place in allowed],
-        [names.names[place] for place in used if place in excluded],
+        [names.names[place] for place in chosen.features if place in excluded],
         source.merged,
-        roles={role: columns[place] for role, place in roles.items()},
+        roles=roles,
         rows=max((len(own.cells) for own in columns.values()), default=0),
+        inputs=[columns[place] for place in chosen.inputs],
+        computed=chosen.computed,
+        derived=chosen.derived,
     )
+
+
+def read_named(owner: Site, settings: TableSettings, wanted: Sequence[str]) -> list[RawColumn]:
+    """For the site's own use, so its --exclude does not apply."""
+    assert owner.data
+    with open_source(owner.data, owner, hints_of(settings, *wanted)) as source:
+        names = study_names(source.header, settings, owner.name)
+        return [*read_columns(source, names, locate(names, wanted), settings, owner.name).values()]
+
+
+def _require_allowed(chosen: Choice, names: Names, excluded: set[int]) -> None:
+    for role, place in [*chosen.roles.items(), *((None, place) for place in chosen.inputs)]:
+        if place in excluded:
+            remedy = f"Change task.{role}" if role else "Take it out of the job's expressions"
+            remedy = "Choose another target" if role == TARGET_ROLE else remedy
+            raise InputError(f"The site's owner excludes '{names.names[place]}'. {remedy}.")
 
 
 def study_names(header: Header, settings: TableSettings, site: str | None) -> Names:
@@ -103,27 +122,6 @@ def study_names(header: Header, settings: TableSettings, site: str | None) -> Na
             for place in places:
                 names[place] = name
     return Names(names)
-
-
-def locate(names: Names, wanted: Sequence[str]) -> list[int]:
-    """Where each wanted column is."""
-    found = {name: names.find(name) for name in wanted}
-    if absent := [name for name in wanted if not found[name]]:
-        known = list(filter(None, names.names))
-        hint, other = suggest(absent[0], known), entry_for(absent[0], 'name = "..."')
-        # What stands in place of a header might be a row of data, so no list of it leaves.
-        raise InputError(
-            f"The file has no column {listing(map(repr, absent))}. "
-            + (hint if hint.endswith("?") else "Check its header, and the names given.")
-            + f" If it has another name there, write {other}.",
-            f"The file's columns are: {listing(known, most=40)}.",
-        )
-    if twice := [name for name in wanted if len(found[name]) > 1]:
-        raise InputError(
-            f"The file has two columns named '{twice[0]}'. Spell the name as the file does if "
-            "they differ in letter case, and otherwise rename one or list it in task.ignore."
-        )
-    return list(dict.fromkeys(found[name][0] for name in wanted))
 
 
 def read_columns(
@@ -153,21 +151,6 @@ def read_columns(
     return columns
 
 
-def _features(
-    names: Names, settings: TableSettings, target: list[int], roles: Collection[int]
-) -> list[int]:
-    if not settings.has_features:
-        return []
-    ignored = {place for name in settings.ignore for place in names.find(name)}
-    listed = locate(names, settings.features or [])
-    if ignored.union(listed).intersection(target):
-        raise InputError(f"'{settings.outcome}' is the target. Take it out of features and ignore.")
-    used = listed or [
-        place for place, name in enumerate(names.names) if name and place not in roles
-    ]
-    return locate(names, [names.names[n] for n in used if n not in ignored and n not in target])
-
-
 def excluded_places(header: Header, exclude: tuple[str, ...]) -> set[int]:
     """A slip must not let a column out, so whatever is not found stops the job."""
     places, names = set[int](), Names(header.names if header.row else ())
@@ -193,7 +176,8 @@ def _read_sparse(path: Path, settings: TableSettings, owner: Site) -> RawTable:
             "A LIBSVM file has no named columns. Remove features, ignore, categorical, reference "
             "and missing from the job, and all but `label` from [task.columns]."
         )
-    for key in [*settings.roles, *["kind"] * (not settings.has_target)]:
+    needs = {"kind": not settings.has_target, "formula": settings.formula, "where": settings.where}
+    for key in [*settings.roles, *(key for key, is_set in needs.items() if is_set)]:
         raise InputError(f"A LIBSVM file has no named columns, which task.{key} needs.")
     if not all(index.isdecimal() for index in owner.exclude):
         raise InputError("For a LIBSVM file, the site's --exclude must give features' indices.")

@@ -5,6 +5,7 @@ import numpy as np
 from tersefed_core.arrays import Array, Vector
 from tersefed_core.errors import InputError
 from tersefed_core.tables.design.design import Design
+from tersefed_core.tables.design.products import Product
 from tersefed_core.tables.design.terms import Category, Term
 from tersefed_core.tables.read.levels import Levels
 from tersefed_core.tables.report.model import Model
@@ -70,22 +71,33 @@ def _by_column(weights: Array, old: Design, new: Design) -> tuple[Array, Array]:
             moved[places], base = _moved(weights[old.terms[before]], before, term)
             shift += base
             left.discard(before)
-    if len(left) == len(terms):
+    if terms and new.terms and len(left) == len(terms):
         raise InputError(_NO_COLUMNS)
     gone = (term for term in terms if term in left and not isinstance(term, Category))
-    return moved, sum((term.column.mean * weights[old.terms[term]][0] for term in gone), shift)
+    return moved, sum((_usual(term) @ weights[old.terms[term]] for term in gone), shift)
+
+
+def _usual(term: Term) -> Array:
+    """The features of a row that has the mean."""
+    if isinstance(term, Product):
+        return term.centres
+    return np.array([term.column.mean] + [0.0] * term.column.flag)
 
 
 def _moved(weights: Array, old: Term, new: Term) -> tuple[Array, Array]:
     """The new term's weights, and the weight of a reference that now has none of its own."""
     zero = np.zeros(weights.shape[1])
+    if isinstance(new, Product):
+        # A spline's knots may have moved with the rows, so this is only a place to start from.
+        known_weights = dict(zip(old.names, weights, strict=True))
+        return np.array([known_weights.get(name, zero) for name in new.names]), zero
     missing = [weights[-1] if old.column.flag else zero] * new.column.flag
     if not isinstance(new, Category):
         return np.array([weights[0], *missing]), zero
     # The old term scores one row of each new level, and one of a level that neither knows.
     known, effects = new.column.known, []
     levels = _each([*known, ""])
-    for places, filled in old.encode(levels, len(known) + 1):
+    for places, filled in old.encode(lambda _: levels, len(known) + 1):
         effects = list(weights[places] * filled[:, None])
     *effects, other = effects or [zero] * (len(known) + 1)
     base = effects[-1] if len(known) > len(new.levels) else zero

@@ -10,7 +10,10 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.tables.design.rows import Matrix, Rows
+from tersefed_core.tables.formula.evaluate import Evaluator
+from tersefed_core.tables.notation.functions import columns_in
 from tersefed_core.tables.read.cells import Cells
+from tersefed_core.tables.read.choice import locate, resolve
 from tersefed_core.tables.read.formats import open_source
 from tersefed_core.tables.read.frames import Frame, read_frame
 from tersefed_core.tables.read.header import Hints, NamesError
@@ -22,7 +25,6 @@ from tersefed_core.tables.read.source import Source
 from tersefed_core.tables.read.table import (
     RawColumn,
     hints_of,
-    locate,
     read_columns,
     study_names,
 )
@@ -33,6 +35,7 @@ from tersefed_core.tables.spelling import Names, fold
 from tersefed_core.tasks.task import Site
 
 _MANY_ROWS = 30
+_POPULATION = "The predictions are at the population level: each group's intercept is taken as 0."
 
 
 def predict(
@@ -57,27 +60,31 @@ def predict(
         return _apply(model, features, site), doubts
     hints = hints_of(model.settings, *(column.name for column in schema.columns))
     try:
-        values = _read(model, table, reader, hints)
+        read = _read(model, table, reader, hints)
     except NamesError as error:
         others = [name for name in hints.header or () if fold(name) != fold(schema.target.name)]
         if error.width != len(others):
             raise InputError("The file has no header, or not the model's. Add one.") from None
         hints = replace(hints, header=others)
-        values = _read(model, table, reader, hints)
-    count = len(is_missing(next(iter(values.values()))))
-    predictions = _apply(model, model.design.matrix(values.get, count), site)
+        read = _read(model, table, reader, hints)
+    values, offsets, count = read
+    predictions = _apply(model, model.design.matrix(values.get, count), site, offsets)
     kept = _kept(table, reader, hints, keep) if keep else {}
     if twice := kept.keys() & predictions:
         raise InputError(f"The output has a column '{min(twice)}' of its own. Rename the file's.")
-    notes = (_guessed(column, values[column.name]) for column in schema.columns)
-    return kept | predictions, [note for own in notes for note in own]
+    notes = [note for column in schema.columns for note in _guessed(column, values[column.name])]
+    return kept | predictions, notes + [_POPULATION] * bool(model.settings.random_intercept)
 
 
-def _apply(model: Model, features: Matrix, site: str | None) -> dict[str, Array]:
+def _apply(
+    model: Model, features: Matrix, site: str | None, offsets: Array | None = None
+) -> dict[str, Array]:
     scores = Rows(features, np.empty(0)).scores(model.tensors["weights"])
     if model.schema.form == "auc":
         return {"score": scores[0]}
     scores += (model.design.intercept_mix(site) @ model.tensors["intercepts"])[:, None]
+    if offsets is not None:
+        scores += model.family.shift(offsets)
     return model.family.predictions(scores)
 
 
@@ -93,23 +100,53 @@ def _kept(table: Path | Frame, reader: Site, hints: Hints, keep: Sequence[str]) 
         return {cells.name: cells.as_written() for cells in source.read(places, places).values()}
 
 
-def _read(model: Model, table: Path | Frame, reader: Site, hints: Hints) -> dict[str, Values]:
-    columns, settings = model.schema.columns, model.settings
+def _read(
+    model: Model, table: Path | Frame, reader: Site, hints: Hints
+) -> tuple[dict[str, Values], Array | None, int]:
+    """The values of the model's columns, any offsets, and the number of rows."""
+    settings, site = model.settings, reader.name or None
+    derived = {
+        own.name: settings.derived[own.name]
+        for own in model.schema.columns
+        if own.name in settings.derived
+    }
     with _opened(table, reader, hints) as source:
-        names = study_names(source.header, settings, reader.name or None)
+        names = study_names(source.header, settings, site)
+        offset = [resolve(settings.offset, names)] if settings.offset else []
+        columns = [own for own in model.schema.columns if own.name not in derived]
+        columns += _inputs(model, columns, columns_in(*derived.values(), *offset))
+        if not columns:
+            return {}, None, len(source.read([0])[0])
         places = locate(names, [column.name for column in columns])
         if len(places) < len(columns):
             raise InputError("The model has columns that differ only in case. Give each of them.")
         categories = [n for n, c in zip(places, columns, strict=True) if c.levels is not None]
         if model.schema.version == 1:
-            return read_as_first_version(source, names, places, columns, settings)
-        raw = read_columns(source, names, places, settings, reader.name or None, categories)
-    values = {}
+            values = read_as_first_version(source, names, places, columns, settings)
+            return values, None, len(is_missing(values[columns[0].name]))
+        raw = read_columns(source, names, places, settings, site, categories)
+    values, count = {}, len(raw[places[0]].cells)
     for column, place in zip(columns, places, strict=True):
-        if not reader.name:
+        if not site:
             _require_site(model, raw[place].cells, names)
         values[column.name] = _values(column, raw.pop(place))
-    return values
+    spelling = Names(values).spelling
+    rows = Evaluator(lambda name: values[spelling(name)], count)
+    offsets = next((np.asarray(rows.values(node)) for node in offset), None)
+    if offsets is not None and len(lacking := np.flatnonzero(np.isnan(offsets))):
+        raise InputError(
+            f"Data row {lacking[0] + 1:,} has no value for the offset, {settings.offset}. Fill it "
+            "in, or take the row out."
+        )
+    return values | {name: rows.variable(call) for name, call in derived.items()}, offsets, count
+
+
+def _inputs(model: Model, features: list[Column], needed: list[str]) -> list[Column]:
+    """Those of the `needed` columns that are not among the features."""
+    known = {fold(own.name): own for own in model.schema.inputs}
+    held = {fold(own.name) for own in features}
+    wanted = {fold(name): name for name in needed if fold(name) not in held}
+    return [known.get(key, Column(name=name)) for key, name in wanted.items()]
 
 
 def _values(column: Column, raw: RawColumn) -> Values:

@@ -90,7 +90,7 @@ def screen(columns: list[Shared], profiles: Profiles) -> dict[str, str]:
         if reason := _unusable(column, profiles):
             left_out[column.name] = reason
         elif not may_be_serial(column, profiles):
-            _require_one_kind(column, profiles, columns)
+            require_one_kind(column, profiles, columns)
     return left_out
 
 
@@ -99,7 +99,7 @@ def choose(columns: list[Shared], profiles: Profiles, floor: int) -> dict[str, s
     left_out = {}
     for column in columns:
         if not (reason := _serial(column, profiles)):
-            _require_one_kind(column, profiles, columns)
+            require_one_kind(column, profiles, columns)
             reason = too_few_or_many(column, floor)
         if reason:
             left_out[column.name] = reason
@@ -319,7 +319,7 @@ def _serial(column: Shared, profiles: Profiles) -> str:
     )
 
 
-def _require_one_kind(column: Shared, profiles: Profiles, columns: list[Shared]) -> None:
+def require_one_kind(column: Shared, profiles: Profiles, columns: list[Shared]) -> None:
     if absent := [site for site in profiles if site not in column.views]:
         spare = (c for c in columns if absent[0] in c.views and len(c.views) < len(profiles))
         hint = suggest(column.name, [other.views[absent[0]].name for other in spare])

@@ -21,7 +21,7 @@ from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import tidy
 from tersefed_core.tasks.agreement import Table
 
-_COMPARED = 10
+_COMPARED, _SIDE_BY_SIDE = 10, 6
 _MOST_NAMED = 50
 
 
@@ -55,18 +55,21 @@ def describe(
     seen: Sequence[Seen],
     counts: Counts,
     holders: Mapping[Record, list[str]],
+    doubts: Sequence[str],
 ) -> Description:
     """`seen` ends with the target. `holders` are the sites of its `odd_ways`."""
     usable = sum(own.usable for own in profiles.values())
     missing = {own.column.name: own.shared.facts.missing / usable for own in seen[:-1]}
     tables = [_sites(profiles), _columns(seen[:-1], missing)]
     tables += [_target(settings, schema)] if settings.has_target else []
+    tables += [_bases(schema), _steps(profiles)]
     rows, touched = _rows(
         profiles, counts.filled * settings.has_target, missing, schema, _idle(settings)
     )
     notes = [
         *[rows] * touched,
         *_left_out(left_out),
+        *doubts,
         *_on_sites(settings, schema, profiles, counts),
         *_on_levels(seen),
         *_on_columns(seen, holders),
@@ -92,10 +95,34 @@ def _sites(profiles: Profiles) -> Table:
     return Table("Sites", ["site", *shown], [list(row) for row in rows])
 
 
+def _steps(profiles: Profiles) -> Table:
+    """From the files to the fit. With more sites than fit side by side, see the sites' table."""
+    counts = _counts(profiles)
+    train, test = counts.pop("training rows"), counts.pop("test rows")
+    steps = {"in the files": list(map(sum, zip(train, test, *counts.values(), strict=True)))}
+    steps |= {step: own for step, own in (counts | {"held out": test}).items() if any(own)}
+    sites = list(profiles) if 1 < len(profiles) <= _SIDE_BY_SIDE else []
+    rows = [
+        [step, *(f"{count:,}" for count in [sum(own), *own[: len(sites)]])]
+        for step, own in (steps | {"used": train}).items()
+    ]
+    return Table("Rows", ["step", "all sites", *sites], rows)
+
+
+def _bases(schema: Schema) -> Table:
+    knots = {own.name: own.basis.knots for own in schema.columns if own.basis and own.basis.knots}
+    rows = [
+        [name, ", ".join(f"{n:.6g}" for n in own[1:-1]), f"{own[0]:.6g}, {own[-1]:.6g}"]
+        for name, own in knots.items()
+    ]
+    return Table("Splines", ["term", "knots", "boundary knots"], rows)
+
+
 def _counts(profiles: Profiles) -> dict[str, list[int]]:
     return {
         "training rows": [profile.train_rows for profile in profiles.values()],
         "test rows": [profile.test_rows for profile in profiles.values()],
+        "left out: where": [profile.outside for profile in profiles.values()],
         "left out: no target": [profile.no_target for profile in profiles.values()],
         "left out: incomplete": [profile.incomplete for profile in profiles.values()],
         "left out: rare label": [profile.unlabelled for profile in profiles.values()],
@@ -117,7 +144,7 @@ def _rows(
         or gaps
     )
     rare = f"with a label{' or a group' * bool(schema.groups)} that no site reports"
-    causes = "with no target", f"that lack {needed}", rare, idle
+    causes = "by task.where", "with no target", f"that lack {needed}", rare, idle
     text = f"Rows: {train + test:,} used"
     text += f" ({train:,} to train and {test:,} to test)" if test else ""
     text += f", {sum(lost):,} left out"
@@ -126,7 +153,7 @@ def _rows(
     text += f", {filled:,} filled in"
     if filled:
         text += f' (they lack {gaps}: a number becomes the mean, and a category "(missing)")'
-    return f"{text}.", bool(filled or any(lost))
+    return f"{text}.", bool(filled or any(lost[1:]))
 
 
 def _idle(settings: TableSettings) -> str:

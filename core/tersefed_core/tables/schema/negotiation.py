@@ -7,6 +7,8 @@
 | `counts` | Those that the job uses | The levels that get a term, and the classes' shares |
 | `means`, `spread` | The same | The moments of the numbers |
 
+A formula adds `cells` beside the counts, `knots` beside the moments, and `powers` after them.
+
 Each is a sum over the sites, so the floor applies to the pooled rows, wherever they lie.
 """
 
@@ -19,7 +21,16 @@ from math import frexp, ldexp
 from tersefed_core.aggregation.fields import Dialogue, Reply
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
-from tersefed_core.tables.schema import census, counts, groups, moments, survey
+from tersefed_core.tables.schema import (
+    bases,
+    cells,
+    census,
+    counts,
+    groups,
+    moments,
+    survey,
+    variables,
+)
 from tersefed_core.tables.schema.codings import ClashError
 from tersefed_core.tables.schema.columns import (
     Profiles,
@@ -36,8 +47,8 @@ from tersefed_core.tables.schema.columns import (
 from tersefed_core.tables.schema.describe import Description, Seen, describe, odd_ways
 from tersefed_core.tables.schema.profile import Profile, RowCounts
 from tersefed_core.tables.schema.records import Record, Scope, Spelling, Way
-from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection, role_key
-from tersefed_core.tables.schema.schema import VERSION, Column, Schema
+from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection, input_key, role_key
+from tersefed_core.tables.schema.schema import VERSION, Basis, Column, Schema
 from tersefed_core.tables.schema.target import (
     common_labels,
     gather_target,
@@ -46,6 +57,7 @@ from tersefed_core.tables.schema.target import (
     require_enough,
     with_classes,
 )
+from tersefed_core.tables.schema.together import TOGETHER, tell_together, together
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import fold
 
@@ -85,7 +97,12 @@ def answer(table: LocalTable, topic: str, given: Document, secret: bytes) -> Rep
         counts.COUNTS: counts.tell_counts,
         moments.MEANS: moments.tell_means,
         moments.SPREAD: moments.tell_spread,
+        cells.CELLS: cells.tell_cells,
+        bases.KNOTS: bases.tell_knots,
+        bases.POWERS: bases.tell_powers,
     }
+    if topic == TOGETHER:
+        return tell_together(partial(answer, table, secret=secret), given)
     if topic not in answers:
         raise PacketError("it is no query on tables that this version knows")
     return answers[topic](table, given)
@@ -105,17 +122,21 @@ class _Negotiation:
             raise InputError("task.holdout_sites holds out every site. Leave some to train on.")
         self._floors = [own.min_count for own in profiles.values()]
         self._indices = merge_indices(settings, profiles, self._trainers)
-        self._target, self._columns = gather_target(settings, profiles), gather(settings, profiles)
+        self._target = gather_target(settings, profiles)
+        self._columns = [
+            variables.with_declared(settings, own) for own in gather(settings, profiles)
+        ]
         self._left_out: dict[str, str] = {}
         self._leave_out(screen(self._columns, profiles))
         self._groups = groups.gather(settings, profiles)
         names = [TARGET, *(column.name for column in self._columns), *map(role_key, self._groups)]
-        self.scope = Scope(columns=names)
+        self._inputs = variables.gather_inputs(settings, profiles)
+        self.scope = Scope(columns=[*names, *(input_key(own.name) for own in self._inputs)])
 
     def find_levels(self) -> Dialogue[None]:
         profiles, shared = (
             self._profiles,
-            list(enumerate([self._target, *self._columns, *self._groups.values()])),
+            list(enumerate([self._target, *self._columns, *self._groups.values(), *self._inputs])),
         )
         request = survey.Request(
             columns=self.scope.columns,
@@ -142,11 +163,13 @@ class _Negotiation:
             for place, column in shared
         )
         self._columns, grouped = others[: len(self._columns)], others[len(self._columns) :]
-        self._groups = dict(zip(self._groups, grouped, strict=True))
+        self._groups = dict(zip(self._groups, grouped, strict=False))
+        self._inputs = grouped[len(self._groups) :]
         self._leave_out(choose(self._columns, profiles, max(self._floors)))
 
     def outline(self) -> None:
         self._columns.sort(key=lambda column: (fold(column.name), column.name))
+        self._read, self._notes = variables.merge_inputs(self._settings, self._inputs)
         self._classes = merge_target(self._settings, self._target, max(self._floors))
         self._outlines = [merge(column) for column in self._columns]
         self._levels = groups.outline(self._settings, self._groups, self._profiles)
@@ -165,7 +188,9 @@ class _Negotiation:
             told = {"columns": self._outlines, "site_intercepts": settings.site_intercepts}
             outline = classes.model_copy(update=told | {"groups": self._levels})
             request = counts.Request(selection=self._selection, outline=outline, pairs=pairs)
-            found = yield from counts.take_counts(request, self._profiles)
+            found, self._cells = yield from together(
+                counts.take_counts(request, self._profiles), self._count_cells()
+            )
             levels = groups.common(self._groups, self._levels, found.groups, min(self._floors))
             if levels != self._levels:
                 self._levels = levels
@@ -185,8 +210,21 @@ class _Negotiation:
             for site, own in self._profiles.items()
         }
         rows = sum(own.train_rows for own in profiles.values())
-        *seen, target = yield from self._with_moments(self._finish(found), rows)
+        finished, floor = self._finish(found), max(self._floors)
+        terms = variables.expand(settings, self._columns)
+        cells.require_floor(settings, self._cells, terms, rows, floor)
+        values = {own.column.name: own.tally.values for own in finished[:-1] if own.tally}
+        (moved, polynomials), splines = yield from together(
+            self._with_polynomials(finished, rows),
+            bases.find_knots(settings, self._selection, values, floor),
+        )
+        *seen, target = moved
+        seen = variables.arranged(seen, terms, polynomials | splines)
         told = {
+            "terms": variables.coded(settings, terms, [own.column for own in seen])
+            if settings.model
+            else None,
+            "inputs": self._read,
             "version": VERSION,
             "target": target.column,
             "prior": (found.labels / rows).tolist(),
@@ -197,8 +235,31 @@ class _Negotiation:
         schema = schema.model_copy(update=told)
         seen = [*sorted(seen, key=lambda own: own.column.position), target]
         holders = yield from census.find_holders(self.scope, odd_ways(seen))
-        description = describe(settings, schema, profiles, self._left_out, seen, found, holders)
+        description = describe(
+            settings, schema, profiles, self._left_out, seen, found, holders, self._notes
+        )
         return Negotiated(schema, self._selection, profiles, description, seen)
+
+    def _count_cells(self) -> Dialogue[cells.Cells]:
+        interactions = [own for own in variables.expand(self._settings, self._columns) if own[1:]]
+        used = {name for term in interactions for name in term}
+        pairs = (own for own in self._columns if own.facts.is_pair and own.is_number)
+        request = cells.Request(
+            selection=self._selection,
+            columns=[own for own in self._outlines if own.name in used],
+            pairs=[own.name for own in pairs if own.name in used],
+            interactions=interactions,
+        )
+        rows = sum(own.usable for own in self._profiles.values())
+        return cells.take_cells(self._settings, request, rows)
+
+    def _with_polynomials(
+        self, seen: list[Seen], rows: int
+    ) -> Dialogue[tuple[list[Seen], dict[str, Basis]]]:
+        seen = yield from self._with_moments(seen, rows)
+        columns = [own.column for own in seen[:-1]]
+        found = yield from bases.find_polynomials(self._settings, self._selection, columns, rows)
+        return seen, found
 
     def _finish(self, found: counts.Counts) -> list[Seen]:
         """The columns that stay, and then the target."""
@@ -243,6 +304,7 @@ class _Negotiation:
 
     def _leave_out(self, reasons: dict[str, str]) -> None:
         self._left_out |= reasons
+        variables.require_named(self._settings, reasons)
         if not self._indices:
             self._columns = without(self._settings, self._columns, self._left_out)
 

@@ -75,6 +75,8 @@ class RowCounts(Fields):
 
 
 class Profile(RowCounts):
+    outside: Count = 0
+    """Left out by `where`."""
     no_target: Count = 0
     titles: Count = 0
     captions: Count = 0
@@ -84,6 +86,8 @@ class Profile(RowCounts):
     min_count: Count
     target: ColumnProfile
     columns: list[ColumnProfile] = Field(default_factory=list)
+    inputs: list[ColumnProfile] = Field(default_factory=list)
+    """What the job's expressions are made from."""
     groups: dict[str, ColumnProfile] = Field(default_factory=dict)
     """By role, the columns whose levels the sites share."""
     lacking: list[Shown] = Field(default_factory=list)

@@ -19,7 +19,7 @@ from tersefed_core.tables.read.levels import Levels, Values
 from tersefed_core.tables.read.numerals import parse_number
 from tersefed_core.tables.read.spellings import Vocabulary, common_form, likeness
 from tersefed_core.tables.schema.profile import Shown
-from tersefed_core.tables.schema.sample import LocalTable
+from tersefed_core.tables.schema.sample import LocalTable, input_key
 from tersefed_core.tables.schema.schema import Fields
 
 SHORT_LIST = 12
@@ -102,8 +102,10 @@ def decode(text: bytes) -> Record:
 
 def holdings(table: LocalTable, scope: Scope) -> Iterator[Holding]:
     """Of all rows with a target, so that no holdout changes them."""
-    rows, least = table.as_index(table.with_target), table.floor.min_count
+    least = table.floor.min_count
     for place, name in enumerate(scope.columns):
+        # Within a subset, two sites' codes for the column that chose it would always look alike.
+        rows = slice(None) if name.startswith(input_key("")) else table.as_index(table.with_target)
         column = table.column(name)
         if column is None or column.values is None or column.kind in ("text", "empty"):
             continue

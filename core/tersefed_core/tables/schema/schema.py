@@ -2,10 +2,16 @@
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
+
+from tersefed_core.arrays import Array
+from tersefed_core.tables.formula.bases import natural_spline, orthogonal
+from tersefed_core.tables.notation.functions import MAX_DEGREE, MAX_KNOTS
 
 VERSION = 2
 NO, YES = "no", "yes"
+OTHER = "(other)"
 
 
 class Fields(BaseModel):
@@ -15,6 +21,36 @@ class Fields(BaseModel):
 
     def dump(self) -> dict[str, object]:
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class Basis(Fields):
+    """How one number becomes several: a spline, orthogonal polynomials, or plain powers."""
+
+    knots: list[float] = Field(default_factory=list, max_length=MAX_KNOTS + 1)
+    """With the boundary at both ends."""
+    centres: list[float] = Field(default_factory=list, max_length=MAX_DEGREE)
+    norms: list[float] = Field(default_factory=list)
+    """Both of the polynomials' recurrence."""
+    powers: Annotated[int, Field(ge=0, le=MAX_DEGREE)] = 0
+    means: list[float] = Field(default_factory=list)
+    deviations: list[float] = Field(default_factory=list)
+    """Both of each feature, roughly."""
+
+    def features(self, numbers: Array) -> Array:
+        if self.knots:
+            return natural_spline(numbers, self.knots)
+        if self.powers:
+            return np.vander(numbers, self.powers + 1, increasing=True)[:, 1:]
+        return orthogonal(numbers, self.centres, self.norms)
+
+
+class ModelTerm(Fields):
+    """Of a formula."""
+
+    variables: list[str]
+    """Names of the schema's columns."""
+    whole: list[str] = Field(default_factory=list)
+    """The categories that have a feature for their reference level too."""
 
 
 class Column(Fields):
@@ -42,6 +78,7 @@ class Column(Fields):
     """Whether the levels that no site reported have a weight."""
     flag: bool = False
     """Whether a missing value has a weight."""
+    basis: Basis | None = None
 
     @property
     def origin(self) -> float:
@@ -71,6 +108,10 @@ class Schema(Fields):
     prior: list[float] = Field(default_factory=list)
     """Each class's share of the training rows."""
     columns: list[Column] = Field(default_factory=list)
+    terms: list[ModelTerm] | None = None
+    """With no formula, each column is a term."""
+    inputs: list[Column] = Field(default_factory=list)
+    """The columns that the job's expressions are made from, for reading them as the sites did."""
     groups: dict[str, Column] = Field(default_factory=dict)
     """By role, the levels of each grouping that the sites share. A row's code is its place."""
     indices: tuple[int, int] | None = None
