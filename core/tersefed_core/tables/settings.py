@@ -311,8 +311,6 @@ class TableSettings(Section):
     def entry_of(self, column: str, names: Names, site: str | None = None) -> Entry:
         return entry_at(site, self.entries(column, names))
 
-    entry = entry_of
-
     def missing_codes(self, column: str, names: Names) -> list[str]:
         own = (key for key in self.missing if key == EVERY_COLUMN or names.means(key, column))
         return [code for key in own for code in self.missing[key]]
