@@ -67,7 +67,8 @@ class MixedAgreement(TableAgreement):
 
     def _fit(self, point: Vector, rounds: int) -> Dialogue[Conclusion]:
         rows, family = self.problem.rows, self._family
-        solution = yield from solve(self.design, family, self._settings, rows, point, rounds)
+        start = solve(self.design, family, self._settings, rows, point, rounds)
+        solution, spent = yield from _counting_rounds(start)
         if not (fit := solution.fit) or not fit.settled:
             return self._unresolved(fit.point.ravel() if fit else point, UNSETTLED)
         origin, basis = fit.point.ravel(), fit.directions[:, fit.ridge_shares <= HELD_BY_THE_RIDGE]
@@ -80,9 +81,9 @@ class MixedAgreement(TableAgreement):
         criterion = (Reml if family.quadratic else Laplace)(origin, basis, census, rows)
         plain = yield from criterion.evaluate(np.zeros(basis.shape[1]), 0.0)
         # As in lme4, the search starts at a variance of 1, or that of a typical row.
-        start = self._total / census.weight if family.quadratic else 1.0
-        left = min(rounds - solution.rounds - 1, _MOST_ROUNDS)
-        best, settled = yield from minimise(criterion.evaluate, plain, census.noise, start, left)
+        first = self._total / census.weight if family.quadratic else 1.0
+        left = min(rounds - spent - 1, _MOST_ROUNDS)
+        best, settled = yield from minimise(criterion.evaluate, plain, census.noise, first, left)
         point = criterion.point(best.coefficients)
         if not settled:
             return self._unresolved(point, _NO_VARIANCE)
@@ -92,7 +93,7 @@ class MixedAgreement(TableAgreement):
         name, kind = self._settings.random_intercept, self._settings.kind
         if census.groups < 2:
             raise InputError(
-                f"task.random_intercept = \"{name}\" puts all rows in one group, and a variance "
+                f'task.random_intercept = "{name}" puts all rows in one group, and a variance '
                 "needs two or more. Name another column, or remove the key."
             )
         if census.groups == self._total and kind != "poisson":
@@ -132,7 +133,7 @@ class MixedAgreement(TableAgreement):
         statistics["rows"] = self._total
         statistics |= variances.statistics(settings.kind, family.ratio, census, best, plain)
         found = summarise(self.design, fit, solution.found.faults, statistics)
-        warnings = found.notes + variances.warnings(census, best)
+        warnings = found.notes + variances.warnings(settings.kind, census, best)
         warnings += [_FRACTIONS.format(self.schema.target.name)] * isnan(likelihood)
         components = variances.components(settings, best, self.schema.target.scale)
         message = "Exact derivatives of the likelihood confirm the optimum."
@@ -148,9 +149,20 @@ class MixedAgreement(TableAgreement):
         kept, factors = basis.any(axis=1), np.ones(self.design.size)
         factors[: self.design.width] = self.design.standardisation[1]
         volume = np.linalg.slogdet(basis[kept] * factors[kept, None])[1]
-        return float(volume) - (self._total - basis.shape[1]) * log(self.schema.target.scale)
+        return float(volume - (self._total - basis.shape[1]) * log(self.schema.target.scale))
 
     def _unresolved(self, point: Vector, why: str) -> Conclusion:
         faults = np.full((self.design.size, 1), Fault.NOT_RESOLVED, np.uint8)
         extras = Document({"warnings": [why]}, {"faults": faults})
         return Conclusion([why], extras, Finish(point, None, None, False, why))
+
+
+def _counting_rounds(dialogue: Dialogue[Solution]) -> Dialogue[tuple[Solution, int]]:
+    rounds = 0
+    try:
+        query = next(dialogue)
+        while True:
+            rounds += query.is_round
+            query = dialogue.send((yield query))
+    except StopIteration as done:
+        return done.value, rounds

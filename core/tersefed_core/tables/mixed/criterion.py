@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from tersefed_core.aggregation.fields import Dialogue, Sum
 from tersefed_core.arrays import Array, Vector
 from tersefed_core.documents import Document
@@ -25,7 +27,7 @@ class Criterion(ABC):
     _reached: Reached | None = None
 
     def point(self, coefficients: Array) -> Vector:
-        return self.origin + self.basis @ coefficients
+        return np.asarray(self.origin + self.basis @ coefficients)
 
     def evaluate(self, coefficients: Array, variance: float) -> Dialogue[Estimate]:
         """One round."""

@@ -44,7 +44,7 @@ class Scatter:
             centred = np.column_stack([block.dense(), targets[part]])
             centred -= self._means[groups.codes[part]]
             centred *= np.sqrt(weights[part])[:, None]
-            self._within = np.linalg.qr(np.vstack([self._within, centred]), mode="r")
+            self._within = np.asarray(np.linalg.qr(np.vstack([self._within, centred]), mode="r"))
 
     def answer(self, point: Array, basis: Array, variance: float, unit: float) -> Reply:
         mix = np.zeros((len(self._places) + 1, basis.shape[1] + 1))

@@ -49,7 +49,7 @@ class Estimate:
         """R, with RRᵀ the coefficients' covariance. A variance at its bound is taken as known."""
         size = len(self.coefficients)
         whitener = _whiten(self.hessian if self.variance else self.hessian[:size, :size])
-        return np.asarray(np.linalg.qr(whitener[:size].T, mode="r").T)
+        return np.asarray(np.linalg.qr(whitener[:size].T, mode="r")).T
 
 
 Evaluate = Callable[[Array, float], Dialogue[Estimate]]

@@ -40,7 +40,7 @@ class MixedTask(MeanLoss):
         if own and floor > 1 and (weighted or max(own, pooled) < floor):
             why = "weights tell them apart" if weighted else f"all sites have under {floor} of them"
             self.site.require_consent(
-                f"a linear model's sums would show the rows that are alone in their group, as {why}",
+                f"the sums would show rows that are alone in their group, as {why}",
                 "Leave such rows out of the files",
             )
 

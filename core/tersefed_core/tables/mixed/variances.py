@@ -2,6 +2,8 @@
 
 from math import erfc, exp, log1p, pi, sqrt
 
+from numpy.typing import ArrayLike
+
 from tersefed_core.documents import Document
 from tersefed_core.tables.exhibits import Exhibit, shown
 from tersefed_core.tables.mixed.groups import Census
@@ -9,6 +11,7 @@ from tersefed_core.tables.mixed.search import Estimate
 from tersefed_core.tables.settings import SITE, TableSettings
 
 FEW_GROUPS = 10
+_VAST_VARIANCE = 25.0
 _QUARTILE = 0.6744897501960817
 """Of the standard normal distribution."""
 _SINGULAR = (
@@ -18,6 +21,10 @@ _SINGULAR = (
 _FEW = (
     "With {} groups the variance between them is poorly known. Intervals are then too narrow for "
     "the intercept and for terms that differ mostly between groups."
+)
+_VAST = (
+    "The groups' intercepts have a standard deviation of over 5, so most groups are nearly all of "
+    "one class. Laplace's approximation is poor there: do not rely on the variance or the errors."
 )
 POPULATION = "The metrics and predictions are at the population level: each group's intercept is 0."
 
@@ -42,7 +49,7 @@ def components(settings: TableSettings, best: Estimate, scale: float) -> Documen
     linear, name = settings.kind == "linear", str(settings.random_intercept)
     residual = best.dispersion * scale**2
     variances = [best.variance * residual, *[residual] * linear]
-    columns = {
+    columns: dict[str, ArrayLike] = {
         "component": [name, *["(residual)"] * linear],
         "variance": variances,
         "standard_deviation": [*map(sqrt, variances)],
@@ -72,6 +79,7 @@ def describe_groups(name: str | None, census: Census) -> str:
     )
 
 
-def warnings(census: Census, best: Estimate) -> list[str]:
+def warnings(kind: str, census: Census, best: Estimate) -> list[str]:
     few = [_FEW.format(census.groups)] * (census.groups < FEW_GROUPS)
-    return [_SINGULAR] * (not best.variance) + few
+    vast = [_VAST] * (kind == "logistic" and best.variance > _VAST_VARIANCE)
+    return [_SINGULAR] * (not best.variance) + few + vast
