@@ -18,4 +18,4 @@ class Cox(Poisson):
     def predictions(self, scores: Array) -> dict[str, Array]:
         """Against a row with the mean of each number, and the reference of each category."""
         with np.errstate(over="ignore"):
-            return {"linear_predictor": scores[0], "relative_hazard": np.exp(scores[0])}
+            return {"linear_predictor": scores[0], "relative_risk": np.exp(scores[0])}
