@@ -146,25 +146,10 @@ def audit():
         print(f"| {levels} | {sizes} | {tables:,} | {sum(map(len, found)) / tables:.1%} |")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--audit", action="store_true")
-    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
-    parser.add_argument("--write", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.audit:
-        return audit()
-    if options.write:
-        return write(Path(options.write[0]), int(options.write[1]))
-    if options.one:
-        side, folder = options.one
-        start, p_values, *cost = {"ours": ours, "theirs": theirs}[side](Path(folder))
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-        return print(json.dumps([time.process_time() - start, peak, *cost, list(p_values)]))
+def compare(sizes):
     print("| Rows | CPU seconds | pandas | R | Peak MB | pandas | Trips | kB a site |")
     print("|--:|--:|--:|--:|--:|--:|--:|--:|")
-    for rows in options.rows:
+    for rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
             # Apart, or each child would inherit this process's peak.
             subprocess.check_call([sys.executable, __file__, "--write", folder, str(rows)])
@@ -176,6 +161,26 @@ def main():
             print(
                 f"| {rows:,} | {times} | {peak:.0f} | {other[1]:.0f} | {trips} | {sent / 1e3:.0f} |"
             )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--audit", action="store_true")
+    parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument("--write", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.audit:
+        audit()
+    elif options.write:
+        write(Path(options.write[0]), int(options.write[1]))
+    elif options.one:
+        side, folder = options.one
+        start, p_values, *cost = {"ours": ours, "theirs": theirs}[side](Path(folder))
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(json.dumps([time.process_time() - start, peak, *cost, list(p_values)]))
+    else:
+        compare(options.rows)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+
 from tables import heading, show
 
 SITES, TERMS = 4, [f"x{n}" for n in range(9)]

@@ -1,8 +1,7 @@
 """The way in: a job on tables as a kind of task. Each end imports only its own side."""
 
 from collections.abc import Iterable, Mapping
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
 
@@ -11,8 +10,10 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.privacy.settings import Privacy
 from tersefed_core.tables.codebook import entry_at
+from tersefed_core.tables.mixed import keys as mixed_keys
 from tersefed_core.tables.private.study import Study
 from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.validation import keys as validation_keys
 from tersefed_core.tasks.agreement import Agreement, LocalData, Summary, TaskFactory, TaskSpec
 from tersefed_core.tasks.task import Site, Task
 
@@ -22,22 +23,21 @@ if TYPE_CHECKING:
     from tersefed_core.tables.design.rows import Rows
 
 
-def _part(analysis: str, name: str) -> Any:
-    return resolve_name(f"tersefed_core.tables.{analysis}.{name.format(analysis.title())}")
-
-
 class TableSpec(TableSettings, TaskSpec):
     @property
-    def _analysis(self) -> str:
-        """The folder that fits the model, where that is no plain one."""
-        if self.kind not in ("linear", "logistic", "poisson"):
-            return ""
-        return "mixed" if self.random_intercept else "validation" * bool(self.folds or self.l1)
+    def _is_regression(self) -> bool:
+        return self.kind in ("linear", "logistic", "poisson")
+
+    @property
+    def _is_validated(self) -> bool:
+        return self._is_regression and bool(self.folds or self.l1)
 
     @model_validator(mode="after")
     def _suits_its_analysis(self) -> Self:
-        if analysis := self._analysis:
-            _part(analysis, "keys:check_keys")(self)
+        if self._is_regression and self.random_intercept:
+            mixed_keys.check_keys(self)
+        elif self._is_validated:
+            validation_keys.check_keys(self)
         return self
 
     def check_sites(self, sites: list[str]) -> None:
@@ -58,10 +58,7 @@ class TableSpec(TableSettings, TaskSpec):
             return 'objective = "worst-site" shows each site\'s loss and more', "Use another one"
         if self.site_estimates:
             return "site_estimates shows each site's own fit", "Remove task.site_estimates"
-        if self._analysis == "validation":
-            exposure: tuple[str, str] | None = _part("validation", "keys:exposure")(self)
-            return exposure
-        return None
+        return validation_keys.exposure(self)
 
     def treatment(self, site: str) -> object:
         return [
@@ -80,20 +77,30 @@ class TableSpec(TableSettings, TaskSpec):
 
     def task(self, design: "Design", site: Site, parts: Mapping[str, "Rows"]) -> Task:
         """A site's half of the analysis, on its "train" and "test" rows."""
+        if self.random_intercept:
+            from tersefed_core.tables.mixed.task import MixedTask
+
+            return MixedTask(design, self, site, parts)
+        if self._is_validated:
+            from tersefed_core.tables.validation.task import ValidationTask
+
+            return ValidationTask(design, self, site, parts)
         from tersefed_core.tables.objectives.objectives import make_task
 
-        if analysis := self._analysis:
-            task: Task = _part(analysis, "task:{}Task")(design, self, site, parts)
-            return task
         return make_task(design, self, site, parts)
 
     def agreement(self, settlement: "Settlement") -> Agreement:
         """The coordinator's half."""
+        if self.random_intercept:
+            from tersefed_core.tables.mixed.agreement import MixedAgreement
+
+            return MixedAgreement(self, settlement)
+        if self._is_validated:
+            from tersefed_core.tables.validation.agreement import ValidationAgreement
+
+            return ValidationAgreement(self, settlement)
         from tersefed_core.tables.agreement import TableAgreement
 
-        if analysis := self._analysis:
-            agreement: Agreement = _part(analysis, "agreement:{}Agreement")(self, settlement)
-            return agreement
         return TableAgreement(self, settlement)
 
     def check_summary(self, summary: Summary) -> None:

@@ -67,9 +67,9 @@ def site_estimates(exhibit: Exhibit, analysis: Analysis) -> Html:
     names, pooled = _names(own), _names(analysis.estimates)
     terms, plots, room = list(dict.fromkeys(names)), [], MOST_BY_SITE
     for term in terms:
-        places = np.flatnonzero(names == term)
+        places = np.flatnonzero(names == term).tolist()
         lines = [line(own["site"][place], "", own, place) for place in places[:room]]
-        for place in np.flatnonzero(pooled == term):
+        for place in np.flatnonzero(pooled == term).tolist():
             lines.append(line("All sites", "pooled", analysis.estimates, place))
         plots.append(forest(lines, cut(term, 120), label(ratio or "coefficient"), bool(ratio)))
         if (room := room - len(places)) < len(places):

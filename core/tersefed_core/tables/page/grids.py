@@ -62,7 +62,7 @@ def table_one(exhibit: Exhibit, analysis: Analysis) -> Html:
     marks = dict(zip(filter(None, dict.fromkeys(tests)), _FOOTNOTES, strict=False))
     if "P value" in columns and marks.keys() >= {*filter(None, tests)}:
         marked = zip(columns["P value"], columns.pop("Test", tests), strict=False)
-        columns["P value"] = [f"{p}{marks.get(test, '')}" for p, test in marked]
+        columns["P value"] = [f"{p}{marks[test] if test else ''}" for p, test in marked]
         caption += "".join(f" {mark}\xa0{test}." for test, mark in marks.items())
     return listed(exhibit.model_copy(update={"columns": columns, "caption": caption}), analysis)
 

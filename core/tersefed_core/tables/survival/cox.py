@@ -189,8 +189,8 @@ class CoxAgreement(SurvivalAgreement):
             baseline += f"{' and ' * bool(baseline)}common to all sites"
         entry = f" Rows came under risk after '{keys.entry}' (delayed entry)." * bool(keys.entry)
         return (
-            f"The time to the event was '{keys.time}'. Ties were handled by Efron's method, and the "
-            f"baseline hazard was {baseline}.{entry}"
+            f"The time to the event was '{keys.time}'. Ties were handled by Efron's method, and "
+            f"the baseline hazard was {baseline}.{entry}"
         )
 
     def _require_full_intervals(self) -> None:

@@ -1,4 +1,4 @@
-"""Both halves of a job of Kaplan-Meier curves. The set-up's pooled times are nearly all it needs."""
+"""Both halves of a job of Kaplan-Meier curves. It needs little but the set-up's pooled times."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -121,7 +121,7 @@ class CurvesAgreement(SurvivalAgreement):
             shared = self.timing.fields["shared"]
             tally, intervals = _on_shared_ticks(tally, shared, self.groups), sum(map(len, shared))
             notes.append(
-                f"The log-rank test is on a coarser clock still, whose intervals each hold at least "
+                "The log-rank test is on a coarser clock still, whose intervals each hold at least "
                 f"{self.floor} events of every group that has so many. Intervals: {intervals:,}."
                 + " With so few, take it as rough."
                 * (intervals < _FEW_INTERVALS * len(shared))

@@ -36,7 +36,8 @@ def with_survival(data: LocalData) -> LocalData:
         table = terms.part(TABLE)
         if (key := table.checksum()) not in held:
             held.clear()
-            assert isinstance(task := data.build(table), SurvivalTask)
+            task = data.build(table)
+            assert isinstance(task, SurvivalTask)
             held[key] = task
         return held[key]
 
