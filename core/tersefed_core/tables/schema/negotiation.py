@@ -188,6 +188,7 @@ class _Negotiation:
             told = {"columns": self._outlines, "site_intercepts": settings.site_intercepts}
             outline = classes.model_copy(update=told | {"groups": self._levels})
             request = counts.Request(selection=self._selection, outline=outline, pairs=pairs)
+            found: counts.Counts
             found, self._cells = yield from together(
                 counts.take_counts(request, self._profiles), self._count_cells()
             )

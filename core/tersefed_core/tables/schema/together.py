@@ -1,6 +1,7 @@
 """Dialogues that do not depend on each other share their round trips. Both halves are here."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Totals
@@ -8,52 +9,50 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
 
 TOGETHER = "together"
-A = TypeVar("A")
-B = TypeVar("B")
+_MOST = 4
+T = TypeVar("T")
 
 
-def together(first: Dialogue[A], second: Dialogue[B]) -> Dialogue[tuple[A, B]]:
-    """The coordinator's half."""
-    dialogues: dict[str, Dialogue[Any]] = {"a.": first, "b.": second}
-    asked: dict[str, Query] = {}
-    results = {}
-
-    def advance(part: str, totals: Any) -> None:
-        try:
-            asked[part] = dialogues[part].send(totals)
-        except StopIteration as done:
-            asked.pop(part, None)
-            results[part] = done.value
-
-    for part in dialogues:
-        advance(part, None)
-    while len(asked) > 1:
-        told = {part: [own.topic, own.given.fields] for part, own in asked.items()}
-        arrays = _joined({part: own.given.arrays for part, own in asked.items()})
-        fields = _joined({part: own.fields for part, own in asked.items()})
-        both = yield Query(TOGETHER, fields, Document(told, arrays))
-        for part in dialogues:
-            advance(part, Totals(_of(part, both.sums), _of(part, both.per_site), both.sites))
-    while asked:
-        [(part, query)] = asked.items()
-        advance(part, (yield query))
-    return results["a."], results["b."]
+def together(*dialogues: Dialogue[Any], like: Query | None = None) -> Dialogue[list[Any]]:
+    """The coordinator's half. Each trip also has the point of `like`, and all that it gives."""
+    results: list[Any] = [None] * len(dialogues)
+    heard: dict[int, Any] = dict.fromkeys(range(len(dialogues)))
+    while True:
+        asked = {}
+        for n, totals in heard.items():
+            try:
+                asked[n] = dialogues[n].send(totals)
+            except StopIteration as done:
+                results[n] = done.value
+        if not asked:
+            return results
+        if len(asked) == 1 and not like:
+            [(n, query)] = asked.items()
+            heard = {n: (yield query)}
+            continue
+        totals = yield _joined(asked, like or Query(TOGETHER, {}))
+        heard = {
+            n: Totals(_part(totals.sums, n), _part(totals.per_site, n), totals.sites) for n in asked
+        }
 
 
 def tell_together(answer: Callable[[str, Document], Reply], given: Document) -> Reply:
-    if len(given.fields) > 2 or any(topic == TOGETHER for topic, _ in given.fields.values()):
-        raise PacketError("it joins more than two queries")
-    return _joined(
-        {
-            part: answer(topic, Document(fields, _of(part, given.arrays)))
-            for part, (topic, fields) in given.fields.items()
-        }
-    )
+    asked = given.fields["queries"]
+    if len(asked) > _MOST or any(topic == TOGETHER for _, topic, _ in asked):
+        raise PacketError(f"it joins more than {_MOST} queries")
+    return _merged({n: answer(t, Document(own, _part(given.arrays, n))) for n, t, own in asked})
 
 
-def _joined(parts: Mapping[str, Mapping[str, A]]) -> dict[str, A]:
-    return {part + name: value for part, own in parts.items() for name, value in own.items()}
+def _joined(asked: Mapping[int, Query], like: Query) -> Query:
+    queries = [[n, own.topic, own.given.fields] for n, own in asked.items()]
+    arrays = _merged({n: own.given.arrays for n, own in asked.items()})
+    given = Document(like.given.fields | {"queries": queries}, like.given.arrays | arrays)
+    return replace(like, fields=_merged({n: own.fields for n, own in asked.items()}), given=given)
 
 
-def _of(part: str, joined: Mapping[str, A]) -> dict[str, A]:
-    return {name.removeprefix(part): own for name, own in joined.items() if name.startswith(part)}
+def _merged(parts: Mapping[int, Mapping[str, T]]) -> dict[str, T]:
+    return {f"{n}.{name}": value for n, own in parts.items() for name, value in own.items()}
+
+
+def _part(merged: Mapping[str, T], n: int) -> dict[str, T]:
+    return {key.partition(".")[2]: own for key, own in merged.items() if key.startswith(f"{n}.")}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue
+from tersefed_core.aggregation.fields import Dialogue, Query
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
@@ -17,6 +17,7 @@ from tersefed_core.tables.exhibits import joined
 from tersefed_core.tables.inference.sums import IncompleteError
 from tersefed_core.tables.report.groups import grouped_curves
 from tersefed_core.tables.report.metrics import PARTS, measure
+from tersefed_core.tables.schema.together import TOGETHER, together
 from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tables.validation import wording
 from tersefed_core.tables.validation.assessment import assess
@@ -28,7 +29,6 @@ from tersefed_core.tables.validation.moments import pool_moments
 from tersefed_core.tables.validation.newton import Fit
 from tersefed_core.tables.validation.oracle import Oracle, OutOfRoundsError, payload
 from tersefed_core.tables.validation.path import fit_lasso
-from tersefed_core.tables.validation.together import together
 from tersefed_core.tasks.agreement import Findings, Finish, Metrics
 
 MOST_FEATURES = 50_000
@@ -127,7 +127,8 @@ class ValidationAgreement(TableAgreement):
             dialogues.append(grouped_curves(family, [CV], floors.min_batch, point))
         points = np.array([oracle.completed(fold, fit.point) for fold, fit in enumerate(fits)])
         shared = Document({"dealing": oracle.dealing.dump()}, payload(points))
-        found, assessed, lines, *curves = yield from together(dialogues, shared, point)
+        like = Query(TOGETHER, {}, shared, point)
+        found, assessed, lines, *curves = yield from together(*dialogues, like=like)
         metrics = found.metrics | _in_part(assessed.pooled | lines)
         sites = {
             s: own | _in_part(assessed.sites.get(s, {})) for s, own in found.site_metrics.items()

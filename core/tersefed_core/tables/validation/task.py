@@ -8,6 +8,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.objectives.objectives import MeanLoss
+from tersefed_core.tables.schema.together import TOGETHER, tell_together
 from tersefed_core.tables.settings import SITE
 from tersefed_core.tables.validation.assessment import BY_FOLD, tell_by_fold, tell_by_site
 from tersefed_core.tables.validation.calibration import CALIBRATION, tell_calibration
@@ -15,7 +16,6 @@ from tersefed_core.tables.validation.derivatives import DERIVATIVES, FoldedRows
 from tersefed_core.tables.validation.folds import BLOCKS, Dealing, assign, tell_blocks
 from tersefed_core.tables.validation.keys import CV
 from tersefed_core.tables.validation.moments import MOMENTS, tell_moments
-from tersefed_core.tables.validation.together import TOGETHER, tell_together
 
 
 class ValidationTask(MeanLoss):
@@ -36,7 +36,7 @@ class ValidationTask(MeanLoss):
         if len(points := folded.read_points(given)) != dealing.folds:
             raise PacketError("it does not give one fit for each fold")
         parts = self._scored(point) | {CV: (folded.held_out_scores(points), folded.rows)}
-        return tell_together(given, partial(self._judge, parts, folded.folds, dealing.folds))
+        return tell_together(partial(self._judge, parts, folded.folds, dealing.folds), given)
 
     def _judge(
         self,
