@@ -178,7 +178,7 @@ def _show_exhibits(console: Console, exhibits: "Mapping[str, Exhibit]") -> None:
     from tersefed_core.tables.exhibits import HEADLINES
     from tersefed_core.tables.page.wording import readable
 
-    for exhibit in (exhibits[name] for name in HEADLINES if name in exhibits):
+    for exhibit in (exhibits[name] for name in ("coefficients", *HEADLINES) if name in exhibits):
         heads, rows = readable(exhibit, _EXHIBIT_ROWS)
         say(console, exhibit.title, "bold")
         console.print(table(heads, rows, most=_EXHIBIT_ROWS))
@@ -190,9 +190,9 @@ def _show_exhibits(console: Console, exhibits: "Mapping[str, Exhibit]") -> None:
 
 
 def _quality(pooled: Record, sites: Record) -> Table:
-    """Test metrics take the place of training metrics, where there are any."""
+    """Held-out metrics take the place of training metrics, where there are any."""
     names = [name for name in pooled if not name.startswith("baseline_")]
-    if any(name.startswith("test_") for name in names):
+    if any(name.startswith(("test_", "cv_")) for name in names):
         names = [name for name in names if not name.startswith("train_")]
     rows = [["all sites", _count(sum(site["rows"] or 0 for site in sites.values()))]]
     rows[0] += [figure(pooled[name]) for name in names]

@@ -264,6 +264,8 @@ CONSENTS, OFF = {"allow_unmasked": True}, {"privacy": {"secure_aggregation": Fal
     [
         ({}, {}, {}, "Reads", "hiv (target); EVERY other column but name"),
         ({"features": ["age"]}, {}, {}, "Reads", "hiv (target); age."),
+        ({"formula": "hiv ~ log(age)"}, {}, {}, "Reads", "the columns in hiv ~ log(age)."),
+        ({"formula": "hiv ~ ."}, {}, {}, "Reads", "EVERY other column but name"),
         ({}, {}, {}, "Masks", "Yes"),
         ({}, OFF, {}, "Masks", "will refuse it"),
         ({}, OFF, CONSENTS, "Masks", "NONE"),

@@ -7,8 +7,10 @@ from urllib.parse import quote
 
 import pytest
 
+import tersefed
 from fleet import Fleet, PacedBowl, paced_job
 from hub import eventually
+from survival_cases import job, made_up, write_sites
 from watching import FORMULA, MARKUP, TOKEN, Watcher
 
 playwright = pytest.importorskip("playwright.sync_api", reason="install the browser group")
@@ -270,3 +272,18 @@ def test_an_ended_table_opens_on_its_report(page, study, width):
     expect(frame.locator("html")).to_have_css("background-color", "rgb(22, 26, 34)")
     page.get_by_role("link", name="Charts").click()
     assert last_round(page) > 0
+
+
+@pytest.mark.parametrize("width", [390, 1000])
+def test_the_numbers_at_risk_stand_under_their_times(page, tmp_path, width):
+    files = write_sites(made_up(300), tmp_path).files
+    tersefed.simulate(job("kaplan-meier", by="arm"), files).save(tmp_path / "result")
+    page.set_viewport_size({"width": width, "height": 740})
+    page.goto((tmp_path / "result" / "report.html").as_uri())
+    cells = page.locator(".at-risk tbody tr:first-child td").all()
+    places, plot = (
+        [cell.bounding_box()["x"] for cell in cells],
+        page.locator(".plot").bounding_box(),
+    )
+    evenly = [plot["x"] + plot["width"] * n / (len(cells) - 1) for n in range(len(cells))]
+    assert len(cells) > 2 and places == pytest.approx(evenly, abs=2)

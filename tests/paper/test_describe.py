@@ -268,6 +268,16 @@ def test_a_site_keeps_its_own_floor(tmp_path, trial):
             task.report(np.zeros(0), "totals", given)
 
 
+def test_a_formula_and_a_subset(tmp_path, trial):
+    keys = {"formula": "~ log(crp) + age + cut(age, c(0, 60, 99))", "where": 'ward != "east"'}
+    found = tidy(describe(write(tmp_path, trial, "centre"), **keys))
+    rows = trial[trial["ward"] != "east"]
+    assert list(found["median"][:2]) == pytest.approx(
+        [np.log(rows.crp).median(), rows.age.median()]
+    )
+    assert list(found["count"][2:]) == [(rows.age <= 60).sum(), (rows.age > 60).sum()]
+
+
 def test_only_a_table_by_site_needs_consent():
     assert DescribeSpec(kind="describe", by="arm").exposure() is None
     assert "each site's own" in DescribeSpec(kind="describe", by="site").exposure()[0]
@@ -286,6 +296,8 @@ def test_only_a_table_by_site_needs_consent():
         ({}, {"method": {"name": "lbfgs"}}, "Remove method.name"),
         ({}, {"stop": {"rounds": 3}}, "Remove stop.rounds"),
         ({"by": "arms"}, {}, "'arm'"),
+        ({"formula": "~ I(age > 50) + cut(AGE, c(0, 70, 99))"}, {}, "both categories of 'age'"),
+        ({"formula": "~ age * ward"}, {}, "a formula takes no"),
         ({"by": "crp"}, {}, "No value of 'crp' has enough rows"),
         ({"by": "arm", "ignore": "age, crp, smoker, ward"}, {}, "no column to describe"),
     ],

@@ -171,6 +171,14 @@ def test_grouseticks(r, lme4, group):
     assert statistics(result)["icc"] == pytest.approx(variance / (variance + own), rel=1e-4)
 
 
+def test_a_formula_in_lme4s_notation(r, lme4):
+    # With poly()'s tiny columns, the differences that give lme4 its errors are 1% off.
+    formula = "use ~ scale(age) * urban + I(age^2/100) + (1 | district)"
+    rows = r.frame("mlmRev::Contraception")
+    result = federate(rows, rows.district % 5, "logistic", None, None, None, formula=formula)
+    assert_equal(result, lme4(rows, "logistic", formula))
+
+
 def test_insurance(r, lme4):
     rows = r.frame("transform(MASS::Insurance, Age = letters[Age], Group = letters[Group])")
     rows["exposure"] = np.log(rows.Holders)

@@ -11,6 +11,7 @@ from tersefed_core.job import parse_task
 from tersefed_core.methods import METHODS
 from tersefed_core.privacy.settings import Privacy
 from tersefed_core.protocol.opening import job_of
+from tersefed_core.tables.notation.model import read_formula
 from tersefed_core.tasks.agreement import TaskSpec
 
 Facts = list[tuple[str, str]]
@@ -87,13 +88,13 @@ def _reads(task: dict[str, Any], request: Request) -> str:
         given = f", and is given {data}" if data else ""
         return f"Whatever this site's own code reads. That is {worker['task']}{given}."
     roles = [f"{own} ({key})" for key in _ROLES for own in _all(task, key) if own != "site"]
-    if task.get("formula"):
-        roles.append(f"the columns in {task['formula']}")
-    elif task.get("features"):
+    formula = task.get("formula")
+    roles += [f"the columns in {formula}"] if formula else []
+    if task.get("features"):
         roles.append(", ".join(task["features"]))
     elif request.is_private:
         roles.append(f"the codebook's columns, which are {', '.join(task['columns'])}")
-    elif task["kind"] != "kaplan-meier":
+    elif task["kind"] != "kaplan-meier" and (not formula or read_formula(formula).has_dot):
         barred = ", ".join(dict.fromkeys([*worker["exclude"], *task.get("ignore", ())]))
         roles.append("EVERY other column" + (f" but {barred}" if barred else ""))
     rows = f"the rows where {task['where']}" if task.get("where") else "all rows"

@@ -209,6 +209,13 @@ class TableSettings(Section):
         return {name: own for name, own in variables.items() if isinstance(own, Call)}
 
     @property
+    def written(self) -> list[str]:
+        """The columns as a formula spells them."""
+        if not (model := self.model):
+            return []
+        return columns_in(*filter(None, [model.response]), *model.variables.values())
+
+    @property
     def computable(self) -> dict[str, str]:
         """By role, the keys whose text may be an expression, where no column has that name."""
         roles = {role: own for role, own in self.quantities.items() if role != "weights"}

@@ -11,6 +11,7 @@ from tersefed_core.tables.schema.describe import Description
 from tersefed_core.tables.schema.negotiation import Negotiated, negotiate, read_profile
 from tersefed_core.tables.schema.schema import Column, Fields
 from tersefed_core.tables.settings import SITE, TableSettings
+from tersefed_core.tables.spelling import fold
 from tersefed_core.tasks.agreement import Summary, Table
 
 MOST_GROUPS = 200
@@ -79,8 +80,8 @@ def _known_gaps(settings: TableSettings, variables: Sequence[Variable]) -> list[
     """Refuses two cross-tabs of one column, as each could show what the other withholds."""
     made_from: dict[str, list[Variable]] = defaultdict(list)
     for variable in variables:
-        for source in [variable.column.name]:
-            made_from[source].append(variable)
+        for source in settings.sources(variable.column.name):
+            made_from[fold(source)].append(variable)
     known = []
     for source, own in made_from.items():
         categories = [each.column.name for each in own if each.levels]

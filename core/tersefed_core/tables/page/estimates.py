@@ -145,8 +145,8 @@ def _reading(analysis: Analysis, lines: list[Line], ratio: str) -> Iterator[str]
     """How to read the table, as far as it applies."""
     styles, labels = {line.style for line in lines}, analysis.labels
     if len(labels) == 2 and analysis.task.get("objective") != "auc":
-        scale = "odds" if ratio else "log odds"
-        yield f"They compare the {scale} of {analysis.outcome}."
+        scale = "hazard" if analysis.kind == "cox" else "odds"
+        yield f"They compare the {'log ' * (not ratio)}{scale} of {analysis.outcome}."
     elif not ratio and analysis.kind in ("poisson", "cox"):
         yield f"They are logarithms of {'rate' if analysis.kind == 'poisson' else 'hazard'} ratios."
     if sum(line.style in ("", "heading") for line in lines) > 1:

@@ -78,7 +78,8 @@ def agreed(analysis: Analysis, title: str, heading: str = "") -> Html | None:
     heads = table["columns"]
     if title == "Sites" and "test rows" not in heads:
         heads = [head.replace("training rows", "rows used") for head in heads]
-    rows = grid(title, [*map(capital, heads)], table["rows"])
+    ours = 2 if title == "Rows" else len(heads)  # the others are the sites' names
+    rows = grid(title, [*map(capital, heads[:ours]), *heads[ours:]], table["rows"])
     return figure(heading or title, rows, style="long" * (len(table["rows"]) > 20))
 
 

@@ -17,7 +17,7 @@ FAULT = "This part could not be drawn"
 _RESULTS = ("table_one", "survival", "medians", "log_rank", "random_effects", "joint_tests", "fit")
 _PERFORMANCE = ("validation", "roc", "calibration", "penalty_path")
 _BY_SITE = ("site_estimates", "heterogeneity")
-_FOR_PROGRAMS = ("covariance", "at_risk", "clock", "descriptives", "group_tests")
+_FOR_PROGRAMS = ("covariance", "at_risk", "clock", "log_rank_clock", "descriptives", "group_tests")
 _DRAWS = {
     "table_one": grids.table_one,
     "fit": grids.fit,
@@ -83,7 +83,10 @@ def _sections(analysis: Analysis) -> Iterator[tuple[str, Child]]:
     others = [name for name in analysis.exhibits if name not in placed]
     titles = [table["title"] for table in analysis.record["agreement"]["tables"]]
     pair = join(exhibits("roc", "calibration"))
-    counts = agreed("Rows", "Used and lost at each step"), agreed("Sites", "At each site")
+    steps = analysis.agreed("Rows")
+    has_sites = steps and len(steps["columns"]) > 2
+    counts = [agreed("Rows", "Used and lost at each step")]
+    counts += [] if has_sites else [agreed("Sites", "At each site")]
     yield "Rows", [part(_count_of_rows), counts]
     yield "Results", [analysis.is_fit and part(estimates), exhibits(*_RESULTS, *others)]
     yield (

@@ -29,6 +29,11 @@ _LABELS = {
     "f_statistic": "F",
     "l1": "Penalty",
     "log_likelihood": "Log-likelihood",
+    "null_log_likelihood": "Null log-likelihood",
+    "likelihood_ratio": "Likelihood ratio χ²",
+    "likelihood_ratio_p_value": "Its P value",
+    "random_intercept_chi_squared": "χ² for no variance",
+    "random_intercept_p_value": "Its P value",
 }
 
 
@@ -90,7 +95,8 @@ def readable(exhibit: Exhibit, most: int) -> tuple[list[str], list[list[str]]]:
             texts.append([*map(interval, *np.array([cells, *ends], float).tolist())])
         elif name not in limits:
             heads.append(label(name))
-            texts.append([cell_text(name, cell) for cell in cells])
+            kinds = columns.get("statistic", ()) if name == "value" else ()
+            texts.append([*map(cell_text, map(str, kinds or [name] * len(cells)), cells)])
     return heads, [list(row) for row in zip(*texts, strict=True)]
 
 

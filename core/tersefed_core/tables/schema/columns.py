@@ -60,6 +60,12 @@ class Shared:
         return any(view.kind == "number" for view in self.views.values())
 
 
+def name_of(settings: TableSettings, views: Mapping[str, ColumnProfile]) -> str:
+    """Of the sites' spellings of a column's name, a formula's own comes first."""
+    spellings = [view.name for view in views.values()]
+    return plainest([own for own in spellings if own in settings.written] or spellings)
+
+
 def gather(settings: TableSettings, profiles: Profiles) -> list[Shared]:
     """In the order of the first site that has each."""
     twins = set[str]()
@@ -70,7 +76,7 @@ def gather(settings: TableSettings, profiles: Profiles) -> list[Shared]:
     for site, profile in profiles.items():
         for view in profile.columns:
             by_key[view.name if fold(view.name) in twins else fold(view.name)][site] = view
-    names = Names(plainest([view.name for view in own.values()]) for own in by_key.values())
+    names = Names(name_of(settings, own) for own in by_key.values())
     unused = (name for profile in profiles.values() for name in profile.unused)
     target = next(iter(profiles.values())).target.name
     everything = Names([*names.names, *dict.fromkeys(unused), target])

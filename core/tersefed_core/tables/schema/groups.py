@@ -4,8 +4,7 @@ from collections.abc import Mapping
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tables.read.spellings import plainest
-from tersefed_core.tables.schema.columns import Profiles, Shared, merge, with_levels
+from tersefed_core.tables.schema.columns import Profiles, Shared, merge, name_of, with_levels
 from tersefed_core.tables.schema.schema import Column
 from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tables.spelling import Names
@@ -16,7 +15,7 @@ def gather(settings: TableSettings, profiles: Profiles) -> dict[str, Shared]:
     found = {}
     for role in (role for role in settings.shared_groupings if role in settings.roles):
         views = {site: own.groups[role] for site, own in profiles.items() if role in own.groups}
-        name = plainest([view.name for view in views.values()])
+        name = name_of(settings, views)
         found[role] = Shared(name, 0, views, settings.entry_of(name, Names([name])), True, None)
     return found
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tersefed_core.errors import InputError
-from tersefed_core.tables.read.spellings import plainest
 from tersefed_core.tables.schema.codings import (
     require_one_numbering,
     require_one_unit,
@@ -18,6 +17,7 @@ from tersefed_core.tables.schema.columns import (
     find_level,
     look_up,
     merge_levels,
+    name_of,
     no_such_level,
     too_few_or_many,
     with_levels,
@@ -31,7 +31,7 @@ from tersefed_core.tables.spelling import Names, tidy
 
 def gather_target(settings: TableSettings, profiles: Profiles) -> Shared:
     views = {site: profile.target for site, profile in profiles.items()}
-    name = plainest([view.name for view in views.values()])
+    name = name_of(settings, views)
     others = (view.name for profile in profiles.values() for view in profile.columns)
     names = Names([name, *others])
     entry = settings.entry_of(name, names)

@@ -20,13 +20,13 @@ from tersefed_core.tables.notation.functions import (
 )
 from tersefed_core.tables.notation.model import uses_contrasts
 from tersefed_core.tables.notation.syntax import Call, Literal, Name, Node, bare, is_call
-from tersefed_core.tables.read.spellings import plainest
 from tersefed_core.tables.schema.bases import with_basis
 from tersefed_core.tables.schema.columns import (
     Profiles,
     Shared,
     look_up,
     merge,
+    name_of,
     no_such_level,
     require_one_kind,
 )
@@ -44,7 +44,7 @@ def gather_inputs(settings: TableSettings, profiles: Profiles) -> list[Shared]:
     inputs = []
     for key in dict.fromkeys(fold(view.name) for own in profiles.values() for view in own.inputs):
         views = {s: v for s, own in profiles.items() for v in own.inputs if fold(v.name) == key}
-        name = plainest([view.name for view in views.values()])
+        name = name_of(settings, views)
         inputs.append(Shared(name, 0, views, settings.entry_of(name, Names([name])), False, None))
         require_one_kind(inputs[-1], profiles, [])
     return inputs
