@@ -149,6 +149,7 @@ def _saved(
 
 
 def unless_bad_input(result: Result) -> Result:
-    if result.record["bad_input"] and result.rounds <= 1:
+    """Later in a run there is progress to keep, but not in a direct fit."""
+    if result.record["bad_input"] and (result.rounds <= 1 or result.record["method"] == "direct"):
         raise InputError(result.message)
     return result

@@ -52,12 +52,16 @@ def span(text):
     return min(ends), max(ends)
 
 
+def number(text):
+    return int(text.replace(",", ""))
+
+
 class Reader:
     """Knows the printed table, that a named level reaches the floor, and that no line is empty."""
 
     def __init__(self, table_one, floor):
         heads, (self.first, *lines) = list(table_one.columns), table_one.rows
-        sizes = [int(found[1]) for head in heads if (found := re.search(r"N = (\d+)", head))]
+        sizes = [number(found[1]) for head in heads if (found := re.search(r"N = ([\d,]+)", head))]
         self.labels = [line[0].strip() for line in lines]
         self.texts = np.array([line[1 : 1 + len(sizes)] for line in lines]).reshape(-1, len(sizes))
         levels, width = self.texts.shape  # the overall column comes first
@@ -67,7 +71,7 @@ class Reader:
                 self.high[cell] = int(text[1:]) - 1
             elif text != "withheld":
                 ends = text.split(" ")[0].split("–")
-                self.low[cell], self.high[cell] = int(ends[0]), int(ends[-1])
+                self.low[cell], self.high[cell] = number(ends[0]), number(ends[-1])
         self.withheld = self.low < self.high
         least = [floor if label.startswith("level") else 1 for label in self.labels]
         self.low[:, 0] = np.maximum(self.low[:, 0], least)

@@ -10,6 +10,7 @@ import tersefed
 from tersefed import InputError, simulator
 from tersefed_core.tables.inference.sums import from_triangle
 from tersefed_core.tables.mixed.criterion import Criterion
+from tersefed_core.tables.report.model import Model
 
 
 def visits(sizes, seed=0):
@@ -111,14 +112,14 @@ def test_the_sums_of_a_linear_model_show_the_one_row_that_is_alone_in_its_group(
 
     monkeypatch.setattr(Criterion, "_ask", listening)
     rows = visits([2] * 30 + [1])
-    fit(rows)
+    centre, factor = Model.from_document(fit(rows).model).design.standardisation
     criterion, sums = heard[0]
     # At a variance of 0 they are −(B₁ + 4B₂) and 2(B₁ + 8B₂), in their units.
     unit = criterion.census.noise
     alone = from_triangle(-2 * sums["slope"] / unit - sums["curvature"] / (2 * unit**2))
     inverse = np.linalg.inv(criterion.basis)
     standard = (inverse.T @ alone[:-1, :-1] @ inverse)[0, -1]
-    assert rows.x.mean() + rows.x.std(ddof=0) * standard == pytest.approx(rows.x.iloc[-1])
+    assert centre + standard / factor == pytest.approx([rows.x.iloc[-1]])
 
 
 @pytest.mark.parametrize(

@@ -169,7 +169,8 @@ def test_thousands_of_terms_and_of_points_make_a_small_page(tmp_path):
     steps = {"group": ["all"] * len(times), "time": times, "censored": times % 2}
     steps |= {"survival": alive, "ci_low": alive**1.1, "ci_high": alive**0.9}
     page = Page(having(result, Exhibit.of("survival", "Survival", steps)), tmp_path)
-    assert "The 30 largest of 2,000 coefficients" in page.source and len(page.source) < 60_000
+    assert "The 30 largest of 2,000 coefficients" in page.source
+    assert len(page.source.partition("<pre>")[0]) < 35_000  # the job itself lists every level
     sizes = {term: abs(value) for term, value in result.coefficients().items() if "=" in term}
     assert max(sizes, key=sizes.get).removeprefix("code=") in page.rows()
 

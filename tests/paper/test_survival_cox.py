@@ -101,8 +101,9 @@ def test_concordance_and_predictions_with_one_baseline(r, lung):
 
 def test_a_formula_a_subset_and_a_joint_test(r, lung, tmp_path):
     formula = "log(age) * sex + factor(ph.ecog)"
-    result = fit(lung, formula=formula, where="ph.ecog < 3 & age > 50")
-    rows = write_sites(lung.frame.query("`ph.ecog` < 3 and age > 50"), tmp_path)
+    files = write_sites(lung.frame.assign(site=lung.frame.index % 2), tmp_path / "halves")
+    result = fit(files, formula=formula, where="ph.ecog < 3 & age > 55")
+    rows = write_sites(lung.frame.query("`ph.ecog` < 3 and age > 55"), tmp_path)
     theirs = coxph(r, rows, f"Surv(time, status) ~ {formula}")
     ours = result.coefficient_table()
     for name in ("coefficient", "standard_error"):

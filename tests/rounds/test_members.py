@@ -135,11 +135,22 @@ def test_a_restarted_coordinator_goes_on_with_its_optimisers_state(tmp_path):
 
 
 def test_turns_give_the_model_and_the_bytes_of_full_participation():
-    full = tersefed.simulate(bowls.job(), task=bowls.Bowl, sites=6)
-    turns = tersefed.simulate(bowls.job(sites={"fraction": 0.34}), task=bowls.Bowl, sites=6)
+    """With masks off, as their keys, and so their rounding, follow from the whole job."""
+    job = bowls.job(privacy={"secure_aggregation": False})
+    full = tersefed.simulate(job, task=bowls.Bowl, sites=6)
+    turns = tersefed.simulate(job | {"sites": {"fraction": 0.34}}, task=bowls.Bowl, sites=6)
     assert turns.tensors["x"].tobytes() == full.tensors["x"].tobytes()
     assert turns.rounds == 3 * full.rounds
-    assert turns.bytes == full.bytes
+    assert turns.record["bytes_up"] == full.record["bytes_up"]
+    assert turns.bytes - full.bytes == 6 * len('"sites":{"fraction":0.34},')  # each hears the job
+
+
+def test_masked_turns_give_them_but_for_rounding():
+    full = tersefed.simulate(bowls.job(), task=bowls.Bowl, sites=6)
+    turns = tersefed.simulate(bowls.job(sites={"fraction": 0.34}), task=bowls.Bowl, sites=6)
+    assert (turns.status, turns.record["privacy"]["fewest_in_a_sum"]) == ("converged", 6)
+    assert turns.tensors["x"] == pytest.approx(full.tensors["x"], abs=1e-5)
+    assert (turns.rounds, turns.bytes) == pytest.approx((3 * full.rounds, full.bytes), rel=0.1)
 
 
 def test_turns_ask_a_few_sites_at_a_time_and_not_always_the_same():

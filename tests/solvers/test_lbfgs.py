@@ -89,7 +89,8 @@ def test_a_loss_with_no_minimum_diverges(function):
 
 def test_turns_reach_the_same_model():
     task = minimisation(quadratic(MILD), ZERO)
-    whole, halves = solve(task, count=4), solve(task, count=4, sites={"fraction": 0.5})
+    keys = {"count": 4, "privacy": {"secure_aggregation": False}}  # masks round by their keys
+    whole, halves = solve(task, **keys), solve(task, **keys, sites={"fraction": 0.5})
     assert halves.rounds == 2 * whole.rounds
     np.testing.assert_array_equal(halves.tensors["x"], whole.tensors["x"])
 

@@ -95,7 +95,7 @@ def assess(
 
 def tell_determined(site: SiteRows) -> Reply:
     determined = np.zeros(site.design.size)
-    features = np.setdiff1d(range(site.design.width), site.design.references)
+    features = np.setdiff1d(np.arange(site.design.width), site.design.references)
     if len(site.rows):
         values, vectors, _ = _decompose(site, features)
         # A term's variance, in its parts from the flat directions and from the others.
