@@ -6,7 +6,12 @@ import pytest
 from tersefed_core.aggregation.fields import Totals
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, PacketError
-from tersefed_core.tables.schema.quantiles import QUANTILES, pooled_quantiles, tell_quantiles
+from tersefed_core.tables.schema.quantiles import (
+    QUANTILES,
+    pooled_quantiles,
+    sorted_keys,
+    tell_quantiles,
+)
 
 QUARTILES = [0.25, 0.5, 0.75]
 TYPICAL = {
@@ -41,7 +46,7 @@ def pool(samples, wanted, sites=3):
         while True:
             query = dialogue.send(totals)
             replies = [
-                tell_quantiles(lambda n, m=m: samples[n][m::sites], query.given)
+                tell_quantiles(lambda n, m=m: sorted_keys(samples[n][m::sites]), query.given)
                 for m in range(sites)
             ]
             sums = {name: sum(1.0 * own[name] for own in replies) for name in query.fields}
@@ -107,12 +112,16 @@ def test_the_counts_do_not_change_with_the_shape_of_a_tail(chances):
 def test_a_site_refuses_a_fine_histogram():
     probe = np.array([[0, 0, 0, 1 << 62, 16, 0, 1 << 62, 5000]])
     with pytest.raises(PacketError, match="too many cuts"):
-        tell_quantiles(lambda _: [1.0], Document({}, {QUANTILES: probe}))
+        tell_quantiles(lambda _: sorted_keys([1.0]), Document({}, {QUANTILES: probe}))
 
 
 def test_rows_that_change_midway_stop_the_search():
     dialogue, values = pooled_quantiles([[0.5]]), np.arange(100.0)
     query = next(dialogue)
-    query = dialogue.send(Totals(tell_quantiles(lambda _: values, query.given), {}, []))
+    query = dialogue.send(
+        Totals(tell_quantiles(lambda _: sorted_keys(values), query.given), {}, [])
+    )
     with pytest.raises(InputError, match="rows changed"):
-        dialogue.send(Totals(tell_quantiles(lambda _: values[:90], query.given), {}, []))
+        dialogue.send(
+            Totals(tell_quantiles(lambda _: sorted_keys(values[:90]), query.given), {}, [])
+        )

@@ -16,11 +16,16 @@ import numpy as np
 from pydantic import Field, NonNegativeInt
 
 from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Sum, count
-from tersefed_core.arrays import Array, Vector
+from tersefed_core.arrays import Array, Vector, halved
 from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
 from tersefed_core.tables.read.levels import Levels
-from tersefed_core.tables.schema.quantiles import QUANTILES, pooled_quantiles, tell_quantiles
+from tersefed_core.tables.schema.quantiles import (
+    QUANTILES,
+    pooled_quantiles,
+    sorted_keys,
+    tell_quantiles,
+)
 from tersefed_core.tables.schema.sample import LocalTable, Selection
 from tersefed_core.tables.schema.schema import Column, Fields
 from tersefed_core.tasks.task import Task
@@ -136,6 +141,7 @@ class DescribeTask(Task):
         self.outline, self._table = Outline.model_validate(terms.fields), table
         self._used = table.select(self.outline.selection).train
         self.blocks, self.rows, self._by_site = {}, len(self._used), by_site
+        self._sorted: dict[tuple[int, int | None], Array] = {}
 
     def report(self, point: Vector, topic: str, given: Document) -> Reply:
         if topic == CELLS:
@@ -146,10 +152,9 @@ class DescribeTask(Task):
             raise PacketError("it is no query of a description that this version knows")
         samples, floor = _Request.model_validate(given.fields).samples, self._table.floor
         if topic == QUANTILES:
-            least = max(floor.min_rows, floor.min_count)
-            return tell_quantiles(lambda place: self._values(samples[place], least), given)
+            return tell_quantiles(lambda place: self._keys(samples[place]), given)
         scaled = (
-            np.ldexp(self._values(sample, floor.min_count), -octave)
+            halved(self._values(sample, floor.min_count), octave)
             for sample, octave in zip(samples, given.arrays["octaves"], strict=True)
         )
         if topic == TOTALS:
@@ -181,6 +186,13 @@ class DescribeTask(Task):
     def _members(self) -> list[Array]:
         ends = np.cumsum(np.bincount(self._groups, minlength=self.outline.width))
         return np.split(self._used[np.argsort(self._groups, kind="stable")], ends[:-1])
+
+    def _keys(self, sample: Sample) -> Array:
+        """Kept, as the search for quantiles takes several trips."""
+        if (name := (sample.variable, sample.group)) not in self._sorted:
+            least = max(self._table.floor.min_rows, self._table.floor.min_count)
+            self._sorted[name] = sorted_keys(self._values(sample, least))
+        return self._sorted[name]
 
     def _values(self, sample: Sample, least: int) -> Array:
         """Only where the group is the site can it check the size for itself."""

@@ -72,7 +72,9 @@ class Rows:
     def dense(self) -> Array:
         """With a last column of ones."""
         own = self.features if isinstance(self.features, np.ndarray) else self.features.toarray()
-        return np.column_stack([own, np.ones(len(self))])
+        matrix = np.ones((len(self), own.shape[1] + 1), order="F")  # as the features lie
+        matrix[:, :-1] = own
+        return matrix
 
     @cached_property
     def blocks(self) -> list["Rows"]:

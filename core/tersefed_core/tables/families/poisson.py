@@ -84,8 +84,8 @@ class Poisson(Family):
 
 
 def _logs(counts: Array) -> Array:
-    """With 0 for a count of 0, which multiplies it."""
-    return np.asarray(np.log(np.where(counts > 0, counts, 1)))
+    """Finite for a count of 0, which multiplies it."""
+    return np.asarray(np.log(np.maximum(counts, 1e-300)))
 
 
 def _means(scores: Array) -> Array:

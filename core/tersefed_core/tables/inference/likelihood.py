@@ -32,7 +32,8 @@ _STEADY = 1e-5
 _NEARLY_LEAST = 1e4
 _STEEPEST = 2.0**52
 """A slope far beyond the optimum is cut to this, so that the masked sum fits."""
-_BLOCK = 1 << 20
+_BLOCK, _IN_CACHE, _LONG = 1 << 20, 1 << 16, 1024
+"""A block's most values, its best, and the rows that a wide model needs for a fast product."""
 
 
 def count_contrasts(outputs: int) -> int:
@@ -77,7 +78,11 @@ class Likelihood:
             weights += self._family.variances(scores)[-count:, -count:]
         blocks = hessian.reshape(count, -1, count, len(hessian) // count)
         for j, k in combinations_with_replacement(range(count), 2):
-            blocks[k, :, j][np.ix_(places, places)] += (x.T * weights[j, k]) @ x
+            if j == k:  # a matrix times itself takes half the work
+                product = (root := x.T * np.sqrt(weights[j, j])) @ root.T
+            else:
+                product = (x.T * weights[j, k]) @ x
+            blocks[k, :, j][np.ix_(places, places)] += product
 
     def _add_rotated(
         self, basis: Array, hessian: Array, x: Array, scores: Array | None, least: Array
@@ -115,7 +120,8 @@ class Likelihood:
 
     def blocks(self) -> Iterator[tuple[Rows, Array]]:
         """Some rows, and the least weight of each."""
-        rows, length = self._site.rows, 1 + _BLOCK // (self._site.design.size * self._outputs**2)
+        rows, size = self._site.rows, self._site.design.size * self._outputs**2
+        length = 1 + max(_IN_CACHE // size, min(_BLOCK // size, _LONG))
         least = np.zeros(len(rows))
         if not self._family.quadratic:
             least = np.minimum(_LEAST_PULL, _LEAST_CURVATURE / self._site.sizes) / self._site.sizes

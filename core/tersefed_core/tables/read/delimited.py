@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_CHUNK_ROWS, _CHUNK_CELLS = 256, 1 << 14
+_CHUNK_ROWS, _CHUNK_CELLS, _CELL_CHARACTERS = 256, 1 << 14, 6
 _SAMPLE_CHARACTERS = 1 << 18
 """Fewer rows of a wide table show its layout, as each is read several times."""
 _CHUNK_CHARACTERS = 1 << 23
@@ -131,7 +131,8 @@ def _untangle(row: Row, lines: list[str], separator: str) -> list[Row]:
 
 
 def _chunks(file: TextIO, separator: str, grid: Grid) -> Iterator[Chunk]:
-    while lines := take_lines(file, max(_CHUNK_ROWS, _CHUNK_CELLS // grid.width)):
+    cells = max(_CHUNK_ROWS * grid.width, _CHUNK_CELLS)
+    while lines := file.readlines(min(_CELL_CHARACTERS * cells, _CHUNK_CHARACTERS)):
         _check_width(lines[-1], [separator])  # the others fit in a chunk
         columns = _unquoted(lines, separator, grid.width)
         if columns and grid.is_all_data(columns):

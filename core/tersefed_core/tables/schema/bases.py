@@ -16,7 +16,7 @@ from tersefed_core.errors import InputError, PacketError
 from tersefed_core.tables.formula.bases import recurrence
 from tersefed_core.tables.notation.functions import Poly, Scale, Spline
 from tersefed_core.tables.notation.syntax import Call
-from tersefed_core.tables.schema.quantiles import pooled_quantiles, tell_quantiles
+from tersefed_core.tables.schema.quantiles import pooled_quantiles, sorted_keys, tell_quantiles
 from tersefed_core.tables.schema.sample import LocalTable, Selection
 from tersefed_core.tables.schema.schema import Basis, Column, Fields
 from tersefed_core.tables.settings import TableSettings
@@ -107,7 +107,7 @@ def tell_knots(table: LocalTable, given: Document) -> Reply:
 
     def within(place: int) -> Array:
         numbers, (low, high) = samples[place]
-        return np.asarray(numbers[(low <= numbers) & (numbers <= high)])
+        return sorted_keys(numbers[(low <= numbers) & (numbers <= high)])
 
     return tell_quantiles(within, given)
 

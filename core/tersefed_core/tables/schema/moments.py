@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from tersefed_core.aggregation.fields import Dialogue, PerSite, Query, Reply, Sum
-from tersefed_core.arrays import Array
+from tersefed_core.arrays import Array, halved
 from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
 from tersefed_core.tables.schema.counts import Tally
@@ -106,7 +106,7 @@ def tell_spread(table: LocalTable, given: Document) -> Reply:
     pooled, least = given.arrays["pooled"], table.floor.min_count
     offsets, constant, odd, means = [], [], {}, _means(pooled)
     for place, numbers in enumerate(_numbers(table, given)):
-        gaps = np.ldexp(numbers - means[place], -given.arrays["finer"][place])
+        gaps = halved(numbers - means[place], given.arrays["finer"][place])
         offsets.append([gaps.sum(), gaps @ gaps])
         own = np.array(_moments(numbers, least))
         others = pooled[:, place] - own
@@ -129,7 +129,7 @@ def _numbers(table: LocalTable, given: Document) -> Iterator[Array]:
     for name, octave in zip(request.columns, given.arrays["octaves"], strict=True):
         values = table.values(name)
         numbers = values[train] if isinstance(values, np.ndarray) else np.zeros(0)
-        yield np.ldexp(numbers[~np.isnan(numbers)], -octave)
+        yield halved(numbers[~np.isnan(numbers)], octave)
 
 
 def _moments(numbers: Array, least: int) -> list[float]:

@@ -121,9 +121,9 @@ def pooled_quantiles(
     return [np.array([quantile(n, chance) for chance in own]) for n, own in enumerate(wanted)]
 
 
-def tell_quantiles(values_of: Callable[[int], ArrayLike], given: Document) -> Reply:
-    """A site's half. `values_of` gives its values of a sample, in any order. NaN is left out."""
-    keys_of = lru_cache(1)(lambda sample: _sorted_keys(values_of(sample)))
+def tell_quantiles(keys_of: Callable[[int], Array], given: Document) -> Reply:
+    """A site's half. `keys_of` gives the `sorted_keys` of its values of a sample."""
+    keys_of = lru_cache(1)(keys_of)
     cells, digits = [], []
     for probe in (_Probe(*row) for row in given.arrays[QUANTILES].tolist()):
         if not (0 <= probe.even <= _EVEN and 0 <= probe.aimed <= _AIMED and probe.sample >= 0):
@@ -198,7 +198,7 @@ def _interpolate(low: int, high: int, under: int, over: int, rows: int) -> tuple
     start, stop = (_value(min(max(key, 1 - _TOP), _TOP - 1)) for key in (low, high))
     margin = 1.5 / sqrt(rows) + 0.01 * (rows > 2000)  # chance, and the slope of a wide cell
     shares = max(under / (rows + 1) - margin, 1e-4), min(1 - over / (rows + 1) + margin, 1 - 1e-4)
-    first, last = _sorted_keys([start + share * (stop - start) for share in shares]).tolist()
+    first, last = sorted_keys([start + share * (stop - start) for share in shares]).tolist()
     return first, last
 
 
@@ -218,7 +218,8 @@ def _grid(first: int, last: int, points: int) -> list[int]:
     return [first + (last - first) * step // max(points - 1, 1) for step in range(points)]
 
 
-def _sorted_keys(values: ArrayLike) -> Array:
+def sorted_keys(values: ArrayLike) -> Array:
+    """NaN is left out."""
     numbers = np.asarray(values, float)
     bits = np.sort(numbers[~np.isnan(numbers)]).view(np.int64)
     negative = bits < 0
