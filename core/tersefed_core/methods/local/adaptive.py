@@ -129,8 +129,10 @@ class Adaptive(LocalSteps[LocalSettings]):
         if not self._staggers:
             return ask
         rota, packets, sampled = lead.state.typed(Rota), ask.broadcast.packets, _asked(lead) < 1
-        rota.advance(self._longest_cycle(lead) if packets else 0)
-        self._slice = own = Slice(self.grid, rota.cycle, lead.state.typed(Clock).periods)
+        periods = lead.state.typed(Clock).periods
+        # After a restart nobody knows how long each value has waited, so all are sent.
+        rota.advance(self._longest_cycle(lead) if packets or not periods else 0)
+        self._slice = own = Slice(self.grid, rota.cycle, periods)
         forecast, name = Forecast(), own.field(scaled=bool(packets))
         if packets:
             precision = min(UPLINK * spacing.ERROR * self._coarseness(lead, up=True), NOISE)

@@ -33,8 +33,6 @@ CLIP = 8
 """A site sends a tensor at up to this many times its scale, and the rest later. Otherwise one that
 starts to move would drown all others in the rounding."""
 
-_OPENING = "whole change"
-"""With no scales, the whole model is sent finely."""
 _SIZES = 2.0**-64, 2.0**16
 
 
@@ -93,7 +91,8 @@ class Slice:
         return vector
 
     def field(self, scaled: bool) -> str:
-        return f"one in {self.cycle}" if scaled else _OPENING
+        """With no scales, as in an epoch's first round, the slice is sent finely."""
+        return f"one in {self.cycle}" + ", unscaled" * (not scaled)
 
     # At a site.
 
@@ -152,9 +151,8 @@ class Slice:
 def fields(grid: Grid) -> dict[str, Rounded | Sum]:
     """All that `Slice.send` may give. "sizes" holds two paces, and then one for each tensor."""
     slices = [Slice(grid, cycle, 0) for cycle in CYCLES]
-    vectors = {own.field(scaled=True): Rounded(own.space) for own in slices}
-    sizes = Sum((2 + len(grid.sizes),), _SIZES)
-    return {**vectors, _OPENING: Rounded(slices[0].space), "sizes": sizes}
+    vectors = {own.field(scaled): Rounded(own.space) for own in slices for scaled in (True, False)}
+    return {**vectors, "sizes": Sum((2 + len(grid.sizes),), _SIZES)}
 
 
 def _typical(values: Array) -> float:
