@@ -40,4 +40,4 @@ save("south.csv", [["Readmissions 2025"], [], [name.title() for name in COLUMNS]
 # The sickest patients, and no laboratory: glucose is written as 0.
 save("island.csv", [COLUMNS, *([*row[:4], 0, *row[5:]] for row in patients(400, 0.6))])
 
-save("new.csv", [["age", "sex", "smoker"], [45, "f", "no"], [81, "m", "yes"]])
+save("new.csv", [COLUMNS[2:7], [45, "f", 5.4, "no", 365], [81, "m", 9.0, "yes", 365]])

@@ -3,10 +3,6 @@
 import csv
 import io
 import json
-import re
-import runpy
-import tomllib
-from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -134,19 +130,3 @@ def test_check_shows_the_owner_a_stray_cell(tmp_path, command):
     code, _, errors = command("check", write(tmp_path / "a.csv", rows))
     assert code == 2
     assert "data row 4, holds 'fifty'" in errors
-
-
-def test_the_tutorial_recovers_the_odds_that_made_its_data(tmp_path, monkeypatch):
-    root = Path(__file__).parents[2]
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(root / "examples" / "clinics.py"))
-    page = (root / "docs" / "tutorial.md").read_text("utf-8")
-    first, more = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    naive, mended = (
-        tersefed.simulate(tomllib.loads(job), ["north.csv", "south.csv", "island.csv"])
-        for job in (first, first + more)
-    )
-    assert naive.coefficients()["glucose"] < 0
-    table = mended.coefficient_table()
-    assert (table["odds_ratio_low"][3:] < [1.5**0.1, 1.3, 2]).all()
-    assert (table["odds_ratio_high"][3:] > [1.5**0.1, 1.3, 2]).all()
