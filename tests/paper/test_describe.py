@@ -270,8 +270,9 @@ def test_a_site_keeps_its_own_floor(tmp_path, trial):
 
 def test_a_formula_and_a_subset(tmp_path, trial):
     keys = {"formula": "~ log(crp) + age + cut(age, c(0, 60, 99))", "where": 'ward != "east"'}
-    found = tidy(describe(write(tmp_path, trial, "centre"), **keys))
-    rows = trial[trial["ward"] != "east"]
+    result, rows = describe(write(tmp_path, trial, "centre"), **keys), trial[trial.ward != "east"]
+    assert f"{len(rows)} used, {len(trial) - len(rows)} left out (they do not" in result.notes[0]
+    found = tidy(result)
     assert list(found["median"][:2]) == pytest.approx(
         [np.log(rows.crp).median(), rows.age.median()]
     )

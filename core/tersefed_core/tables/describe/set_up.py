@@ -100,20 +100,21 @@ def _account(
     sites, groups = found.profiles, found.schema.groups.get(BY)
     used = sum(own.rows for own in sites.values())
     lost = sum(own.incomplete + own.unlabelled for own in sites.values())
-    ungrouped = ""
-    rows = f"Rows: {used:,} used, 0 left out, 0 filled in."
+    outside, ungrouped = sum(own.outside for own in sites.values()), ""
+    left_out = [f"{outside:,} left out (they do not meet task.where)"] * bool(outside)
     if lost and groups:
         count = f"{lost:,}" if lost >= floor.min_count else f"fewer than {floor.min_count}"
         cause = f"lack '{groups.name}' or are in a group under the floor (--min-count)"
-        rows = f"Rows: {used:,} used, {count} left out (they {cause}), 0 filled in."
+        left_out.append(f"{count} left out (they {cause})")
         ungrouped = f"{count.capitalize()} rows {cause}, and are in no column."
+    rows = f"Rows: {used:,} used, {', '.join(left_out) or '0 left out'}, 0 filled in."
     tables = [
         Table("Sites", [SITE, "rows"], [[site, f"{own.rows:,}"] for site, own in sites.items()]),
         Table("Columns", ["column", "type"], [[v.column.name, _type(v)] for v in variables]),
     ]
     theirs = (note for note in found.description.notes if note != found.description.rows)
     notes = [
-        *[rows] * bool(lost),
+        *[rows] * bool(left_out),
         *(note for note in theirs if not note.startswith(_TELLING + _COMPARING * by_site)),
         *_on_variables(found, variables),
     ]
