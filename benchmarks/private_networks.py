@@ -136,6 +136,7 @@ def runs_of(run, name, options):
         kept = options.cache and options.cache / f"{name}-{seed}.json"
         found = json.loads(kept.read_text()) if kept and kept.exists() else run(seed)
         if kept:
+            kept.parent.mkdir(parents=True, exist_ok=True)
             kept.write_text(json.dumps(found))
         yield found
 
