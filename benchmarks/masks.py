@@ -44,7 +44,8 @@ def problems_without_hessians(options, sites, folder):
     yield "w8a", LOGISTIC, options.data / "libsvm/w8a", split
     digits = bundled(datasets.load_digits, folder)
     small = {"skip_small_sites": True} if sites > 16 else {}
-    yield "Digits", LOGISTIC | {"target": "target"} | small, digits, split
+    labels = {"target": "target", "columns": {"target": {"levels": [*"0123456789"]}}}
+    yield "Digits", LOGISTIC | labels | small, digits, split
     for family in (games.definite, games.rotating):
         game = games.Game(family, sites, 100, options.seed, folder)
         yield f"Game, {family.__name__}", {"kind": "bilinear", "l2": game.l2}, game.files, {}
@@ -81,6 +82,8 @@ def small_tables(options, folder):
     # No constant was chosen on those that follow.
     for name, load in (("iris", datasets.load_iris), ("cultivars", datasets.load_wine)):
         yield f"{name} †", LOGISTIC | {"target": "target"}, bundled(load, folder), {"sites": 4}
+    diabetes = bundled(datasets.load_diabetes, folder)
+    yield "diabetes, linear †", {"kind": "linear", "target": "target"}, diabetes, {"sites": 4}
     features, labels = datasets.load_svmlight_file(data / "libsvm/w8a")
     for width in (60, 149):
         path = folder / f"w8a-{width}.svm"
