@@ -13,7 +13,7 @@ from tersefed_core.aggregation.fields import Forecast
 from tersefed_core.arrays import Array, Buffer, Vector, norm
 from tersefed_core.codecs.codec import Codec, Space
 
-_FIRST, _ONLY, _COARSEST, _FINEST = 2.0**-9, 2.0**-13, 2.0**-8, 2.0**-17
+_FIRST, _ONLY, _COARSEST, _FINEST = 2.0**-9, 2.0**-22, 2.0**-8, 2.0**-17
 """The rounding error, as a share of the matrix's norm. A constant Hessian is sent only once."""
 _FIRST_MARGIN, _MARGIN = 3.0, 1.3
 _CLEAR = 4

@@ -25,6 +25,8 @@ _OPENING_BITS = 12
 """The bits for the gradient at zero, which Newton's first step magnifies in the flat directions."""
 _CLEAR_BITS, _CLEAR_BITS_EXACT = 4.5, 8.0
 """The bits that a step and a gradient should still have once they are whitened."""
+_ONE_STEP_BITS = 22.0
+"""With a quadratic's exact Hessian, only rounding keeps a step from the optimum."""
 
 
 class Newton:
@@ -32,6 +34,7 @@ class Newton:
 
     def __init__(self, hessians: Hessians, curvature: Curvature) -> None:
         self._cost, self._exact, self._curvature = hessians.cost, hessians.exact, curvature
+        self._least_bits = _ONE_STEP_BITS * (self._exact and curvature.constant)
         self.inverse: Whitened | None = None
         self._spent = 0.0
         """The Hessians' cost in rounds, less one for each step."""
@@ -49,7 +52,7 @@ class Newton:
         due = self.inverse is None and self._refusals <= _MOST_REFUSALS
         self._spent += due * self._cost
         # Near the solution the sites' gradients all but cancel, so their sum needs more digits.
-        return MOST_BITS if point.any() else _OPENING_BITS, due
+        return MOST_BITS if point.any() else max(_OPENING_BITS, self._least_bits), due
 
     def propose(self, step: Vector, here: Evaluation, target: float) -> tuple[float, bool]:
         """The fewest bits for a step on trial, and whether a Hessian comes with it."""
@@ -63,7 +66,7 @@ class Newton:
         due = self._is_exact_one_due(target) if self._exact else self._is_estimate_due()
         self._spent += due * self._cost
         clear = _CLEAR_BITS_EXACT if self._exact else _CLEAR_BITS
-        return clear + self.inverse.lost_bits(step, here.operator), due
+        return max(clear + self.inverse.lost_bits(step, here.operator), self._least_bits), due
 
     def _is_estimate_due(self) -> bool:
         stale = self._moved + (self._promise or 0) > _MOVED and not self._curvature.constant
