@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tersefed_core.arrays import Array, Buffer
+from tersefed_core.arrays import Array, Buffer, halved
 from tersefed_core.codecs.parts.bits import pack_codes, packed_size, unpack_codes
 from tersefed_core.codecs.parts.floats import peak
 from tersefed_core.errors import NonFiniteError
@@ -54,7 +54,7 @@ class Total:
                 expected = expected + opened.dither(len(words)) / _FINE
                 words = words - opened.words(len(words), words.dtype)
             if window.centre is not None:
-                expected = expected + np.ldexp(window.centre[span], -window.exponent, dtype=float)
+                expected = expected + halved(window.centre[span].astype(float), window.exponent)
             nearest = np.rint(expected)
             lowest = nearest.astype(np.int64) - half
             offsets = ((words - lowest.astype(words.dtype)) & (2 * half - 1)).astype(np.int64)
@@ -64,7 +64,7 @@ class Total:
                 steps = ((offsets + ((1 << guard - 1) - half)) >> guard << guard).astype(float)
             else:
                 steps = offsets + (nearest - expected - half)
-            np.ldexp(steps, window.exponent, out=result[span], casting="same_kind")
+            result[span] = halved(steps, -window.exponent)
         return result, checksum
 
 
@@ -81,7 +81,7 @@ def _round(tile: Array, weight: float, exponent: int, dither: Array) -> tuple[Ar
     if largest and octaves > NARROW_BITS:
         low = np.fmod(values, ldexp(1.0, exponent + NARROW_BITS))
         values, residues = low, _residues(values - low, exponent)
-    steps = np.ldexp(values, -exponent)
+    steps = halved(values, exponent)
     whole = np.trunc(steps)
     dither += ((steps - whole) * _FINE).astype(np.int64)
     return whole.astype(np.int64) + (dither >> DITHER_BITS), residues
