@@ -17,7 +17,7 @@ task.kind = "custom"
 method = {name = "fedavg", codec_up = "none", codec_down = "none", period = 1}
 """
 MASKED = {
-    "method": {"name": "fedavg", "codec_up": "shared:10", "codec_down": "none", "period": 1},
+    "method": {"name": "fedavg", "codec_up": "shared:8", "codec_down": "none", "period": 1},
     "privacy": {"secure_aggregation": True},
 }
 CROWD_RUNS = (0.1, 100, True), (0.1, 200, False), (0.05, 60, False), (0.2, 30, False)
