@@ -21,13 +21,15 @@ lint: .venv/.everything
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Every table of docs/performance.md, on an idle Linux machine.
+# Every table of docs/performance.md, on an idle Linux machine with R.
 benchmark: .venv/.everything
 	$(BIN)/python benchmarks/rounds.py
 	$(BIN)/python benchmarks/time_to_quality.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/codecs_speed.py
 	$(BIN)/python benchmarks/tables.py speed
+	$(BIN)/python benchmarks/masks.py flower
+	$(BIN)/python benchmarks/paper.py
 	$(BIN)/python benchmarks/commands.py
 
 proto: $(BIN)/uv

@@ -20,7 +20,7 @@ MASKED = {
     "method": {"name": "fedavg", "codec_up": "shared:8", "codec_down": "none", "period": 1},
     "privacy": {"secure_aggregation": True},
 }
-CROWD_RUNS = (0.1, 100, True), (0.1, 200, False), (0.05, 60, False), (0.2, 30, False)
+CROWD_RUNS = (0.1, 60, True), (0.1, 60, False)
 ADDING = ["job.toml", "--task", "ours:Adding", "--out", "result", "--overwrite"]
 
 
@@ -65,7 +65,7 @@ def round_milliseconds(curve):
     return 1000 * np.mean(np.diff([point["seconds"] for point in curve])[len(curve) // 2 :])
 
 
-def crowd(stand, workers=1000, processes=4):
+def crowd(stand, workers=1000, processes=20):
     rows = []
     with stand.federation() as client:
         each = workers // processes

@@ -8,6 +8,8 @@ from ours import Adding
 
 import tersefed
 
+# Each thread that waits for the interpreter wakes at this interval, and here hundreds wait.
+sys.setswitchinterval(1)
 tokens, first = Path(sys.argv[1]).read_text().split(), int(sys.argv[2])
 for index, token in enumerate(tokens, first):
     part = index, index + 1

@@ -15,6 +15,7 @@ from hub import eventually
 from shell import tersefed as command
 from tersefed.owner.history import gather
 from tersefed_client.enrolment import enrol
+from tersefed_client.jobs import supervisor
 from tersefed_client.owner.chain import LOG_FILE, SiteLog
 from tersefed_client.owner.scribe import LoggedGate, Scribe
 from tersefed_core.aggregation.fields import Sum
@@ -99,6 +100,15 @@ def test_an_unmasked_run_and_an_error_say_so(hub):
     hub.client.wait(hub.client.submit({"task": {"kind": "linear"}, "sites": {"names": ["s0"]}}))
     [error] = ended_at(hub.folder / "s0").sendings
     assert "needs a table" in error.row()[0]
+
+
+def test_an_idle_job_is_not_cut_short_as_it_logs_its_counts(hub, monkeypatch, caplog):
+    monkeypatch.setattr(supervisor, "GRACE_SECONDS", 0)
+    caplog.set_level("INFO", "tersefed.worker")
+    hub.worker(0)
+    hub.client.wait(hub.client.submit(bowls.job()))
+    eventually(lambda: "has the seal" in caplog.text)
+    assert "cut short" not in caplog.text and runs_at(hub.folder / "s0")[-1].sendings[0].size
 
 
 def test_what_the_daemon_says_for_a_dead_job_is_logged(hub):

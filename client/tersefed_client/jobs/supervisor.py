@@ -26,6 +26,8 @@ log = logging.getLogger("tersefed.worker")
 MAX_DEATHS = 3
 GRACE_SECONDS = 0.25
 """For a step to end by itself once its run is over."""
+CLOSING_SECONDS = 10.0
+"""For an idle job to write the end of its log, on a slow disk or a busy machine."""
 LINGER_SECONDS = 1.0
 """A used runner waits this long for a job that is queued, which then needs no new process."""
 
@@ -312,8 +314,9 @@ class Supervisor:
 
 def _closes(runner: Runner, run: int) -> bool:
     """Tells it that the run is over, and returns whether it has finished in time."""
+    seconds = CLOSING_SECONDS if runner.settles(0) else GRACE_SECONDS
     runner.feed(pack(Message(Kind.CLOSE, run)).head, lambda frames: None)
-    return runner.settles(GRACE_SECONDS)
+    return runner.settles(seconds)
 
 
 def _changed_at(data: Path | None) -> int | None:
