@@ -26,6 +26,8 @@ from tersefed_core.job import Job
 
 SITES, SKEW = 8, 0.5
 LOGISTIC = {"task": {"kind": "logistic"}}
+UNMASKED = {"privacy": {"secure_aggregation": False}}
+"""As Flower is here."""
 LINK = {"BENCH_BYTES_PER_SECOND": BYTES_PER_SECOND, "BENCH_ROUND_TRIP": ROUND_TRIP, "BENCH_SIZE": 0}
 
 
@@ -135,7 +137,7 @@ def network_job(folder, files, choices):
     for method, rate in choices:
         for rounds in (2, 3, 4, 5, 6, 8, 10, 12, 15, 20):
             task = {"kind": "custom", "params": {"rate": rate}}
-            job = {"task": task, "method": method, "stop": {"rounds": rounds}}
+            job = {"task": task, "method": method, "stop": {"rounds": rounds}} | UNMASKED
             result = tersefed.simulate(job, sites, task=f"{PEERS / 'ours.py'}:Network")
             wire = (result.bytes - result.record["bytes_setup"]) / SITES / BYTES_PER_SECOND
             seconds = rounds * ROUND_TRIP + wire + result.record["seconds"] / os.cpu_count()
@@ -153,10 +155,10 @@ def reaches(judge, result):
 def ours(kind, folder, name, choices, options):
     judge = PROBLEMS[kind](folder / "judge.npz")
     files = sorted(folder.glob("site-*.npz" if kind == "mlp" else "site-*.svm"))
-    job, task = LOGISTIC | {"method": choices[0][0]}, []
+    job, task = LOGISTIC | {"method": choices[0][0]} | UNMASKED, ["--allow-unmasked"]
     if kind == "mlp":
         job = remembered(folder / f"{name}.json", lambda: network_job(folder, files, choices))
-        task = ["--task", "ours:Network"]
+        task += ["--task", "ours:Network"]
         print(name, job, file=sys.stderr)
     if options.tune_only:
         return None

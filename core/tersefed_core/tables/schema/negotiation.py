@@ -17,6 +17,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import frexp, ldexp
+from typing import cast
 
 from tersefed_core.aggregation.fields import Dialogue, Reply
 from tersefed_core.documents import Document
@@ -188,10 +189,8 @@ class _Negotiation:
             told = {"columns": self._outlines, "site_intercepts": settings.site_intercepts}
             outline = classes.model_copy(update=told | {"groups": self._levels})
             request = counts.Request(selection=self._selection, outline=outline, pairs=pairs)
-            found: counts.Counts
-            found, self._cells = yield from together(
-                counts.take_counts(request, self._profiles), self._count_cells()
-            )
+            both = together(counts.take_counts(request, self._profiles), self._count_cells())
+            found, self._cells = cast("tuple[counts.Counts, cells.Cells]", (yield from both))
             levels = groups.common(self._groups, self._levels, found.groups, min(self._floors))
             if levels != self._levels:
                 self._levels = levels
