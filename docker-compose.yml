@@ -28,7 +28,8 @@ x-invited: &invited
 x-worker: &worker
   <<: *invited
   # Docker restarts whatever exits, so a revoked worker stays up, idle and unhealthy.
-  command: worker --stay-up --data /inbox/digits.csv
+  # The digits are public, and the job "worst-site" shows each site's own loss.
+  command: worker --stay-up --allow-unmasked --data /inbox/digits.csv
   healthcheck:
     # A worker touches this file every 4 s while it is connected.
     test: find /tmp/connected -newermt '-15 seconds' | grep -q .

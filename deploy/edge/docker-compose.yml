@@ -21,7 +21,12 @@ services:
       - TERSEFED_MIN_COUNT
       - TERSEFED_EXCLUDE
       - TERSEFED_ENCODING
+      - TERSEFED_SHEET
       - TERSEFED_MAX_MEMORY
+      - TERSEFED_APPROVE
+      - TERSEFED_PARTNERS
+      - TERSEFED_MAX_EPSILON
+      - TERSEFED_ALLOW_UNMASKED
       - https_proxy
     volumes:
       - state:/state

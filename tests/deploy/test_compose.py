@@ -42,6 +42,15 @@ def test_ports_are_published_on_loopback_alone_by_default():
     assert [port["host_ip"] for port in ports] == ["127.0.0.1"] * 2
 
 
+def test_an_edge_worker_gets_its_owners_choices():
+    choices = {f"TERSEFED_{name}": "1" for name in ("APPROVE", "MAX_EPSILON", "PARTNERS")}
+    edge = Project(
+        "deploy/edge/docker-compose.yml", TERSEFED_FOLDER=".", TERSEFED_FILE="a", **choices
+    )
+    worker = json.loads(edge("config", "--format", "json"))["services"]["worker"]
+    assert worker["environment"].items() >= choices.items()
+
+
 @pytest.mark.timeout(1800)
 def test_the_demo_starts_by_itself_and_outlives_faults(tmp_path):
     address, page_port = f"127.0.0.1:{free_port()}", str(free_port())
@@ -153,6 +162,7 @@ def check_edge_worker(demo, client, folder):
         TERSEFED_GROUP=str(folder.stat().st_gid),
         TERSEFED_JOIN=client.invite("edge"),
         TERSEFED_ADDRESS="coordinator:7433",
+        TERSEFED_ALLOW_UNMASKED="1",  # it is alone in its job
     )
     with closing(edge):
         edge("create")
