@@ -19,7 +19,7 @@ def norm(vector: Vector) -> float:
 
 
 def halved(values: Array, times: int) -> Array:
-    """`np.ldexp(values, -times)`, ten times as fast. One factor alone could overflow."""
+    """`np.ldexp(values, -times)`, but faster. One factor alone could overflow."""
     first = int(times) // 2
     scaled: Array = values * 2.0**-first
     scaled *= 2.0 ** (first - int(times))

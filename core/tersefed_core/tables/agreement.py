@@ -41,7 +41,7 @@ from tersefed_core.tasks.agreement import (
 MAX_PARAMETERS = 1 << 28
 _SOLVERS_ROUNDS = 100
 """A fit with standard errors needs an exact Hessian anyway, so after these Newton's steps pay."""
-_SMALL_MODEL = 256
+SMALL_MODEL = 256
 """Coefficients. A Hessian then takes under a megabyte, and a solver's many rounds cost more."""
 
 
@@ -134,7 +134,7 @@ class TableAgreement(Agreement):
             weight_penalty=settings.site_penalty if worst and schema.form == "loss" else None,
             curvature=curvature if schema.form == "loss" else None,
             finish_after=_SOLVERS_ROUNDS if by_newton else None,
-            prefers_direct=by_newton and count_coefficients(design) <= _SMALL_MODEL,
+            prefers_direct=by_newton and count_coefficients(design) <= SMALL_MODEL,
         )
         terms = {"schema": schema.dump(), "selection": settlement.selection.dump()}
         assert isinstance(settings, TaskSpec)

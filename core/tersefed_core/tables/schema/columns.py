@@ -62,8 +62,8 @@ class Shared:
 
 def name_of(settings: TableSettings, views: Mapping[str, ColumnProfile]) -> str:
     """Of the sites' spellings of a column's name, a formula's own comes first."""
-    spellings = [view.name for view in views.values()]
-    return plainest([own for own in spellings if own in settings.written] or spellings)
+    spellings, written = [view.name for view in views.values()], settings.written
+    return plainest([own for own in spellings if own in written] or spellings)
 
 
 def gather(settings: TableSettings, profiles: Profiles) -> list[Shared]:

@@ -11,7 +11,7 @@ from tersefed_core.aggregation.fields import Dialogue, Query
 from tersefed_core.arrays import Vector, norm
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
-from tersefed_core.tables.agreement import Settlement, TableAgreement
+from tersefed_core.tables.agreement import SMALL_MODEL, Settlement, TableAgreement
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.exhibits import joined
 from tersefed_core.tables.inference.sums import IncompleteError
@@ -33,8 +33,6 @@ from tersefed_core.tasks.agreement import Findings, Finish, Metrics
 
 MOST_FEATURES = 50_000
 """Of a lasso."""
-_SMALL = 256
-"""Up to so many coefficients a ridge model too is fitted by Newton's steps, in few trips."""
 _FIRST_ROUNDS = 2
 """For the blocks and the moments."""
 
@@ -50,7 +48,8 @@ class ValidationAgreement(TableAgreement):
         _check(settings, self.design, len(self.problem.rows))
         if settings.l1:
             self.problem = replace(self.problem, finish_after=0, prefers_direct=False)
-        elif self.schema.outputs == 1 and self.design.size <= _SMALL:
+        elif self.schema.outputs == 1 and self.design.size <= SMALL_MODEL:
+            # The folds need Hessians anyway, so a ridge model too takes Newton's steps.
             self.problem = replace(self.problem, prefers_direct=True)
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
