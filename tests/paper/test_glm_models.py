@@ -168,7 +168,7 @@ def test_the_size_of_the_weights_leaves_a_linear_fit_and_its_freedom_alone(scale
 
 
 def test_a_large_model_gets_the_same_from_the_solver(monkeypatch):
-    monkeypatch.setattr(agreement, "_SMALL_MODEL", 2)
+    monkeypatch.setattr(agreement, "SMALL_MODEL", 2)
     result = analyse(sites(x=X, z=Z, w=W, y=COUNTS), "poisson", weights="w")
     assert result.record["method"] == "lbfgs"
     assert_fit(result, poisson(COUNTS, var_weights=W), ["x", "z"])
