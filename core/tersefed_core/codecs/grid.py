@@ -94,6 +94,13 @@ class Grid(Adding):
             counts = np.diff(positions.searchsorted(self._ends), prepend=0)
             total[positions] += (integers * spacings.repeat(counts)).astype(total.dtype)
 
+    def multiples(self, payload: Buffer) -> Array:
+        """The integers themselves."""
+        multiples = np.zeros(self.space.size, np.int16)
+        for positions, integers in self._integers(payload):
+            multiples[positions] = integers
+        return multiples
+
     @property
     def _piece_starts(self) -> range:
         return range(0, max(self.space.size, 1), PIECE)
@@ -106,6 +113,11 @@ class Grid(Adding):
             piece, rest = split_piece(rest) if at + PIECE < size else (rest, rest)
             positions, integers = unpack_integers(piece, min(PIECE, size - at))
             yield positions + at, integers
+
+
+def next_spacing(least: float) -> float:
+    """The spacing that a grid takes when it is asked for this one."""
+    return float(_spacings(_rungs_above(np.array(least))))
 
 
 def _rungs_above(spacings: Array) -> Array:

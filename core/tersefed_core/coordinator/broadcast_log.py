@@ -32,7 +32,10 @@ class _Past:
 
 
 class BroadcastLog:
-    """Numbers the broadcasts, and keeps the latest while they are smaller than a snapshot."""
+    """Numbers the broadcasts, and keeps the latest while they are smaller than a snapshot.
+
+    None is kept from before one that stands alone, which a site applies to whatever it holds.
+    """
 
     def __init__(
         self, epoch: int, plan: Plan, replica: Replica, outbox: Outbox, first_round: int
@@ -49,6 +52,9 @@ class BroadcastLog:
         self._latest = Message(Kind.ROUND, outbox.run)
         self._parcels: dict[tuple[int, bool, Masking | None], Parcel] = {}
         self._snapshot: Parcel | None = None
+        self._alone = 0
+        """The round of the latest broadcast that stands alone."""
+        self._origin: Parcel | None = None
         point = replica["point"]
         self._at_zero = not point.any()
         sites_have_one = any(summary.first_point for summary in plan.summaries.values())
@@ -78,6 +84,8 @@ class BroadcastLog:
             method.apply(self._replica, broadcast)
         past = self._latest if kind == Kind.ROUND else replace(self._latest, payloads=())
         size = _HEADER_BYTES + 8 * len(scalars) + sum(len(data) for _, data in past.payloads)
+        if kind == Kind.ROUND and method.stands_alone(broadcast.action):
+            self._alone, self._backlog, self._backlog_bytes = self.round, deque(), 0
         self._backlog.append(_Past(past, size))
         self._backlog_bytes += size
         snapshot_bytes = sum(array.nbytes + 64 for array in self._replica.values())
@@ -112,9 +120,14 @@ class BroadcastLog:
             begin = Message(Kind.BEGIN, self._run, self.epoch, 0, start, self._begin, [share])
             parcels.append(self._pack(begin))
             held = None if start == Begin.SNAPSHOT_FOLLOWS else 0
-        if held is None or not self._reaches(held):
-            parcels.append(self._snapshot_parcel())
+        if held is None and self._alone and self._reaches(0):
+            self._origin = self._origin or self._snapshot_of({"point": self._replica["origin"]}, 0)
+            parcels.append(self._origin)
+        elif held is None or not self._reaches(held):
+            self._snapshot = self._snapshot or self._snapshot_of(self._replica, self.round)
+            parcels.append(self._snapshot)
             held = self.round
+        held = max(held or 0, self._alone - 1)
         parcels += [self._missed(round) for round in range(held + 1, self.round)]
         parcels.append(self._asking(site, masking, applied=held == self.round))
         excess = sum(float32_excess(parcel.message, codecs) for parcel in parcels)
@@ -126,7 +139,7 @@ class BroadcastLog:
         return parcels
 
     def _reaches(self, held: int) -> bool:
-        return held >= self.round - len(self._backlog)
+        return max(held, self._alone - 1) >= self.round - len(self._backlog)
 
     def _start_of(self, site: str) -> Begin:
         if self._at_zero:
@@ -134,12 +147,9 @@ class BroadcastLog:
         own = self._plan.summaries[site].first_point
         return Begin.AT_OWN_FIRST_POINT if own == self._start else Begin.SNAPSHOT_FOLLOWS
 
-    def _snapshot_parcel(self) -> Parcel:
-        if self._snapshot is None:
-            payloads = payloads_of_document(Document(arrays=self._replica))
-            message = Message(Kind.SNAPSHOT, self._run, self.epoch, self.round, 0, payloads)
-            self._snapshot = self._pack(message)
-        return self._snapshot
+    def _snapshot_of(self, replica: Replica, round: int) -> Parcel:
+        payloads = payloads_of_document(Document(arrays=replica))
+        return self._pack(Message(Kind.SNAPSHOT, self._run, self.epoch, round, 0, payloads))
 
     def _missed(self, round: int) -> Parcel:
         past = self._backlog[round - self.round - 1]

@@ -43,7 +43,7 @@ class Epoch:
             plan.problem,
             state.method,
             state.progress,
-            {"point": state.method.point},
+            {"point": plan.method.origin(state.method)},
             plan.sample,
             plan.tolerance,
             plan.method_rounds,

@@ -164,8 +164,11 @@ def make_plan(
 
 
 def _choose(job: Job, problem: Problem) -> tuple[str, str]:
-    steered = bool(job.report.every or job.method.model_dump(exclude_defaults=True))
-    name, reason = choose(problem, steered) if job.method.name == "auto" else (job.method.name, "")
+    name, reason = job.method.name, ""
+    if name == "auto":
+        steered = bool(job.report.every or job.method.model_dump(exclude_defaults=True))
+        seldom = job.sites.fraction <= 1 / 2 and job.method.codec_down == "auto"
+        name, reason = choose(problem, steered, seldom)
     if problem.finish_after == 0 and name != "direct":
         raise InputError(f"This task is solved directly, and not by {name}. Remove method.name.")
     if name == "direct" and job.report.every:

@@ -33,6 +33,7 @@ METHODS = Registry[Method[Any]](
         "fedadam": f"{__name__}.local.fedavg:FedAdam",
         "scaffold": f"{__name__}.local.scaffold:Scaffold",
         "adaptive": f"{__name__}.local.adaptive:Adaptive",
+        "fleet": f"{__name__}.local.fleet:Fleet",
         "diloco": f"{__name__}.local.diloco:DiLoCo",
         "dp-sgd": f"{__name__}.private.sgd:DpSgd",
         "dp-descent": f"{__name__}.private.descent:DpDescent",

@@ -2,12 +2,19 @@
 
 from tersefed_core.tasks.agreement import Problem
 
-AUTOMATIC = "direct", "dp-sgd", "dp-descent", "fedavg", "adaptive", "lbfgs", "mixed-extragradient"
+AUTOMATIC = (
+    *("direct", "lbfgs", "mixed-extragradient"),
+    *("adaptive", "fleet", "fedavg"),
+    *("dp-sgd", "dp-descent"),
+)
 """All that `choose` can give."""
 
 
-def choose(problem: Problem, steered: bool = False) -> tuple[str, str]:
-    """A `steered` job has keys that only a method with rounds of its own can follow."""
+def choose(problem: Problem, steered: bool = False, seldom: bool = False) -> tuple[str, str]:
+    """A `steered` job has keys that only a method with rounds of its own can follow.
+
+    `seldom` says that a site sits most rounds out, and that the broadcast's codec is open.
+    """
     if problem.finish_after == 0:
         return "direct", "the task works out its answer from exact sums"
     if problem.prefers_direct and not steered:
@@ -18,6 +25,8 @@ def choose(problem: Problem, steered: bool = False) -> tuple[str, str]:
         return "dp-descent", "the job is private"
     if problem.own_batch and problem.layout.is_game:
         return "fedavg", "the sites train a game with their own optimiser"
+    if problem.own_batch and seldom:
+        return "fleet", "the sites train with their own optimiser, and few are in each round"
     if problem.own_batch:
         return "adaptive", "the sites train with their own optimiser"
     if problem.has_loss and not problem.layout.constrained:

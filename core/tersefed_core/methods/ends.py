@@ -1,6 +1,6 @@
 """What each half of a method is given: `Lead` at the coordinator, `Turn` at a site."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from math import inf, isfinite
 from typing import Any, TypeVar
@@ -173,6 +173,7 @@ class Turn(Sender):
         name: The site's name.
         share: Its weight p_m, which is applied to its answer for it.
         members: How many sites train.
+        hurried: Whether the coordinator has asked for the answer as it stands.
 
     Example:
         def answer(self, turn):
@@ -194,3 +195,4 @@ class Turn(Sender):
     members: int
     codecs: Sequence[Codec]
     origin: tuple[int, int, int, str]
+    hurried: Callable[[], bool] = bool

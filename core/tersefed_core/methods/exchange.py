@@ -53,6 +53,8 @@ class Ask:
         fields: Names from `Method.fields`.
         counted: If false it is no round, like a report: the budget and the curve leave it out.
         forecasts: For the built-in methods' masked vectors, the size that each sum should have.
+        steps: The local steps that an answer should take. It tells those taken in its field
+            "steps", so a slow site may be told to send what it has.
 
     Example:
         total = yield Ask(Broadcast(packets=[move]), fields=("change", "loss"))
@@ -66,6 +68,7 @@ class Ask:
     fields: Sequence[str] = ()
     counted: bool = True
     forecasts: Mapping[str, Forecast] | None = None
+    steps: int = 0
 
 
 class Answer:

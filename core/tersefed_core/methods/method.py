@@ -11,11 +11,12 @@ from pydantic import PositiveFloat
 
 from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction, Rounded
 from tersefed_core.aggregation.replies import ReplyLayout
+from tersefed_core.arrays import Vector
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Codec, Form, Space
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.layout import Layout
-from tersefed_core.methods.ends import Lead, Turn
+from tersefed_core.methods.ends import Lead, State, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Replica, Script, unnamed
 from tersefed_core.sections import Section
 from tersefed_core.tasks.agreement import Problem
@@ -167,6 +168,17 @@ class Method(ABC, Generic[S]):
     @abstractmethod
     def answer(self, turn: Turn) -> Answer:
         """A site's half: the fields that the broadcast in `turn` calls for."""
+
+    def origin(self, state: State) -> Vector:
+        """The point that an epoch's replica starts with."""
+        return state.point
+
+    def stands_alone(self, action: int) -> bool:
+        """Whether such a broadcast makes all earlier ones needless, so that a site skips them.
+
+        The replica must then keep the point that it started with as "origin".
+        """
+        return False
 
     def mask(self) -> None:
         """Each end calls it before round 1 of a masked run. It may change the fields."""

@@ -106,6 +106,8 @@ class Participant:
         errors: TaskErrors | None = None,
         gate: Gate | None = None,
     ) -> None:
+        self.hurried: Callable[[], bool] = bool
+        """Whether a HURRY has come for the message in hand. A runner, which hears it, sets this."""
         self._site, self._factory = site, factory
         self._errors, self._gate = errors or TaskErrors(), gate or Gate()
         self._run: _OpenRun | None = None
@@ -278,7 +280,8 @@ class Participant:
     def _follow(self, epoch: _Epoch, message: Message) -> Content | None:
         if message.round < epoch.round:
             return None
-        if message.round > epoch.round + 1 or not epoch.replica:
+        alone = message.kind == Kind.ROUND and epoch.method.stands_alone(message.action)
+        if (message.round > epoch.round + 1 and not alone) or not epoch.replica:
             return _out_of_step(message)
         packets = message.packets(epoch.method.codecs, self._site.seed, "")
         is_new, take = message.round > epoch.round, Attempt.take_of(message.payload(MASKING))
@@ -333,6 +336,7 @@ class Participant:
             epoch.members,
             method.codecs,
             (self._site.seed, message.epoch, message.round, sender),
+            self.hurried,
         )
         if method.masked and self._gate.rules.entropy is not from_seed:
             # With a seed that it knows, the coordinator would see whose values a codec has kept.

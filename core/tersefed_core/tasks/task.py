@@ -1,8 +1,9 @@
 """What a site knows: the operator F_m of its own data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from operator import is_
 from pathlib import Path
 from typing import Any, Literal
@@ -113,9 +114,11 @@ class Correction:
 class Period:
     """The local steps that a site takes between two exchanges. `Task.train` is given one.
 
+    Loop over it to take them. That loop ends early if the site is too slow for the round.
+
     Example:
         def train(self, z, period):
-            for _ in range(period.steps):
+            for _ in period:
                 z["w"] -= 0.1 * period.correct("w", z["w"], self.gradient(z["w"]))
             return z, self.loss(z)
     """
@@ -132,6 +135,22 @@ class Period:
     corrected: bool = False
     total: int | None = None
     """How many steps the whole run takes."""
+    round: int = 1
+    rounds: int = 1
+    """This period's number, from 1, and how many the run plans."""
+    passes: float = 1.0
+    """How many passes over the site's rows `steps` make."""
+    taken: int | None = None
+    """The steps that were really taken. A loop over the period counts them. None means `steps`."""
+    hurried: Callable[[], bool] = bool
+    """Whether the coordinator has asked for the model as it stands."""
+
+    def __iter__(self) -> Iterator[int]:
+        """Each step's number in the whole run, from 0."""
+        for self.taken in range(1, self.steps + 1):  # noqa: B020
+            yield self.start + self.taken - 1
+            if self.hurried():
+                return
 
     def correct(self, name: str, value: ArrayLike, gradient: ArrayLike) -> Array:
         """The gradient to step with. Pass each one through here for `fedprox` and `scaffold`."""
@@ -253,6 +272,10 @@ class Task:
             cls.batch_operator is not Task.batch_operator
             or cls.loss_and_operator is not Task.loss_and_operator
         )
+
+    def steps_in_a_pass(self, batch: int | None) -> int:
+        """`batch` is the method's, or None if the task draws its own."""
+        return ceil(self.rows / (batch or self.batch_size))
 
     @property
     def trains(self) -> bool:

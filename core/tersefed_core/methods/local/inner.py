@@ -85,8 +85,8 @@ def step_sizes(
     if curvature is None:
         assert period.step_size
         return repeat(period.step_size, period.steps)
-    assert settings.period and settings.total_steps
-    steps, total = range(period.start, period.start + period.steps), settings.total_steps
+    assert settings.period and period.total
+    steps, total = range(period.start, period.start + period.steps), period.total
     lipschitz, mu = curvature.lipschitz, curvature.monotonicity
     require_step(settings, curvature)
     if step_rule(settings) == "auto":
@@ -102,7 +102,7 @@ def descend(
     """As `Task.train_in_place`, but the task's steps may give no loss."""
     rng, size = np.random.default_rng(period.seed), _batch_size(settings, task)
     layout, moved, losses, count = task.layout, point, 0.0, 0
-    for step in map(float, sizes):
+    for _, step in zip(period, map(float, sizes), strict=False):
         batch = rng.choice(task.rows, size, replace=False) if size else None
         loss, gradient = task.loss_and_operator(moved, batch)
         if period.correction:

@@ -19,6 +19,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tersefed_core.aggregation.fields import Coded, Extreme, Forecast, Rounded, Sum
+from tersefed_core.aggregation.robust import Trimmed, TrimmedNumber
 from tersefed_core.arrays import Vector
 from tersefed_core.codecs.codec import Space
 from tersefed_core.codecs.grid import Grid
@@ -35,7 +36,7 @@ from tersefed_core.methods.exchange import (
     Script,
     Total,
 )
-from tersefed_core.methods.local import ending, feedback, inner
+from tersefed_core.methods.local import ending, feedback, inner, stragglers
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.settings import (
     ROUNDS,
@@ -130,8 +131,9 @@ class LocalSteps(Method[S]):
         super().__init__(settings, layout)
         self.trained = trained_space(layout)
         self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
-        self.told: dict[str, Coded | Rounded | Sum] = {"loss": Sum(), "training_loss": Sum()}
+        self.told: dict[str, Coded | Rounded | Sum] = {}
         """What a site tells of a period. A method adds its own with `tell`."""
+        self.tell(loss=Sum(), training_loss=Sum(), steps=Sum())
         self._exactly: ChangedTensors | None = None
         self._summed: SummedStatistics | None = None
         if layout.size > self.trained.size:
@@ -164,10 +166,21 @@ class LocalSteps(Method[S]):
 
     def tell(self, **fields: Coded | Rounded | Sum) -> None:
         self.told |= fields
+        if trim := self.settings.trim:
+            self.told |= {
+                name: Trimmed(own.space, trim)
+                if isinstance(own, Coded)
+                else TrimmedNumber(trim=trim)
+                for name, own in fields.items()
+            }
         # The steepest site sets the step.
         self.fields = {**self.told, "lipschitz": Extreme(), "monotonicity": Extreme(least=True)}
 
     # What a method may change.
+
+    def first_packets(self, lead: Lead) -> list[Packet]:
+        """For a replica that does not hold `state.point` when training begins."""
+        return []
 
     def next_period(self, lead: Lead) -> int:
         assert self.settings.period
@@ -243,7 +256,7 @@ class LocalSteps(Method[S]):
         self._shared_curvature = shared
 
     def _periods(self, lead: Lead) -> Script[None]:
-        packets: list[Packet] = []
+        packets = self.first_packets(lead)
         while not _is_over(lead):
             packets = yield from self._period(lead, packets)
         yield Ask(Broadcast(Action.TRAIN, packets))
@@ -252,12 +265,14 @@ class LocalSteps(Method[S]):
         """Broadcasts `packets`, lets the sites train, and returns the next ones."""
         problem, clock, watch = lead.problem, lead.state.typed(Clock), lead.state.typed(Watch)
         steps = min(self.next_period(lead), clock.budget - clock.steps)
+        scalars = [clock.steps, steps, clock.periods, *self._shared_curvature]
         ask = Ask(
-            Broadcast(Action.TRAIN, packets, [clock.steps, steps, *self._shared_curvature]),
+            Broadcast(Action.TRAIN, packets, scalars),
             fields=list(self.told),
             sampled=True,
             calls=steps * calls_per_step(self.settings, problem),
             forecasts=self._forecasts,
+            steps=steps,
         )
         total = yield self.prepare(lead, ask)
         loss, trained = (
@@ -288,13 +303,21 @@ class LocalSteps(Method[S]):
             size *= min((1 - clock.steps / clock.budget) / settings.anneal, 1)
         if size != 1:
             step *= size
-        packet, sent = self.send_down(lead, step)
-        packets = [packet]
+        statistics = step[:0]
         if self._exactly:
             before, summed = state.point[self.trained.size :], self._summed
-            mean = summed.mean(total, before) if summed else total["statistics"] / share
-            packets.append(lead.encode(self._exactly, mean))
-        self._foreseen = packet, self._moved(state.point, sent, packets)
+            statistics = summed.mean(total, before) if summed else total["statistics"] / share
+        return self.move(lead, step, statistics)
+
+    def move(self, lead: Lead, step: Vector, statistics: Vector) -> list[Packet]:
+        """The packets for the coordinator's step, and for the statistics' mean change."""
+        return self._foresee(lead, lead.state.point, *self.send_down(lead, step), statistics)
+
+    def _foresee(
+        self, lead: Lead, start: Vector, packet: Packet, sent: Vector, statistics: Vector
+    ) -> list[Packet]:
+        packets = [packet, lead.encode(self._exactly, statistics)] if self._exactly else [packet]
+        self._foreseen = packet, self._moved(start, sent, packets)
         return packets
 
     def _way_to(self, lead: Lead, point: Vector) -> list[Packet]:
@@ -310,17 +333,17 @@ class LocalSteps(Method[S]):
     # Both halves.
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
-        packets = broadcast.packets
+        packets, start = broadcast.packets, replica.get("origin", replica["point"])
         if broadcast.action == Action.RESTORE:
             replica["point"] = packets[0].decode()
         elif broadcast.action == Action.ADOPT:
             replica["point"] = replica.pop("rival")
         elif broadcast.action == Action.COMPARE and packets:
-            replica["rival"] = self._moved(replica["point"], packets[0].decode(), packets)
+            replica["rival"] = self._moved(start, packets[0].decode(), packets)
         elif self._foreseen and packets and packets[0] is self._foreseen[0]:
             replica["point"], self._foreseen = self._foreseen[1], None
         elif packets:
-            replica["point"] = self._moved(replica["point"], packets[0].decode(), packets)
+            replica["point"] = self._moved(start, packets[0].decode(), packets)
 
     def _moved(self, point: Vector, step: Vector, packets: Sequence[Packet]) -> Vector:
         """`step` is the first packet decoded, and is used up."""
@@ -352,7 +375,10 @@ class LocalSteps(Method[S]):
             turn.memory.clear()
         shared = self.shared_loss(turn)
         moved = feedback.resume(self.layout, turn.replica["point"], turn.memory)
-        trained = self._take_steps(turn, moved, correction)
+        period = self._period_of(turn, correction)
+        carry = stragglers.Carry(turn.memory, period, moved[: self.trained.size])
+        trained = self._take_steps(turn, moved, period)
+        carry.make_whole(partial(self._loss_at, turn, moved))
         losses = [loss for loss in (shared, trained) if loss is not None] or [0.0]
         change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
         vectors = self.send_up(turn, change[:size])
@@ -360,15 +386,37 @@ class LocalSteps(Method[S]):
             vectors |= self._summed.packets(change[size:])
         elif self._exactly:
             vectors["statistics"] = turn.encode(self._exactly, change[size:])
-        return Answer((), (), loss=losses[0], training_loss=losses[-1], **vectors)
+        steps = period.steps if period.taken is None else period.taken
+        return Answer((), (), loss=losses[0], training_loss=losses[-1], steps=steps, **vectors)
 
-    def _take_steps(self, turn: Turn, point: Vector, correction: Correction | None) -> float | None:
+    def _period_of(self, turn: Turn, correction: Correction | None) -> Period:
+        settings, (start, steps, before, *_) = self.settings, turn.scalars
+        assert settings.period and settings.total_steps
+        in_a_pass, scale = turn.task.steps_in_a_pass(settings.batch), 1.0
+        if settings.passes:
+            scale = max(round(settings.passes * in_a_pass), 1) / settings.period
+        steps = max(round(scale * steps), 1)
+        return Period(
+            steps,
+            round(scale * start),
+            turn.seed("train"),
+            None if isinstance(settings.step_size, str) else settings.step_size,
+            correction=correction,
+            total=round(scale * settings.total_steps),
+            round=int(before) + 1,
+            rounds=ceil(settings.total_steps / settings.period),
+            passes=steps / in_a_pass,
+            hurried=turn.hurried,
+        )
+
+    def _loss_at(self, turn: Turn, point: Vector, trained: Vector) -> float | None:
+        """With these trained values, and the statistics of `point`."""
+        point = self.layout.project(np.concatenate([trained, point[len(trained) :]]))
+        return inner.estimate_loss(self.settings, turn.task, point)
+
+    def _take_steps(self, turn: Turn, point: Vector, period: Period) -> float | None:
         """Moves `point` in place. Returns the mean loss on the way."""
-        settings, task = self.settings, turn.task
-        start, steps, *shared = turn.scalars
-        given = None if isinstance(settings.step_size, str) else settings.step_size
-        period = Period(int(steps), int(start), turn.seed("train"), given, correction=correction)
-        period.total = settings.total_steps
+        settings, task, shared = self.settings, turn.task, turn.scalars[3:]
         loss: float | None
         if step_rule(settings) == "own":
             memory: dict[str, Any] = turn.memory
@@ -378,12 +426,12 @@ class LocalSteps(Method[S]):
             if settings.keep_optimizer:
                 memory["optimizer"] = period.memory
         else:
-            curvature = None if given else self._curvature(turn)
+            curvature = None if period.step_size else self._curvature(turn)
             if curvature and shared:  # a site that missed the measuring may be steeper
                 curvature = curvature.covering(inner.Curvature(*shared))
             sizes = inner.step_sizes(settings, period, curvature)
             loss = inner.descend(settings, task, point, period, sizes)
-        if correction and not period.corrected:
+        if period.correction and not period.corrected:
             raise InputError(
                 f"{settings.name} changes every gradient, so the task's train method must pass "
                 "each through period.correct(name, value, gradient)."

@@ -53,8 +53,7 @@ class Scaffold(LocalSteps[LocalSettings]):
         shift[:size] = self._control(turn.replica) - own
         shifts, sums = self.layout.split(shift), self.layout.split(gradients)
         answer = super().train(turn, Correction(shift=shifts, sums=sums))
-        _, steps, *_ = turn.scalars
-        mean = gradients[:size] / steps
+        mean = gradients[:size] / max(answer.fields["steps"], 1)
         # A c_m that moves faster than the coded c can follow would no longer cancel against it.
         if (pace := _KEEPS_UP / self.down.ratio) < 1:
             mean = own + pace * (mean - own)

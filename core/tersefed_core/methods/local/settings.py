@@ -20,6 +20,8 @@ PERIODS = (20, 500)
 """Fewer steps would hardly pay for a round's trip, and more let the sites drift apart."""
 SMALL_MODEL = 4096
 """Below this many parameters, a message's header takes much of what a strong codec would save."""
+TRIM = 0.25
+"""A little more than the fifth of the sites that it is meant to withstand."""
 
 Momentum = Annotated[float, Field(ge=0, lt=1)]
 
@@ -29,6 +31,8 @@ class LocalSettings(TheorySettings):
 
     period: PositiveInt | None = None
     """τ: local steps in each round."""
+    passes: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    """Or else each site's period is this many passes over its own rows, and τ is their mean."""
     total_steps: PositiveInt | None = None
     """T: local steps in the whole run."""
     batch: PositiveInt | None = None
@@ -39,6 +43,9 @@ class LocalSettings(TheorySettings):
     momentum: Momentum = 0.0
     anneal: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The last share of the run, over which the outer step falls towards zero."""
+    aggregate: Literal["mean", "trimmed-mean", "median"] = "mean"
+    trim: Annotated[float, Field(gt=0, le=0.5)] | None = None
+    """The share of the sites that a trimmed mean leaves out at each end."""
 
     def codecs_up(self) -> set[str]:
         """All that a site may be given."""
@@ -72,9 +79,22 @@ def fit_to_task(settings: S, problem: Problem, sample: int) -> S:
             f"method.batch is {settings.batch}, but the sites compute on no fewer than "
             f"{problem.min_batch} rows. Raise it."
         )
+    if settings.trim and settings.aggregate != "trimmed-mean":
+        raise InputError('method.trim is for aggregate = "trimmed-mean". Add that, or remove it.')
+    if settings.passes and (settings.period or settings.total_steps):
+        raise InputError(
+            "method.passes sets the period. Remove method.period and method.total_steps, and "
+            "give the run's length as stop.rounds."
+        )
+    if settings.aggregate != "mean":
+        settings = filled(settings, trim=TRIM if settings.aggregate == "trimmed-mean" else 0.5)
     # State that is many rounds old points the wrong way.
     settings = filled(settings, keep_optimizer=sample == len(problem.shares) if own else None)
-    return filled(settings, batch=None if own else max(BATCH, problem.min_batch))
+    settings = filled(settings, batch=None if own else max(BATCH, problem.min_batch))
+    if settings.passes:
+        mean = fmean(ceil(rows / batch_of(settings, problem)) for rows in problem.rows.values())
+        settings = filled(settings, period=ceil(settings.passes * mean))
+    return settings
 
 
 def step_rule(settings: LocalSettings) -> Literal["own", "constant", "auto", "theory"]:

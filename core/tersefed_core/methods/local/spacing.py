@@ -10,7 +10,7 @@ Where errors do harm, k falls and the grid tends to no compression at all.
 """
 
 from dataclasses import dataclass
-from math import sqrt
+from math import inf, sqrt
 from typing import TypeVar
 
 import numpy as np
@@ -47,11 +47,6 @@ class Spacing:
     """The share of `withheld` that the sites ask for again in the next round."""
     withheld: Vector | None = None
     """What the broadcasts have left out. It is added to the next."""
-    coarseness: float = 0.0
-    """k of the last broadcast."""
-    harm: float = 0.0
-    exposure: float = 0.0
-    """Running means of the loss's relative rise under errors, and of the k² that caused it."""
 
     def see_change(self, grid: Grid, change: Vector) -> None:
         self.typical = _smoothed(self.typical, grid.typical(change))
@@ -60,16 +55,6 @@ class Spacing:
             asked = [np.vdot(own, error) / (np.vdot(error, error) or 1) for own, error in pairs]
             self.stiffness = _smoothed(self.stiffness, np.clip(np.nan_to_num(asked), -1, 1))
 
-    def see_harm(self, harm: float) -> None:
-        self.harm = _smoothed(self.harm, harm)
-        self.exposure = _smoothed(self.exposure, self.coarseness**2)
-
-    def harmless(self) -> float:
-        """The largest k that keeps to `HARM`, which grows as k²."""
-        if self.harm <= 0 or not self.exposure:
-            return COARSEST
-        return min(sqrt(HARM * self.exposure / self.harm), COARSEST)
-
     def spacings(self, grid: Grid, coarseness: float, asked: float) -> Array:
         """`asked` is the share of the sites in a round. The rest answer an error later."""
         assert self.typical is not None
@@ -77,6 +62,25 @@ class Spacing:
         unanswered = np.sqrt(REDONE / stiffness) / ERROR
         spacings: Array = self.typical * np.minimum(coarseness * by_size(grid), unanswered)
         return spacings
+
+
+@dataclass
+class Harm:
+    """What coding the broadcast does to the loss, which grows as the square of its coarseness."""
+
+    coarseness: float = 0.0
+    """That of the last broadcast."""
+    harm: float = 0.0
+    exposure: float = 0.0
+    """Running means of the loss's relative rise under errors, and of the coarseness² behind it."""
+
+    def see(self, harm: float) -> None:
+        self.harm = _smoothed(self.harm, harm)
+        self.exposure = _smoothed(self.exposure, self.coarseness**2)
+
+    def coarsest(self, allowed: float) -> float:
+        """The coarseness that raises the loss by this share."""
+        return sqrt(allowed * self.exposure / self.harm) if self.harm > 0 < self.exposure else inf
 
 
 def by_size(grid: Grid) -> Array:

@@ -8,6 +8,7 @@ as the layers are in Streaming DiLoCo (Douillard and others, 2025).
 Each tensor is divided by an announced scale, so that the sum's one grid suits all of them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import sqrt
 from typing import Any
@@ -90,6 +91,11 @@ class Slice:
             part[:] = own[: len(part)]
         return vector
 
+    def make_unbiased(self, vector: Vector) -> None:
+        """Where the values that are left out are never sent, those in the slice stand for them."""
+        for tensor, stride in zip(self._grid.tensors(vector), self._strides.tolist(), strict=True):
+            tensor *= stride
+
     def field(self, scaled: bool) -> str:
         """With no scales, as in an epoch's first round, the slice is sent finely."""
         return f"one in {self.cycle}" + ", unscaled" * (not scaled)
@@ -148,9 +154,9 @@ class Slice:
         return [packed[end - n : end] for n, end in zip(self._lengths, ends, strict=True)]
 
 
-def fields(grid: Grid) -> dict[str, Rounded | Sum]:
+def fields(grid: Grid, cycles: Iterable[int] = CYCLES) -> dict[str, Rounded | Sum]:
     """All that `Slice.send` may give. "sizes" holds two paces, and then one for each tensor."""
-    slices = [Slice(grid, cycle, 0) for cycle in CYCLES]
+    slices = [Slice(grid, cycle, 0) for cycle in cycles]
     vectors = {own.field(scaled): Rounded(own.space) for own in slices for scaled in (True, False)}
     return {**vectors, "sizes": Sum((2 + len(grid.sizes),), _SIZES)}
 

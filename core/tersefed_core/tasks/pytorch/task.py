@@ -327,6 +327,9 @@ class TorchTask(Task):
         state = state_of(self.model)
         return {name: to_numpy(state[name]) for name in self.blocks}
 
+    def steps_in_a_pass(self, batch: int | None) -> int:
+        return super().steps_in_a_pass(batch) if batch else self._train.steps
+
     @property
     def has_loss(self) -> bool:
         return not self.layout.is_game

@@ -61,7 +61,7 @@ class Training:
         self._rates.begin(period)
         losses: list[Tensor] = []
         with on_devices(period, self._parameters) as correct:
-            for _ in range(period.steps):
+            for _ in period:
                 self._rates.before_step()
                 losses.append(self._step_on_next_batch(batch_loss, correct))
                 self._project()
