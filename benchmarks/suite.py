@@ -79,6 +79,8 @@ FEDADAM_STEPS = 0.01, 0.03, 0.1
 LOSS_MARGIN, ACCURACY_MARGIN = 1.05, 0.01
 MASKED, UNMASKED = "`auto`", "Unmasked"
 FEWER_BYTES = {MASKED: 12, UNMASKED: 25}
+FEWER_WHEN_SAMPLED = 12
+"""With no masks."""
 
 
 def run(case, method, seed, options, masks=False):
@@ -150,7 +152,7 @@ def report(half, options):
     print("|---" * 4 + "|--:" * len(numbers) + "|")
     rows = {}
     for case in HALVES[half]:
-        if options.only in (None, case.work):
+        if options.only in (None, case.work, case.sites):
             found = rows[case] = measure(case, options)
             fewer = [f"{found[label]['fewer']:.1f}" for label in FEWER_BYTES]
             cells = [*case, *map(shown, found.values()), *fewer]
@@ -170,19 +172,22 @@ def summarise(label, rows):
             ]
             print(f"Loss over {name}: {geometric_mean(ratios):.3f}, at worst {max(ratios):.3f}")
     fewer = {case: row[label]["fewer"] for case, row in rows.items()}
-    long = [fewer[case] for case in rows if case.sites == "all" and case.rounds >= 60]
-    print(f"Times fewer bytes, with all sites and 100 rounds: {geometric_mean(long):.1f}")
+    met = not missed
+    if long := [fewer[case] for case in rows if case.sites == "all" and case.rounds >= 60]:
+        print(f"Times fewer bytes, with all sites and 100 rounds: {geometric_mean(long):.1f}")
+        met &= geometric_mean(long) >= FEWER_BYTES[label]
     if sampled := [fewer[case] for case in rows if case.sites == "tenth"]:
         print(f"With a tenth of the sites: {geometric_mean(sampled):.1f}")
+        met &= label == MASKED or geometric_mean(sampled) >= FEWER_WHEN_SAMPLED
     print(f"Over all cases: {geometric_mean(fewer.values()):.1f}")
-    return not missed and geometric_mean(long) >= FEWER_BYTES[label]
+    return met
 
 
 def parse(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     shared = Path(__file__).resolve().parents[2] / "shared" / "data"
     parser.add_argument("halves", nargs="*", default=list(HALVES), help=", ".join(HALVES))
-    parser.add_argument("--only", choices=list(workloads.WORKS))
+    parser.add_argument("--only", choices=[*workloads.WORKS, "all", "tenth"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--fedadam", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--data", type=Path, default=shared, help="holds shakespeare/ and sst2/")

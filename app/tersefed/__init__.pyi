@@ -8,6 +8,7 @@ from tersefed.comparison.outcome import Comparison as Comparison
 from tersefed.daemons import Worker as Worker
 from tersefed.plugins import register as register
 from tersefed.result import Result as Result
+from tersefed.rounds import TensorBoard as TensorBoard
 from tersefed_core.aggregation.fields import Coded as Coded
 from tersefed_core.aggregation.fields import Norm as Norm
 from tersefed_core.aggregation.fields import PerSiteNumber as PerSiteNumber
@@ -29,8 +30,11 @@ from tersefed_core.methods.ends import Turn as Turn
 from tersefed_core.methods.exchange import Answer as Answer
 from tersefed_core.methods.exchange import Ask as Ask
 from tersefed_core.methods.exchange import Broadcast as Broadcast
+from tersefed_core.methods.local.loop import LocalSteps as LocalSteps
 from tersefed_core.methods.method import Method as Method
+from tersefed_core.tasks.flower import FlowerTask as FlowerTask
 from tersefed_core.tasks.pytorch.task import TorchTask as TorchTask
+from tersefed_core.tasks.task import Correction as Correction
 from tersefed_core.tasks.task import Period as Period
 from tersefed_core.tasks.task import Site as Site
 from tersefed_core.tasks.task import Task as Task

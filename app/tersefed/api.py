@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tersefed.federation import Setup
 from tersefed.plugins import load_module, load_task, plugin_sources, task_reference
-from tersefed.result import Result, Start, starting_model, with_warnings
+from tersefed.result import Result, with_warnings
+from tersefed.rounds import OnRound
 from tersefed.sites import Data
+from tersefed.start import Start, starting_model
 from tersefed_core.coordinator.plan import check_job
 from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError, suggest
@@ -43,6 +46,7 @@ def simulate(
     *,
     init: Start | None = None,
     out: str | Path | None = None,
+    on_round: OnRound | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Runs a job in this process, with the same bits and byte counts as `run`.
@@ -53,8 +57,9 @@ def simulate(
     Args:
         job: A TOML file, or a dict of the same shape.
         data: A file or a data frame for each site, as a list or by name; or one to split.
-        init: A result or its folder, to start from.
+        init: The model to start from: a result or its folder, or a state dict or its file.
         out: A folder to save the result in.
+        on_round: A function that gets each round's figures, as a dict.
         **options: `task`, `sites`, `skew`, `split_by`, `plugins`, `min_rows`, `min_count`,
             `encoding` and `sheet`, as the command's options of those names.
 
@@ -62,7 +67,9 @@ def simulate(
         job = {"task": {"kind": "logistic", "target": "ill"}}
         print(tersefed.simulate(job, ["east.csv", "north.csv"]).coefficients())
     """
-    return _saved(in_one_process, job, setup_of(data, options), init, out)
+    return _saved(
+        partial(in_one_process, on_round=on_round), job, setup_of(data, options), init, out
+    )
 
 
 def run(
@@ -71,18 +78,21 @@ def run(
     *,
     init: Start | None = None,
     out: str | Path | None = None,
+    on_round: OnRound | None = None,
     **options: Unpack[Options],
 ) -> Result:
     """Like `simulate`, with a real coordinator and one worker process for each site.
 
     Args:
-        job, data, init, out, **options: As for `simulate`.
+        job, data, init, out, on_round, **options: As for `simulate`.
 
     Example:
         if __name__ == "__main__":
             print(tersefed.run("job.toml", ["east.csv", "north.csv"], out="result"))
     """
-    return _saved(over_processes, job, setup_of(data, options), init, out)
+    return _saved(
+        partial(over_processes, on_round=on_round), job, setup_of(data, options), init, out
+    )
 
 
 def setup_of(data: "Data | None", options: Options) -> Setup:
@@ -94,18 +104,24 @@ def setup_of(data: "Data | None", options: Options) -> Setup:
 
 
 def in_one_process(
-    job: Job, setup: Setup, init: Start | None = None, watch: Watch | None = None
+    job: Job,
+    setup: Setup,
+    init: Start | None = None,
+    watch: Watch | None = None,
+    on_round: OnRound | None = None,
 ) -> Result:
     from tersefed.simulator import drive
 
     factory, model = load_task(setup.task), starting_model(init)
     with setup.members(job) as sites:
-        return unless_bad_input(drive(job, sites, factory, model, watch))
+        return unless_bad_input(drive(job, sites, factory, model, watch, on_round))
 
 
-def over_processes(job: Job, setup: Setup, init: Start | None = None) -> Result:
+def over_processes(
+    job: Job, setup: Setup, init: Start | None = None, on_round: OnRound | None = None
+) -> Result:
     with federation_for(job, setup) as federation:
-        return unless_bad_input(federation.run(job, init))
+        return unless_bad_input(federation.run(job, init, on_round=on_round))
 
 
 @contextmanager

@@ -7,12 +7,15 @@ from math import inf, ulp
 from pathlib import Path
 from typing import Self, TypeVar
 
-from tersefed.result import Result, Start, starting_model, with_warnings
+from tersefed.result import Result, with_warnings
+from tersefed.rounds import Follower, OnRound
+from tersefed.start import Start, starting_model
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
 from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import InputError, TersefedError
 from tersefed_core.job import Job, JobSource
+from tersefed_core.results import CurvePoint
 from tersefed_proto.curves import curve_points
 from tersefed_proto.identity import IDENTITY_FILE
 
@@ -70,7 +73,7 @@ class Client:
 
         Args:
             job: A TOML file or a dict.
-            init: A result, or its folder, whose model the run starts from.
+            init: The model to start from: a result or its folder, or a state dict or its file.
         """
         parsed, model = Job.load(job), starting_model(init)
         # A submission is never repeated, so a cheap question shows first that it can land.
@@ -117,13 +120,19 @@ class Client:
         """One run's `record` (as in result.json), `events` and `measurements`."""
         return self._ask(self._remote.describe, _checked(run))
 
-    def wait(self, run: int, watch: Callable[[Record], None] | None = None) -> Result:
+    def wait(
+        self,
+        run: int,
+        watch: Callable[[Record], None] | None = None,
+        on_round: OnRound | None = None,
+    ) -> Result:
         """Waits through any outage for the run to end.
 
-        `watch` gets its `record` and its new `events` a few times a second.
+        `watch` gets its `record` and its new `events` a few times a second. `on_round` gets each
+        row of its curve once, from the first.
         """
         remote, seconds, last_event = self._remote, 0.0, 0
-        uid = None
+        uid, follower = None, None if on_round is None else Follower(on_round)
         while True:
             ask = partial(remote.describe, _checked(run), seconds, last_event, _BEYOND)
             news = remote.persist(ask, inf)
@@ -135,18 +144,37 @@ class Client:
             if watch:
                 watch(news)
             if news["ended"]:
-                return remote.persist(lambda: self.result(run), inf)
-            seconds = 0.25 if watch else 20.0
+                result = remote.persist(lambda: self.result(run), inf)
+                if follower:
+                    follower.see(result.curve, ended=True)
+                return result
+            if follower:
+                latest = remote.persist(partial(self._curve, run, follower.told), inf)
+                follower.see(latest, ended=False)
+            seconds = 0.25 if watch or follower else 20.0
             last_event = max((event["id"] for event in news["events"]), default=last_event)
 
-    def result(self, run: int) -> Result:
-        """The result of a run that has ended."""
+    def result(self, run: int, now: bool = False) -> Result:
+        """The result of a run that has ended.
+
+        With `now`, a run that goes on gives the model that a stop would keep, with no metrics.
+        """
         description = self.describe(run)
         record = description["record"]
         if not description["ended"]:
-            raise InputError(f"Run {run} is {record['status']}. Add --wait, or stop it first.")
-        curve = list(curve_points(self._remote.curve(run), description["measurements"]))
-        return with_warnings(Result(record, self._remote.model(run), curve))
+            if not now:
+                raise InputError(
+                    f"Run {run} is {record['status']}. Add --wait, or --now for its model so far."
+                )
+            message = f"This is its model after about {record['rounds']:,} rounds. The run goes on."
+            sites = {name: own | {"metrics": {}} for name, own in record["sites"].items()}
+            record |= {"status": "running", "message": message, "metrics": {}, "sites": sites}
+        return with_warnings(Result(record, self._remote.model(run, now), self._curve(run)))
+
+    def _curve(self, run: int, after: int = 0) -> list[CurvePoint]:
+        parts = [*self._remote.curve(run, after)]
+        measured = self._remote.describe(run, 0.0, _BEYOND, after)["measurements"]
+        return [*curve_points(parts, measured)]
 
     def _ask(self, call: Callable[..., T], *arguments: object) -> T:
         try:

@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from math import inf
@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from tersefed.children.child import IN_CHILD
-from tersefed.plugins import load_module, load_task, loadable_plugins
+from tersefed.offers import as_typed, by_name, load_offer
+from tersefed.plugins import load_module, loadable_plugins
 from tersefed_client import worker
 from tersefed_client.jobs.process import ProcessRunner
 from tersefed_client.jobs.runner import Death, Runner
@@ -24,7 +25,7 @@ from tersefed_core.files import private_folder
 from tersefed_core.floor import Floor
 from tersefed_core.masking.site_keys import own_key, read_partners
 from tersefed_core.memory import parse_size, safe_share
-from tersefed_core.site.gate import Gate
+from tersefed_core.site.offer import UNNAMED, Offer
 from tersefed_core.site.participant import Participant
 from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.agreement import TaskFactory
@@ -46,8 +47,9 @@ class Worker(worker.Worker):
     Args:
         state: The folder for the site's identity, its log and its owner's decisions.
         join: A join token, the first time.
-        data: The site's file or folder.
+        data: The site's file or folder, or a dict of them by the names that jobs pick.
         task: For custom jobs, a function from a `Site` to a `Task`, or its "MODULE:NAME".
+            Or a dict of them, by name.
         part: (index, count), where the site takes one part of a data set. The index is from 0.
         min_rows: Compute on no table, holdout part or batch of fewer rows.
         min_count: Report no category, label or column statistic that rests on fewer values.
@@ -77,8 +79,8 @@ class Worker(worker.Worker):
         state: str | Path,
         *,
         join: str | None = None,
-        data: str | Path | None = None,
-        task: TaskFactory | str | None = None,
+        data: str | Path | Mapping[str, str | Path] | None = None,
+        task: TaskFactory | str | Mapping[str, TaskFactory | str] | None = None,
         part: tuple[int, int] = (0, 1),
         min_rows: int = Floor.min_rows,
         min_count: int = Floor.min_count,
@@ -98,10 +100,13 @@ class Worker(worker.Worker):
             raise InputError(
                 'A job imports your script, so put Worker under if __name__ == "__main__":'
             )
-        if data is None and task is None:
+        tasks: dict[str, TaskFactory | str] = by_name(task, "--task")
+        files: dict[str, str | Path] = by_name(data, "--data")
+        if not (files or tasks):
             raise InputError("A worker needs something to work on. Give --data, --task or both.")
-        if data is not None and not Path(data).exists():
-            raise InputError(f"There is no file {data}. Check the path given to --data.")
+        for path in files.values():
+            if not Path(path).exists():
+                raise InputError(f"There is no file {path}. Check the path given to --data.")
         if not join and not Path(state, IDENTITY_FILE).exists():
             raise InputError(
                 f"{state} has not joined a coordinator. Give --join, with the token that its "
@@ -114,7 +119,7 @@ class Worker(worker.Worker):
             raise InputError(f"--max-epsilon is {max_epsilon}. Give a positive number, such as 3.")
         site = Site(
             "",
-            None if data is None else Path(data),
+            Path(files[UNNAMED]) if UNNAMED in files else None,
             *part,
             floor=Floor(min_rows, min_count),
             encoding=encoding,
@@ -128,17 +133,22 @@ class Worker(worker.Worker):
         pinned = {} if partners is None else _pinned(state, name, Path(partners))
         choices = Choices(str(state), allow_unmasked, pinned, _budget_in_force(state, max_epsilon))
         registered = loadable_plugins() if self._own_process else None
-        if registered is not None and (task is None or isinstance(task, str)):
-            launch = partial(_in_process, choices, task, [*registered, *map(str, plugins)])
+        if registered is not None and all(isinstance(own, str) for own in tasks.values()):
+            code = {"tasks": tasks, "plugins": [*registered, *map(str, plugins)]}
+            launch = partial(_in_process, choices, code, files)
         else:
             for source in plugins:
                 load_module(str(source))
-            launch = partial(_in_thread, partial(self._gate, choices), load_task(task))
-        desk = self._desk_for(state, _options(site, task, choices, approve))
+            offer = load_offer(tasks, files)
+            launch = partial(self._in_thread, choices, offer)
+        desk = self._desk_for(state, _options(site, tasks, files, choices, approve))
         super().__init__(state, site, launch, join, address, health_file, desk)
 
-    def _gate(self, choices: Choices) -> Gate:
-        return LoggedGate(choices.rules())
+    def _in_thread(self, choices: Choices, offer: Offer, site: Site, on_death: OnDeath) -> Runner:
+        return ThreadRunner(self._participant(choices, offer, site), site.max_memory, on_death)
+
+    def _participant(self, choices: Choices, offer: Offer, site: Site) -> Participant:
+        return Participant(site, gate=LoggedGate(choices.rules()), offer=offer)
 
     def _desk_for(self, state: Path, options: dict[str, Any]) -> Desk | None:
         return Desk(state, options)
@@ -163,15 +173,17 @@ def _budget_in_force(state: Path, given: float | None) -> float | None:
 
 
 def _options(
-    site: Site, task: TaskFactory | str | None, choices: Choices, approve: bool
+    site: Site,
+    tasks: Mapping[str, TaskFactory | str],
+    files: Mapping[str, str | Path],
+    choices: Choices,
+    approve: bool,
 ) -> dict[str, Any]:
     """Those that bear on what a job can read and send."""
-    if callable(task):
-        task = f"{task.__module__}:{getattr(task, '__qualname__', type(task).__qualname__)}"
     return {
-        "data": site.data and str(site.data.absolute()),
+        "data": as_typed({name: str(Path(path).absolute()) for name, path in files.items()}),
         "sheet": site.sheet,
-        "task": task,
+        "task": as_typed({name: _reference(task) for name, task in tasks.items()}),
         "part": f"{site.index + 1}/{site.count}" if site.count > 1 else None,
         "exclude": sorted(site.exclude),
         "min_rows": site.floor.min_rows,
@@ -183,15 +195,15 @@ def _options(
     }
 
 
+def _reference(task: TaskFactory | str) -> str:
+    if isinstance(task, str):
+        return task
+    return f"{task.__module__}:{getattr(task, '__qualname__', type(task).__qualname__)}"
+
+
 def _in_process(
-    choices: Choices, task: str | None, plugins: list[str], site: Site, on_death: OnDeath
+    choices: Choices, code: Mapping[str, Any], files: object, site: Site, on_death: OnDeath
 ) -> Runner:
-    orders = {"site": asdict(site), "task": task, "plugins": plugins, "path": sys.path}
-    orders["choices"] = asdict(choices)
-    return ProcessRunner("tersefed.children.job", orders, site.max_memory, on_death)
-
-
-def _in_thread(
-    gate: Callable[[], Gate], factory: TaskFactory | None, site: Site, on_death: OnDeath
-) -> Runner:
-    return ThreadRunner(Participant(site, factory, gate=gate()), site.max_memory, on_death)
+    orders = {"site": asdict(site), "choices": asdict(choices), "data": files, "path": sys.path}
+    limits = site.max_memory, Path(choices.state), any(code.values())
+    return ProcessRunner("tersefed.children.job", {**orders, **code}, *limits, on_death)

@@ -144,7 +144,8 @@ def show_summary(
     if fit := (exhibits or {}).get("fit"):
         pooled = {name: own for name, own in pooled.items() if name not in fit.columns["statistic"]}
     if pooled:
-        console.print("", _quality(pooled, sites), "")
+        is_custom = record["job"].get("task", {}).get("kind") == "custom"
+        console.print("", _quality(pooled, sites, with_shares=is_custom), "")
     if exhibits:
         console.line(not pooled)
         _show_exhibits(console, exhibits)
@@ -189,7 +190,7 @@ def _show_exhibits(console: Console, exhibits: "Mapping[str, Exhibit]") -> None:
         console.print()
 
 
-def _quality(pooled: Record, sites: Record) -> Table:
+def _quality(pooled: Record, sites: Record, with_shares: bool) -> Table:
     """Held-out metrics take the place of training metrics, where there are any."""
     names = [name for name in pooled if not name.startswith("baseline_")]
     if any(name.startswith(("test_", "cv_")) for name in names):
@@ -201,6 +202,12 @@ def _quality(pooled: Record, sites: Record) -> Table:
     for name, site in sites.items():
         rows.append([name, _count(site["rows"]), *(figure(site["metrics"].get(n)) for n in names)])
     heads = ["site", "rows", *(name.replace("_", " ") for name in names)]
+    if with_shares and any(site.get("share") for site in sites.values()):
+        shares = [f"{site.get('share') or 0:.1%}" for site in sites.values()]
+        for row, cell in zip(
+            [heads, *rows], ["share", *[""] * (len(rows) - len(sites)), *shares], strict=True
+        ):
+            row.insert(2, cell)
     if not rows[0][1]:
         heads, *rows = ([row[0], *row[2:]] for row in (heads, *rows) if any(row[1:]))
     return table(heads, rows)

@@ -15,7 +15,9 @@ from threadpoolctl import threadpool_limits
 
 from tersefed.children.child import IN_CHILD, Child, end
 from tersefed.descriptors import raise_descriptor_limit
-from tersefed.result import Result, Start
+from tersefed.result import Result
+from tersefed.rounds import OnRound
+from tersefed.start import Start
 from tersefed.threads import threads_per_site
 from tersefed_core.coordinator.record import Record
 from tersefed_core.errors import DataWarning, InputError
@@ -38,13 +40,17 @@ class LocalFederation:
     client: "Client"
 
     def run(
-        self, job: Job, init: Start | None = None, watch: Callable[[Record], None] | None = None
+        self,
+        job: Job,
+        init: Start | None = None,
+        watch: Callable[[Record], None] | None = None,
+        on_round: OnRound | None = None,
     ) -> Result:
         """Ctrl-C stops the run and keeps its best model."""
         number = self.client.submit(job, init)
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # the caller's to give
             try:
-                return self.client.wait(number, watch)
+                return self.client.wait(number, watch, on_round)
             except KeyboardInterrupt:
                 with suppress(InputError):  # it has just ended by itself
                     self.client.stop(number)

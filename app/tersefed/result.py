@@ -165,11 +165,16 @@ class Result:
         others = suggest(name, self.tables) if self.tables else "It has none."
         raise InputError(f"This result has no table '{name}'. {others}")
 
-    def load_into(self, module: Any, check_frozen: bool = True) -> None:
-        """Gives a torch module the trained tensors. Its other weights must be the sites'."""
+    def load_into(
+        self, module: Any, check_frozen: bool = True, *, local: str | Path | None = None
+    ) -> None:
+        """Gives a torch module the trained tensors. Its other weights must be the sites'.
+
+        `local` is the file in which one site has kept its own tensors.
+        """
         from tersefed_core.tasks.pytorch.loading import load_into
 
-        load_into(module, self.require_model(), check_frozen)
+        load_into(module, self.require_model(), check_frozen, Path(local) if local else None)
 
     def require_model(self) -> Document:
         if self.model is None:
@@ -244,13 +249,3 @@ def _warn(notes: Iterable[str]) -> None:
         frame, level = frame.f_back, level + 1
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=level)
-
-
-Start = Result | str | Path
-"""An earlier result, or its folder."""
-
-
-def starting_model(init: Start | None) -> Document | None:
-    if init is None:
-        return None
-    return (init if isinstance(init, Result) else Result.load(init)).require_model()

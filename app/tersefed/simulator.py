@@ -10,6 +10,7 @@ from functools import partial
 from threadpoolctl import threadpool_limits
 
 from tersefed.result import Result
+from tersefed.rounds import Follower, OnRound
 from tersefed.threads import cores, threads_per_site
 from tersefed_core.coordinator.footprint import check_fits, default_limit
 from tersefed_core.coordinator.instructions import Event, Measured, Row, Send
@@ -38,6 +39,7 @@ def drive(
     factory: TaskFactory | None = None,
     init: Document | None = None,
     watch: Callable[[Record], None] | None = None,
+    on_round: OnRound | None = None,
 ) -> Result:
     """With `watch`, as a command has, Ctrl-C stops the run and keeps its best model."""
     claim = partial(check_fits, limit=default_limit())
@@ -47,7 +49,9 @@ def drive(
     participants = {
         site.name: Participant(site, factory, errors, Gate(ONE_OWNER)) for site in sites
     }
-    simulation = _Simulation(run, participants, watch)
+    simulation = _Simulation(
+        run, participants, watch, None if on_round is None else Follower(on_round)
+    )
     threads = threads_per_site(len(sites))
     # Users' tasks may share state, such as a global random generator, so they take turns.
     parallel = 1 if factory else max(1, cores() // threads)
@@ -66,9 +70,13 @@ class _Simulation:
     """Carries a run's messages to its participants and back, and keeps the curve."""
 
     def __init__(
-        self, run: Run, sites: dict[str, Participant], watch: Callable[[Record], None] | None
+        self,
+        run: Run,
+        sites: dict[str, Participant],
+        watch: Callable[[Record], None] | None,
+        follower: Follower | None,
     ) -> None:
-        self._run, self._sites, self._watch = run, sites, watch
+        self._run, self._sites, self._watch, self._follower = run, sites, watch, follower
         self.curve: list[CurvePoint] = []
         self._events: deque[Record] = deque(maxlen=100)
         self._watched = 0.0
@@ -97,7 +105,7 @@ class _Simulation:
                 run.tick(run.wake_at)
 
     def _collect(self) -> dict[str, list[Message]]:
-        inboxes = defaultdict(list)
+        inboxes, latest = defaultdict(list), max(len(self.curve) - 1, 0)
         for output in self._run.drain():
             if isinstance(output, Send):
                 inboxes[output.site].append(output.parcel.message)
@@ -109,6 +117,8 @@ class _Simulation:
                 last = self._events[-1]["id"] if self._events else 0
                 self._events.append({"id": last + 1} | asdict(output))
                 self._watched = 0.0
+        if self._follower:
+            self._follower.see(self.curve[latest:], ended=bool(self._run.outcome))
         if self._watch and time.perf_counter() - self._watched > _WATCH_SECONDS:
             self._watch(
                 {"record": self._run.record(time.perf_counter()), "events": list(self._events)}

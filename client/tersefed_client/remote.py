@@ -115,16 +115,16 @@ class Remote:
         with self._connection.explained():
             yield from map(Curve.from_block, self._connection.call("Curve", request))
 
-    def model_bytes(self, run: int) -> Iterator[bytes]:
+    def model_bytes(self, run: int, now: bool = False) -> Iterator[bytes]:
         with self._connection.explained():
-            for part in self._connection.call("Model", pb.RunNumber(run=run)):
+            for part in self._connection.call("Model", pb.ModelRequest(run=run, now=now)):
                 yield part.data
 
-    def model(self, run: int) -> Document | None:
+    def model(self, run: int, now: bool = False) -> Document | None:
         """None if the run ended before it had one."""
         with _scratch_model() as path:
             with path.open("wb") as file:
-                file.writelines(self.model_bytes(run))
+                file.writelines(self.model_bytes(run, now))
             try:
                 return load_model(path) if path.stat().st_size else None
             except DamagedError:

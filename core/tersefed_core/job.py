@@ -64,6 +64,8 @@ class Sites(Section):
     quorum: PositiveInt | None = None
     deadline: NonNegativeFloat = 60.0
     max_wait: PositiveFloat | None = None
+    max_share: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The most that one site may weigh in the model, whatever its rows."""
 
     def chosen(self, known: list[str]) -> list[str]:
         for name in set(self.names or ()) - set(known):
@@ -73,11 +75,28 @@ class Sites(Section):
 
 
 class Stop(Section):
-    """A job's [stop] section: the tolerance and the budget of rounds."""
+    """A job's [stop] section: when the run ends, and which model it keeps."""
 
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
-    rounds: PositiveInt | None = None
-    """The most rounds. The default depends on the method."""
+    rounds: NonNegativeInt | None = None
+    """The most rounds. The default depends on the method, and 0 only evaluates."""
+    maximise: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    minimise: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The metric by which the best model is kept."""
+    patience: PositiveInt | None = None
+    """The run ends once that metric has not improved for this many rounds."""
+
+    @property
+    def metric(self) -> str | None:
+        return self.maximise or self.minimise
+
+    @model_validator(mode="after")
+    def _one_metric(self) -> Self:
+        if self.maximise and self.minimise:
+            raise ValueError("has both maximise and minimise. Keep one")
+        if self.patience and not self.metric:
+            raise ValueError('patience needs a metric. Add one, as in minimise = "test_loss"')
+        return self
 
 
 class Report(Section):

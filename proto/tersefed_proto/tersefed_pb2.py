@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtersefed_proto/tersefed.proto\x12\x0btersefed.v1\"\x84\x03\n\x05\x46rame\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.tersefed.v1.Frame.Kind\x12\x0b\n\x03run\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\r\n\x05round\x18\x04 \x01(\x04\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\r\x12\x10\n\x08payloads\x18\x06 \x03(\x0c\x12\x0f\n\x07scalars\x18\x07 \x03(\x01\x12\r\n\x05since\x18\x08 \x01(\x04\x12\x0e\n\x06silent\x18\t \x01(\x08\x12\r\n\x05sizes\x18\n \x03(\x04\x12\r\n\x05\x63hunk\x18\x0b \x01(\x0c\x12\x0e\n\x06ticket\x18\x0c \x01(\x04\"\xa8\x01\n\x04Kind\x12\t\n\x05ROUND\x10\x00\x12\x08\n\x04OPEN\x10\x01\x12\t\n\x05\x42\x45GIN\x10\x02\x12\x0c\n\x08SNAPSHOT\x10\x03\x12\t\n\x05PROBE\x10\x04\x12\n\n\x06REPORT\x10\x05\x12\t\n\x05\x43LOSE\x10\x06\x12\t\n\x05\x45RROR\x10\x07\x12\x0e\n\nNON_FINITE\x10\x08\x12\x08\n\x04LOST\x10\t\x12\t\n\x05QUERY\x10\n\x12\x08\n\x04KEYS\x10\x0b\x12\n\n\x06UNMASK\x10\x0c\x12\n\n\x06NOTICE\x10\r\"\t\n\x07Nothing\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\tRunNumber\x12\x0b\n\x03run\x18\x01 \x01(\x04\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"\x1a\n\nRunNumbers\x12\x0c\n\x04runs\x18\x01 \x03(\x04\"\x14\n\x04Json\x12\x0c\n\x04text\x18\x01 \x01(\t\"#\n\x0c\x45nrolRequest\x12\x13\n\x0bsecret_hash\x18\x01 \x01(\t\"B\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x15\n\rvalid_seconds\x18\x03 \x01(\x01\"\x1b\n\nInvitation\x12\r\n\x05token\x18\x01 \x01(\t\"@\n\nSubmitPart\x12\x10\n\x08job_json\x18\x01 \x01(\t\x12\x12\n\ninit_model\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\"J\n\rDeleteRequest\x12\x0c\n\x04runs\x18\x01 \x03(\x04\x12\x1a\n\x12older_than_seconds\x18\x02 \x01(\x01\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"/\n\x0c\x41uditRequest\x12\x10\n\x08\x61\x66ter_id\x18\x01 \x01(\x04\x12\r\n\x05since\x18\x02 \x01(\x01\"#\n\rStatusRequest\x12\x12\n\nended_runs\x18\x01 \x01(\r\"a\n\x0f\x44\x65scribeRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x61\x66ter_event\x18\x03 \x01(\x04\x12\x16\n\x0emeasured_since\x18\x04 \x01(\x04\"D\n\x0c\x43urveRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\x04\x12\x12\n\nwith_sites\x18\x03 \x01(\x08\"+\n\nCurveBlock\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\r\n\x05sites\x18\x02 \x01(\x0c\"\x18\n\x08\x46ilePart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xf1\x05\n\x0b\x43oordinator\x12\x38\n\x05\x45nrol\x12\x19.tersefed.v1.EnrolRequest\x1a\x14.tersefed.v1.Nothing\x12\x32\n\x04Work\x12\x12.tersefed.v1.Frame\x1a\x12.tersefed.v1.Frame(\x01\x30\x01\x12=\n\x06Invite\x12\x1a.tersefed.v1.InviteRequest\x1a\x17.tersefed.v1.Invitation\x12/\n\x06Revoke\x12\x11.tersefed.v1.Name\x1a\x12.tersefed.v1.Names\x12;\n\x06Submit\x12\x17.tersefed.v1.SubmitPart\x1a\x16.tersefed.v1.RunNumber(\x01\x12\x34\n\x04Stop\x12\x16.tersefed.v1.RunNumber\x1a\x14.tersefed.v1.Nothing\x12=\n\x06\x44\x65lete\x12\x1a.tersefed.v1.DeleteRequest\x1a\x17.tersefed.v1.RunNumbers\x12\x35\n\x05\x41udit\x12\x19.tersefed.v1.AuditRequest\x1a\x11.tersefed.v1.Json\x12\x37\n\x06Status\x12\x1a.tersefed.v1.StatusRequest\x1a\x11.tersefed.v1.Json\x12;\n\x08\x44\x65scribe\x12\x1c.tersefed.v1.DescribeRequest\x1a\x11.tersefed.v1.Json\x12,\n\x04Site\x12\x11.tersefed.v1.Name\x1a\x11.tersefed.v1.Json\x12=\n\x05\x43urve\x12\x19.tersefed.v1.CurveRequest\x1a\x17.tersefed.v1.CurveBlock0\x01\x12\x38\n\x05Model\x12\x16.tersefed.v1.RunNumber\x1a\x15.tersefed.v1.FilePart0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dtersefed_proto/tersefed.proto\x12\x0btersefed.v1\"\x8f\x03\n\x05\x46rame\x12%\n\x04kind\x18\x01 \x01(\x0e\x32\x17.tersefed.v1.Frame.Kind\x12\x0b\n\x03run\x18\x02 \x01(\x04\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\r\n\x05round\x18\x04 \x01(\x04\x12\x0e\n\x06\x61\x63tion\x18\x05 \x01(\r\x12\x10\n\x08payloads\x18\x06 \x03(\x0c\x12\x0f\n\x07scalars\x18\x07 \x03(\x01\x12\r\n\x05since\x18\x08 \x01(\x04\x12\x0e\n\x06silent\x18\t \x01(\x08\x12\r\n\x05sizes\x18\n \x03(\x04\x12\r\n\x05\x63hunk\x18\x0b \x01(\x0c\x12\x0e\n\x06ticket\x18\x0c \x01(\x04\"\xb3\x01\n\x04Kind\x12\t\n\x05ROUND\x10\x00\x12\x08\n\x04OPEN\x10\x01\x12\t\n\x05\x42\x45GIN\x10\x02\x12\x0c\n\x08SNAPSHOT\x10\x03\x12\t\n\x05PROBE\x10\x04\x12\n\n\x06REPORT\x10\x05\x12\t\n\x05\x43LOSE\x10\x06\x12\t\n\x05\x45RROR\x10\x07\x12\x0e\n\nNON_FINITE\x10\x08\x12\x08\n\x04LOST\x10\t\x12\t\n\x05QUERY\x10\n\x12\x08\n\x04KEYS\x10\x0b\x12\n\n\x06UNMASK\x10\x0c\x12\n\n\x06NOTICE\x10\r\x12\t\n\x05HURRY\x10\x0e\"\t\n\x07Nothing\"\x14\n\x04Name\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x18\n\tRunNumber\x12\x0b\n\x03run\x18\x01 \x01(\x04\"\x16\n\x05Names\x12\r\n\x05names\x18\x01 \x03(\t\"(\n\x0cModelRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x0b\n\x03now\x18\x02 \x01(\x08\"\x1a\n\nRunNumbers\x12\x0c\n\x04runs\x18\x01 \x03(\x04\"\x14\n\x04Json\x12\x0c\n\x04text\x18\x01 \x01(\t\"#\n\x0c\x45nrolRequest\x12\x13\n\x0bsecret_hash\x18\x01 \x01(\t\"B\n\rInviteRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x15\n\rvalid_seconds\x18\x03 \x01(\x01\"\x1b\n\nInvitation\x12\r\n\x05token\x18\x01 \x01(\t\"@\n\nSubmitPart\x12\x10\n\x08job_json\x18\x01 \x01(\t\x12\x12\n\ninit_model\x18\x02 \x01(\x0c\x12\x0c\n\x04last\x18\x03 \x01(\x08\"J\n\rDeleteRequest\x12\x0c\n\x04runs\x18\x01 \x03(\x04\x12\x1a\n\x12older_than_seconds\x18\x02 \x01(\x01\x12\x0f\n\x07\x64ry_run\x18\x03 \x01(\x08\"/\n\x0c\x41uditRequest\x12\x10\n\x08\x61\x66ter_id\x18\x01 \x01(\x04\x12\r\n\x05since\x18\x02 \x01(\x01\"#\n\rStatusRequest\x12\x12\n\nended_runs\x18\x01 \x01(\r\"a\n\x0f\x44\x65scribeRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\x13\n\x0b\x61\x66ter_event\x18\x03 \x01(\x04\x12\x16\n\x0emeasured_since\x18\x04 \x01(\x04\"D\n\x0c\x43urveRequest\x12\x0b\n\x03run\x18\x01 \x01(\x04\x12\x13\n\x0b\x61\x66ter_round\x18\x02 \x01(\x04\x12\x12\n\nwith_sites\x18\x03 \x01(\x08\"+\n\nCurveBlock\x12\x0e\n\x06values\x18\x01 \x01(\x0c\x12\r\n\x05sites\x18\x02 \x01(\x0c\"\x18\n\x08\x46ilePart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xf4\x05\n\x0b\x43oordinator\x12\x38\n\x05\x45nrol\x12\x19.tersefed.v1.EnrolRequest\x1a\x14.tersefed.v1.Nothing\x12\x32\n\x04Work\x12\x12.tersefed.v1.Frame\x1a\x12.tersefed.v1.Frame(\x01\x30\x01\x12=\n\x06Invite\x12\x1a.tersefed.v1.InviteRequest\x1a\x17.tersefed.v1.Invitation\x12/\n\x06Revoke\x12\x11.tersefed.v1.Name\x1a\x12.tersefed.v1.Names\x12;\n\x06Submit\x12\x17.tersefed.v1.SubmitPart\x1a\x16.tersefed.v1.RunNumber(\x01\x12\x34\n\x04Stop\x12\x16.tersefed.v1.RunNumber\x1a\x14.tersefed.v1.Nothing\x12=\n\x06\x44\x65lete\x12\x1a.tersefed.v1.DeleteRequest\x1a\x17.tersefed.v1.RunNumbers\x12\x35\n\x05\x41udit\x12\x19.tersefed.v1.AuditRequest\x1a\x11.tersefed.v1.Json\x12\x37\n\x06Status\x12\x1a.tersefed.v1.StatusRequest\x1a\x11.tersefed.v1.Json\x12;\n\x08\x44\x65scribe\x12\x1c.tersefed.v1.DescribeRequest\x1a\x11.tersefed.v1.Json\x12,\n\x04Site\x12\x11.tersefed.v1.Name\x1a\x11.tersefed.v1.Json\x12=\n\x05\x43urve\x12\x19.tersefed.v1.CurveRequest\x1a\x17.tersefed.v1.CurveBlock0\x01\x12;\n\x05Model\x12\x19.tersefed.v1.ModelRequest\x1a\x15.tersefed.v1.FilePart0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -22,43 +22,45 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tersefed_proto.tersefed_pb2
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_FRAME']._serialized_start=47
-  _globals['_FRAME']._serialized_end=435
+  _globals['_FRAME']._serialized_end=446
   _globals['_FRAME_KIND']._serialized_start=267
-  _globals['_FRAME_KIND']._serialized_end=435
-  _globals['_NOTHING']._serialized_start=437
-  _globals['_NOTHING']._serialized_end=446
-  _globals['_NAME']._serialized_start=448
-  _globals['_NAME']._serialized_end=468
-  _globals['_RUNNUMBER']._serialized_start=470
-  _globals['_RUNNUMBER']._serialized_end=494
-  _globals['_NAMES']._serialized_start=496
-  _globals['_NAMES']._serialized_end=518
-  _globals['_RUNNUMBERS']._serialized_start=520
-  _globals['_RUNNUMBERS']._serialized_end=546
-  _globals['_JSON']._serialized_start=548
-  _globals['_JSON']._serialized_end=568
-  _globals['_ENROLREQUEST']._serialized_start=570
-  _globals['_ENROLREQUEST']._serialized_end=605
-  _globals['_INVITEREQUEST']._serialized_start=607
-  _globals['_INVITEREQUEST']._serialized_end=673
-  _globals['_INVITATION']._serialized_start=675
-  _globals['_INVITATION']._serialized_end=702
-  _globals['_SUBMITPART']._serialized_start=704
-  _globals['_SUBMITPART']._serialized_end=768
-  _globals['_DELETEREQUEST']._serialized_start=770
-  _globals['_DELETEREQUEST']._serialized_end=844
-  _globals['_AUDITREQUEST']._serialized_start=846
-  _globals['_AUDITREQUEST']._serialized_end=893
-  _globals['_STATUSREQUEST']._serialized_start=895
-  _globals['_STATUSREQUEST']._serialized_end=930
-  _globals['_DESCRIBEREQUEST']._serialized_start=932
-  _globals['_DESCRIBEREQUEST']._serialized_end=1029
-  _globals['_CURVEREQUEST']._serialized_start=1031
-  _globals['_CURVEREQUEST']._serialized_end=1099
-  _globals['_CURVEBLOCK']._serialized_start=1101
-  _globals['_CURVEBLOCK']._serialized_end=1144
-  _globals['_FILEPART']._serialized_start=1146
-  _globals['_FILEPART']._serialized_end=1170
-  _globals['_COORDINATOR']._serialized_start=1173
-  _globals['_COORDINATOR']._serialized_end=1926
+  _globals['_FRAME_KIND']._serialized_end=446
+  _globals['_NOTHING']._serialized_start=448
+  _globals['_NOTHING']._serialized_end=457
+  _globals['_NAME']._serialized_start=459
+  _globals['_NAME']._serialized_end=479
+  _globals['_RUNNUMBER']._serialized_start=481
+  _globals['_RUNNUMBER']._serialized_end=505
+  _globals['_NAMES']._serialized_start=507
+  _globals['_NAMES']._serialized_end=529
+  _globals['_MODELREQUEST']._serialized_start=531
+  _globals['_MODELREQUEST']._serialized_end=571
+  _globals['_RUNNUMBERS']._serialized_start=573
+  _globals['_RUNNUMBERS']._serialized_end=599
+  _globals['_JSON']._serialized_start=601
+  _globals['_JSON']._serialized_end=621
+  _globals['_ENROLREQUEST']._serialized_start=623
+  _globals['_ENROLREQUEST']._serialized_end=658
+  _globals['_INVITEREQUEST']._serialized_start=660
+  _globals['_INVITEREQUEST']._serialized_end=726
+  _globals['_INVITATION']._serialized_start=728
+  _globals['_INVITATION']._serialized_end=755
+  _globals['_SUBMITPART']._serialized_start=757
+  _globals['_SUBMITPART']._serialized_end=821
+  _globals['_DELETEREQUEST']._serialized_start=823
+  _globals['_DELETEREQUEST']._serialized_end=897
+  _globals['_AUDITREQUEST']._serialized_start=899
+  _globals['_AUDITREQUEST']._serialized_end=946
+  _globals['_STATUSREQUEST']._serialized_start=948
+  _globals['_STATUSREQUEST']._serialized_end=983
+  _globals['_DESCRIBEREQUEST']._serialized_start=985
+  _globals['_DESCRIBEREQUEST']._serialized_end=1082
+  _globals['_CURVEREQUEST']._serialized_start=1084
+  _globals['_CURVEREQUEST']._serialized_end=1152
+  _globals['_CURVEBLOCK']._serialized_start=1154
+  _globals['_CURVEBLOCK']._serialized_end=1197
+  _globals['_FILEPART']._serialized_start=1199
+  _globals['_FILEPART']._serialized_end=1223
+  _globals['_COORDINATOR']._serialized_start=1226
+  _globals['_COORDINATOR']._serialized_end=1982
 # @@protoc_insertion_point(module_scope)

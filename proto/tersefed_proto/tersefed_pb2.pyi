@@ -24,6 +24,7 @@ class Frame(_message.Message):
         KEYS: _ClassVar[Frame.Kind]
         UNMASK: _ClassVar[Frame.Kind]
         NOTICE: _ClassVar[Frame.Kind]
+        HURRY: _ClassVar[Frame.Kind]
     ROUND: Frame.Kind
     OPEN: Frame.Kind
     BEGIN: Frame.Kind
@@ -38,6 +39,7 @@ class Frame(_message.Message):
     KEYS: Frame.Kind
     UNMASK: Frame.Kind
     NOTICE: Frame.Kind
+    HURRY: Frame.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +87,14 @@ class Names(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ModelRequest(_message.Message):
+    __slots__ = ("run", "now")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    NOW_FIELD_NUMBER: _ClassVar[int]
+    run: int
+    now: bool
+    def __init__(self, run: _Optional[int] = ..., now: bool = ...) -> None: ...
 
 class RunNumbers(_message.Message):
     __slots__ = ("runs",)

@@ -13,6 +13,7 @@ OTHERS = "(other sites)"
 _POOLED = (
     *("format", "name", "status", "bad_input", "method", "method_reason", "privacy", "job"),
     *("rounds", "repeats", "seconds", "residual", "loss", "parameters", "operator_calls"),
+    "local_steps",
     *("bytes_up", "bytes_down", "bytes_setup", "bytes_float32_up", "bytes_float32_down", "metrics"),
 )
 """The keys of a record that go as they are. A new key stays out until it is named here."""

@@ -230,10 +230,12 @@ class Service:
             await context.write(block)
         self.store.row(request.run)  # or a run deleted meanwhile would pass for a short one
 
-    async def model(self, request: pb.RunNumber, context: Context) -> None:
+    async def model(self, request: pb.ModelRequest, context: Context) -> None:
         member = self._member(context)
         everyone = member.admit_to_result(request.run) if member else []
         run, row = request.run, self.store.row(request.run)
+        if request.now and not row["ended"]:
+            return await self._model_now(run, context)
         if not row["ended"]:
             raise InputError(f"Run {run} has no model, as it has not ended.")
         if (record := json.loads(row["record"]))["parameters"] is None:
@@ -246,12 +248,25 @@ class Service:
                     stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)), MODEL
                 )
                 path = await asyncio.to_thread(_redacted, path, copy, member.site, everyone)
-            file = stack.enter_context(path.open("rb"))
-            self.trail.add(self._who(context), "export", f"run {run}")
+            return await self._export(run, path, context)
+
+    async def _model_now(self, run: int, context: Context) -> None:
+        # Two models a round apart show that round's sum, which only the operator sees otherwise.
+        if self.callers.identify(_secret(context)).role not in _OPERATORS:
+            raise InputError(f"Only an operator can export run {run} before it ends. Add --wait.")
+        driver = self.scheduler.drivers.get(run)
+        if (model := driver.run.model() if driver else None) is None:
+            raise InputError(f"Run {run} has no model yet. `tersefed status` says what it awaits.")
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            await asyncio.to_thread(save_model, model, Path(scratch, MODEL))
+            await self._export(run, Path(scratch, MODEL), context, "in mid-run")
+
+    async def _export(self, run: int, path: Path, context: Context, detail: str = "") -> None:
+        with path.open("rb") as file:
+            self.trail.add(self._who(context), "export", f"run {run}", detail)
             while data := file.read(CHUNK_BYTES):
                 self._who(context)
                 await context.write(pb.FilePart(data=data))
-        return None
 
 
 async def _receive(parts: AsyncIterator[pb.SubmitPart], init: Path, most_bytes: int) -> Job:

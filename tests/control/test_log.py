@@ -160,6 +160,7 @@ def test_the_smallest_opened_sum_is_logged(tmp_path):
     assert {e["among"] for e in SiteLog(tmp_path).read().entries if e.get("among")} == {3}
     bench.play(frozen=["s02"])
     bench.wait(100)
+    bench.wait(1)  # it was hurried first
     bench.play(frozen=["s02"])
     opened = [e["among"] for e in SiteLog(tmp_path).read().entries if e.get("among")]
     assert min(opened) == 2

@@ -75,7 +75,8 @@ def test_it_matches_fedavg_in_fewer_bytes(task, sites, rounds, fraction, fewer):
         simulate(task, sites, rounds, fraction, period=5),
         fedavg(task, sites, rounds, fraction),
     )
-    assert (auto.record["method"], auto.status, auto.rounds) == ("adaptive", "finished", rounds)
+    chosen = "adaptive" if fraction == 1 else "fleet"
+    assert (auto.record["method"], auto.status, auto.rounds) == (chosen, "finished", rounds)
     assert auto.metrics["test_loss"] < 1.05 * plain.metrics["test_loss"]
     assert auto.bytes < plain.bytes / fewer
 

@@ -116,6 +116,7 @@ class ForeignSite:
             self.pairs[place] = 1 if self.public < key else -1, secret, key in partners
 
     def begin_(self, message, fields, data):
+        self.rows = fields["rows"]
         numbers, rests = zip(*message.payloads, strict=True)
         self.terms = digest(bytes(numbers), *rests)
 
@@ -134,7 +135,7 @@ class ForeignSite:
         parts = [[0.0]]
         if message.action == 0:
             change = ROWS * message.scalars[1] * STEP
-            parts = [change, sketch(change), [0.0], [0.0]]
+            parts = [change, sketch(change), [0.0], [message.scalars[1] * self.rows], [0.0]]
         draw = self._masks(message.ticket, attempt)
         wanted = zip(parts, windows(attempt), strict=True)
         return [(252, b"".join(masked(part, *window, draw) for part, window in wanted if window))]
@@ -187,6 +188,7 @@ def test_it_trains_under_masks_beside_python_sites_one_of_which_is_late(pinned):
     bench.play(until=lambda: any(own.kind == Kind.ROUND for own in bench.links["s03"][0]))
     bench.play(frozen={"s03"})
     bench.wait(60)
+    bench.wait(1)  # it was hurried first
     bench.play(frozen={"s03"})
     assert bench.record["status"] == "finished", bench.record["message"]
     assert bench.record["privacy"]["secure_aggregation"] and foreign.opened == 1

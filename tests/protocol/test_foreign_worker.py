@@ -58,7 +58,7 @@ def foreign_worker(token):
                     point = point + np.frombuffer(payload[1:], "<f4")
                 if not frame.silent and frame.action == 0:
                     reply.payloads.append(b"\0" + np.full(6, frame.scalars[1], "<f4").tobytes())
-                    reply.scalars.extend([0.0, 0.0])
+                    reply.scalars.extend([0.0, frame.scalars[1], 0.0])
                 elif not frame.silent:
                     reply.scalars.append(0.0)
             if reply.payloads or reply.scalars or not frame.run:

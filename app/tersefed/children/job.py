@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tersefed.children.child import IN_CHILD
-from tersefed.plugins import load_module, load_task
+from tersefed.offers import load_offer
+from tersefed.plugins import load_module
 from tersefed_client.jobs.inside import serve_daemon
 from tersefed_client.owner.scribe import LoggedGate
 from tersefed_core.floor import Floor
@@ -24,7 +25,7 @@ def load(orders: dict[str, Any]) -> Participant:
     own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}
     own |= {"exclude": tuple(own["exclude"])}
     gate = LoggedGate(Choices(**orders["choices"]).rules())
-    return Participant(Site(**own), load_task(orders["task"]), gate=gate)
+    return Participant(Site(**own), gate=gate, offer=load_offer(orders["tasks"], orders["data"]))
 
 
 if __name__ == "__main__":

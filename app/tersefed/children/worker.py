@@ -8,14 +8,17 @@ from tersefed.children.child import take_orders
 from tersefed.daemons import Worker
 from tersefed_core.errors import TersefedError
 from tersefed_core.site.gate import Gate
+from tersefed_core.site.offer import UNNAMED, Offer
+from tersefed_core.site.participant import Participant
 from tersefed_core.site.rules import ONE_OWNER, Choices
+from tersefed_core.tasks.task import Site
 
 
 class _Worker(Worker):
     _own_process = False  # this one already is, and ends with the command
 
-    def _gate(self, choices: Choices) -> Gate:
-        return Gate(ONE_OWNER)
+    def _participant(self, choices: Choices, offer: Offer, site: Site) -> Participant:
+        return Participant(site, offer.tasks.get(UNNAMED), gate=Gate(ONE_OWNER))
 
     def _desk_for(self, state: Path, options: dict[str, Any]) -> None:
         """Its folder goes with the run, so it keeps no log."""

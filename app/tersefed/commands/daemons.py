@@ -70,8 +70,16 @@ def worker(
     state: o.OwnState,
     join: o.Join = None,
     join_file: o.JoinFile = None,
-    data: Annotated[Path | None, Option(metavar="PATH", help="This site's data.")] = None,
-    task: o.TaskName = None,
+    data: Annotated[
+        list[str] | None,
+        Option(metavar="[NAME=]PATH", help="This site's data. Name each, to offer several."),
+    ] = None,
+    task: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]FILE.py:FUNCTION", help="Your own task. Name each, to offer several."
+        ),
+    ] = None,
     part: Annotated[
         str, Option(metavar="I/N", help="Tell --task to take part I of N, from 1.")
     ] = "1/1",
@@ -121,13 +129,14 @@ def worker(
     """
     start_daemon(threads, own_task=bool(task), log_json=log_json)
     from tersefed.daemons import Worker
+    from tersefed.offers import from_options
 
     with suppress(KeyboardInterrupt), _staying_up() if stay_up else nullcontext():
         Worker(
             state,
             join=read_token(join, join_file, state),
-            data=data,
-            task=task,
+            data=from_options(data or (), "--data"),
+            task=from_options(task or (), "--task"),
             part=_parse_part(part),
             min_rows=min_rows,
             min_count=min_count,

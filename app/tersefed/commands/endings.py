@@ -16,6 +16,7 @@ _MOST_ESTIMATES = 60
 EXIT_CODES = {
     "converged": 0,
     "finished": 0,
+    "running": 0,
     "diverged": 1,
     "failed": 1,
     "unconverged": 3,

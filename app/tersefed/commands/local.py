@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from tersefed.commands import options as o
 from tersefed.commands.dashboard import dashboard_beside, staying_open
 from tersefed.commands.local_job import LocalJob, takes_local_job
 
@@ -13,6 +14,7 @@ from tersefed.commands.local_job import LocalJob, takes_local_job
 def run(
     given: LocalJob,
     dashboard: Annotated[bool, Option("--dashboard", help="Watch it in a browser.")] = False,
+    curves: o.Curves = None,
 ) -> None:
     """Run a job with one worker process for each site, over gRPC.
 
@@ -21,16 +23,18 @@ def run(
     from tersefed.api import federation_for, unless_bad_input
     from tersefed.commands.endings import conclude
     from tersefed.display import make_console, progress
+    from tersefed.rounds import TensorBoard
     from tersefed_core.results import check_vacant
 
     job, setup = given.load()
     check_vacant(given.out, given.overwrite)
+    on_round = TensorBoard(curves) if curves else None
     with ExitStack() as stack:
         with progress(make_console()) as watch:
             federation = stack.enter_context(federation_for(job, setup))
             if dashboard:
                 stack.enter_context(dashboard_beside(federation.state))
-            result = unless_bad_input(federation.run(job, given.init, watch))
+            result = unless_bad_input(federation.run(job, given.init, watch, on_round))
         if not dashboard:
             stack.close()
         with staying_open(dashboard and result.status != "stopped"):
@@ -38,7 +42,7 @@ def run(
 
 
 @takes_local_job
-def simulate(given: LocalJob) -> None:
+def simulate(given: LocalJob, curves: o.Curves = None) -> None:
     """Run a job in one process, with the same bits and bytes as `run`.
 
     Example: tersefed simulate job.toml --data all.csv --sites 8 --out result
@@ -46,10 +50,12 @@ def simulate(given: LocalJob) -> None:
     from tersefed.api import in_one_process
     from tersefed.commands.endings import conclude
     from tersefed.display import make_console, progress
+    from tersefed.rounds import TensorBoard
     from tersefed_core.results import check_vacant
 
     job, setup = given.load()
     check_vacant(given.out, given.overwrite)
+    on_round = TensorBoard(curves) if curves else None
     with progress(make_console()) as watch:
-        result = in_one_process(job, setup, given.init, watch)
+        result = in_one_process(job, setup, given.init, watch, on_round)
     conclude(result, given.out, given.overwrite)

@@ -13,6 +13,7 @@ from tersefed.commands import options as o
 if TYPE_CHECKING:
     from tersefed.client import Client
     from tersefed.result import Result
+    from tersefed.rounds import OnRound
 
 Name = Annotated[str, Argument(metavar="NAME", help="A site's or a person's.", show_default=False)]
 _ENDED_RUNS_SHOWN = 20
@@ -66,39 +67,57 @@ def submit(
     init: o.Init = None,
     overwrite: o.Overwrite = False,
     plugins: o.Plugins = None,
+    curves: o.Curves = None,
 ) -> None:
-    """Queue a job, and print its run's id. --out implies --wait.
+    """Queue a job, and print its run's id. --out and --tensorboard imply --wait.
 
     Example: tersefed submit job.toml --state hub --wait --out result
     """
     from tersefed.api import load_job, unless_bad_input
     from tersefed.commands.endings import conclude
     from tersefed.federation import Setup
+    from tersefed.rounds import TensorBoard
     from tersefed_core.results import check_vacant
 
     parsed = load_job(job, Setup(plugins=plugins or ()), sets or ())
     if out is not None:
         check_vacant(out, overwrite)
+    on_round = TensorBoard(curves) if curves else None
     with connect(state) as client:
         run = client.submit(parsed, init)
         print(run, flush=True)
-        if wait or out is not None:
-            conclude(unless_bad_input(_follow(client, run)), out, overwrite)
+        if wait or on_round or out is not None:
+            conclude(unless_bad_input(_follow(client, run, on_round)), out, overwrite)
 
 
 def export(
-    run: o.RunId, state: o.State, out: o.Out, wait: o.Wait = False, overwrite: o.Overwrite = False
+    run: o.RunId,
+    state: o.State,
+    out: o.Out,
+    wait: o.Wait = False,
+    now: Annotated[bool, Option("--now", help="Take the model so far; the run goes on.")] = False,
+    overwrite: o.Overwrite = False,
+    curves: o.Curves = None,
 ) -> None:
     """Write a run's result folder.
 
     Example: tersefed export 7 --state hub --wait --out result
     """
     from tersefed.commands.endings import conclude
+    from tersefed.rounds import TensorBoard
+    from tersefed_core.errors import InputError
     from tersefed_core.results import check_vacant
 
+    if wait and now:
+        raise InputError("--wait takes the run's last model, and --now its present one. Give one.")
     check_vacant(out, overwrite)
+    on_round = TensorBoard(curves) if curves else None
     with connect(state) as client:
-        conclude(_follow(client, run) if wait else client.result(run), out, overwrite, wait)
+        result = _follow(client, run, on_round) if wait else client.result(run, now)
+    if on_round and not wait:
+        for point in result.curve:
+            on_round(point)
+    conclude(result, out, overwrite, wait)
 
 
 def stop(run: o.RunId, state: o.State) -> None:
@@ -130,12 +149,12 @@ def status(
     show_status(console, overview)
 
 
-def _follow(client: "Client", run: int) -> "Result":
+def _follow(client: "Client", run: int, on_round: "OnRound | None") -> "Result":
     from tersefed.display import make_console, progress
 
     try:
         with progress(make_console()) as watch:
-            return client.wait(run, watch)
+            return client.wait(run, watch, on_round)
     except KeyboardInterrupt:
         tell(f"Run {run} goes on. `tersefed export {run} --wait` gets it; `tersefed stop` ends it.")
         raise Exit(130) from None

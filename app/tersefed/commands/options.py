@@ -24,7 +24,13 @@ Sets = Annotated[
     list[str] | None,
     Option("--set", metavar="SECTION.KEY=VALUE", help="Change one key of the job."),
 ]
-Init = Annotated[Path | None, Option(metavar="RESULT_DIR", help="Start from an earlier model.")]
+Init = Annotated[
+    Path | None,
+    Option(metavar="PATH", help="Start from a result's folder, or a state dict's file."),
+]
+Curves = Annotated[
+    Path | None, Option("--tensorboard", metavar="DIR", help="Write curves for TensorBoard too.")
+]
 Files = Annotated[
     list[Path] | None, Option("--data", metavar="FILE", help="One site's data; repeat for each.")
 ]

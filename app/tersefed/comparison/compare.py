@@ -13,9 +13,9 @@ from tersefed.comparison.trials import Runner, Trial, one_by_one
 from tersefed.comparison.variants import Variant, cross, rivals
 from tersefed.federation import Setup
 from tersefed.plugins import load_task, task_reference
-from tersefed.result import Start, starting_model
 from tersefed.simulator import drive
 from tersefed.sites import Data
+from tersefed.start import Start, starting_model
 from tersefed_core.errors import InputError, TersefedError
 from tersefed_core.job import Job, JobSource
 from tersefed_core.tasks.task import Site

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from tersefed.offers import from_typed
 from tersefed_client.owner.requests import Request
 from tersefed_core.errors import InputError, listing
 from tersefed_core.job import parse_task
 from tersefed_core.methods import METHODS
 from tersefed_core.privacy.settings import Privacy
 from tersefed_core.protocol.opening import job_of
+from tersefed_core.sections import plain
+from tersefed_core.site.offer import picked
 from tersefed_core.tables.notation.model import read_formula
 from tersefed_core.tasks.agreement import TaskSpec
 
@@ -83,10 +86,14 @@ def options(worker: Mapping[str, Any]) -> str:
 
 def _reads(task: dict[str, Any], request: Request) -> str:
     worker = request.worker
-    data = worker["data"]
-    if task["kind"] == "custom":
-        given = f", and is given {data}" if data else ""
-        return f"Whatever this site's own code reads. That is {worker['task']}{given}."
+    try:
+        data = picked(from_typed(worker["data"]), task["data"], "task.data", "--data")
+        if task["kind"] == "custom":
+            code = picked(from_typed(worker["task"]), task["name"], "task.name", "--task")
+            given = f", and is given {data}" if data else ""
+            return f"Whatever this site's own code reads. That is {code}{given}."
+    except InputError as error:
+        return f"Nothing, as this site will refuse it. {error}"
     roles = [f"{own} ({key})" for key in _ROLES for own in _all(task, key) if own != "site"]
     formula = task.get("formula")
     roles += [f"the columns in {formula}"] if formula else []
@@ -111,8 +118,10 @@ def _masks(spec: TaskSpec, privacy: Privacy, request: Request) -> str:
     partners, wish = worker["partners"], privacy.secure_aggregation
     alone = request.opening.get("alone") and not partners
     trainers = count - len(names) + len(spec.trainers(names))
-    if wish is False or trainers < 2:
-        cause = "the job turns masks off" if wish is False else "only one site trains"
+    robust = plain(str(request.section("method").get("aggregate", "mean"))) != "mean"
+    if wish is False or robust or trainers < 2:
+        cause = "the job's method.aggregate is no sum" if robust else "only one site trains"
+        cause = "the job turns masks off" if wish is False else cause
         if worker["allow_unmasked"] or alone:
             return f"NONE, as {cause}. The coordinator sees this site's own sums."
         return f"None, as {cause}. So this site will refuse it, even if you approve."

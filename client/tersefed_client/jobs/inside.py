@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ def serve_daemon(load: Callable[[dict[str, Any]], Participant]) -> None:
             participant = load(first["orders"])
         except InputError as error:
             return up.write(Record.READY, f"{error} {error.detail}".strip().encode())
+        participant.hurried = partial(os.access, first["flag"], os.F_OK)
+        up.tell_sources()
         up.write(Record.READY)
         try:
             serve(participant, records, up.answer)
@@ -50,6 +53,16 @@ class _Up:
 
     def __init__(self, descriptor: int) -> None:
         self._pipe, self._lock = os.fdopen(descriptor, "wb"), threading.RLock()
+        self._modules = set(sys.modules)
+
+    def tell_sources(self) -> None:
+        """A task may import a module at any time. What tersefed had loaded is not the owner's."""
+        if len(sys.modules) != len(self._modules):
+            loaded = sys.modules.copy()
+            new = (loaded[name] for name in loaded.keys() - self._modules)
+            files = [getattr(module, "__dict__", {}).get("__file__") for module in new]
+            self._modules = set(loaded)
+            self.write(Record.SOURCES, json.dumps([*filter(None, files)], default=str).encode())
 
     def write(self, kind: Record, data: bytes = b"") -> None:
         with self._lock:
@@ -57,6 +70,7 @@ class _Up:
 
     def answer(self, frames: Iterable[bytes]) -> None:
         with self._lock:
+            self.tell_sources()
             last = b""
             for frame in frames:
                 if last:

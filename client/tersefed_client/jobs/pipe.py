@@ -21,6 +21,8 @@ class Record(IntEnum):
     """A log record, as JSON."""
     REFUSED = 5
     """Why the job takes no more of the stream."""
+    SOURCES = 6
+    """The files of the modules that it has loaded since it last told, as JSON."""
 
 
 def write(pipe: IO[bytes], kind: Record, data: bytes = b"") -> None:

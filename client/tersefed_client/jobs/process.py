@@ -7,9 +7,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import IO, Any, cast
 
 import psutil
@@ -52,10 +54,15 @@ class ProcessRunner(Runner):
         module: str,
         orders: Mapping[str, Any],
         max_memory: int,
+        folder: Path,
+        has_own_code: bool,
         on_death: Callable[[Runner, Death], None],
     ) -> None:
         super().__init__(on_death)
-        self._max_memory = max_memory
+        self._max_memory, self._flag = max_memory, folder / "hurry"
+        self._has_own_code, self._started_at = has_own_code, time.time()
+        self._sources: list[str] = []
+        self._show_hurry(False)
         self._process = _start(module, stdout=subprocess.PIPE)
         self._keeper = _start(keeper.__name__, self._process.pid, max_memory)
         self._down = cast(IO[bytes], self._process.stdin)
@@ -66,6 +73,7 @@ class ProcessRunner(Runner):
         self._load_error = ""
         self._ready, self._gone = threading.Event(), threading.Event()
         first = {"level": logging.getLogger("tersefed").getEffectiveLevel(), "orders": orders}
+        first["flag"] = self._flag
         self._enqueue(Record.ORDERS, json.dumps(first, default=str).encode())
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
@@ -82,6 +90,11 @@ class ProcessRunner(Runner):
         else:
             self._enqueue(Record.FRAME, frame)
             self._keep_pace()
+
+    def _show_hurry(self, hurried: bool) -> None:
+        """As a file, since a job at work reads no pipe, and Windows has no signal for it."""
+        with suppress(OSError):
+            self._flag.touch() if hurried else self._flag.unlink()
 
     def _keep_pace(self) -> None:
         """Holds the stream back while the job takes a large message, but never for a busy job."""
@@ -110,6 +123,18 @@ class ProcessRunner(Runner):
             process = psutil.Process(self._process.pid)
             grown = keeper.held(process) - self._held_when_ready
             return grown < _LEFTOVER and not process.children()
+        return False
+
+    def is_stale(self) -> bool:
+        """One that is still loading has not said which files it has read."""
+        return self._has_own_code and (
+            not self._ready.is_set() or any(map(self._has_changed, self._sources))
+        )
+
+    def _has_changed(self, file: str) -> bool:
+        with suppress(OSError):
+            status = Path(file).stat()  # a copy may keep an old mtime, but not the ctime
+            return max(status.st_mtime, status.st_ctime) >= self._started_at
         return False
 
     def retire(self, wait: bool = False) -> None:
@@ -151,6 +176,8 @@ class ProcessRunner(Runner):
                 elif kind == Record.LOG:
                     record = logging.makeLogRecord(json.loads(data))
                     logging.getLogger(record.name).handle(record)
+                elif kind == Record.SOURCES:
+                    self._sources += json.loads(data)
                 elif kind == Record.REFUSED:
                     self._death = Death(f"refused a message, as {data.decode()}")
                 else:

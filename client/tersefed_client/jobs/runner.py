@@ -34,13 +34,22 @@ class Runner(ABC):
         self._owed: deque[Send] = deque()
         """For each message that has not been answered in full, the stream that it came on."""
         self._answered = threading.Condition()
+        self._hurried = False
 
     def feed(self, frame: bytes, completes: Send | None = None) -> None:
         """Never waits for a step. `completes` is where the answer goes, if this ends a message."""
         idle = not self._owed
+        if self._hurried:  # the coordinator has gone on to something else
+            self._hurried = False
+            self._show_hurry(False)
         if completes:
             self._owed.append(completes)
         self._put(frame, idle)
+
+    def hurry(self) -> None:
+        """Has the local steps under way end early. It cannot queue behind them as a frame does."""
+        self._hurried = True
+        self._show_hurry(True)
 
     def settles(self, seconds: float) -> bool:
         """Whether it has answered everything within that time."""
@@ -57,12 +66,19 @@ class Runner(ABC):
     def _put(self, frame: bytes, idle: bool) -> None: ...
 
     @abstractmethod
+    def _show_hurry(self, hurried: bool) -> None: ...
+
+    @abstractmethod
     def wait_until_ready(self) -> None:
         """Raises an InputError if it cannot load the owner's code."""
 
     @abstractmethod
     def is_clean(self) -> bool:
         """Whether the job that it has closed left so little behind that the next may follow."""
+
+    def is_stale(self) -> bool:
+        """Whether the owner's code may have been edited since it was loaded."""
+        return False
 
     @abstractmethod
     def retire(self, wait: bool = False) -> None:

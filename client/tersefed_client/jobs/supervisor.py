@@ -35,7 +35,7 @@ _NO_PROCESS = Failure(Error.IN_TASK, "It cannot start a process. The site's log 
 _NO_LOG = Failure(Error.IN_TASK, "It cannot write its log, so it runs nothing. Free space.")
 _PRIVATE_DEATH = Failure(Error.BAD_INPUT, "The job's process died. The site's log has the details.")
 """How it died could depend on the rows."""
-_READ_HERE, _MOST_READ = (Kind.OPEN, Kind.NOTICE), 16 << 20
+_READ_HERE, _MOST_READ = (Kind.OPEN, Kind.NOTICE, Kind.HURRY), 16 << 20
 
 Launch = Callable[[Callable[[Runner, Death], None]], Runner]
 
@@ -150,6 +150,9 @@ class Supervisor:
     def _read(self, message: Message) -> None:
         if message.kind == Kind.OPEN:
             self._hear_opening(message)
+        elif message.kind == Kind.HURRY:
+            if self._runner and self._job and self._job.run == message.run:
+                self._runner.hurry()
         elif self._desk:
             self._desk.forget(ended_in(message))
         self._tell_standing()
@@ -206,6 +209,8 @@ class Supervisor:
         if not job.is_open:
             log.info("Run %d opens.", job.run, extra={"run": job.run})
             job.is_open, job.data_changed_at = True, _changed_at(self._site.data)
+            if self._runner and self._runner.is_stale():
+                self._renew()
         if self._linger:
             self._linger.cancel()
             self._linger = None

@@ -32,6 +32,10 @@ class ThreadRunner(Runner):
         self._frames: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._serve, args=[participant], daemon=True)
         self._answering = False
+        participant.hurried = lambda: self._hurried
+
+    def _show_hurry(self, hurried: bool) -> None:
+        """The participant reads `_hurried` itself."""
 
     def _put(self, frame: bytes, idle: bool) -> None:
         if self._thread.ident is None:

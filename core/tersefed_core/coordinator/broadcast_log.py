@@ -66,6 +66,8 @@ class BroadcastLog:
         }
         if plan.masked:
             fields |= {"masked": True, **({"rows": plan.weights} if plan.by_rows else {})}
+        if plan.masked and plan.most_rows:
+            fields["most_rows"] = plan.most_rows
         if first_round:
             fields["first_round"] = first_round  # so that no site keeps a memory from before
         self._begin = payloads_of_document(Document(fields, plan.agreement.terms.arrays))

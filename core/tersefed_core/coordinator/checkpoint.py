@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from tersefed_core.arrays import Vector
 from tersefed_core.coordinator.plan import Plan, make_plan
+from tersefed_core.coordinator.selection import Chosen
 from tersefed_core.coordinator.traffic import SiteTraffic, Traffic
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError
@@ -37,6 +38,8 @@ class RunState:
     """Set once only the last report is left to do."""
     findings: Findings = field(default_factory=Findings)
     """What the latest report found."""
+    chosen_findings: Findings | None = None
+    """What the report on the `Chosen` model found, unless the coordinator has restarted since."""
     learned_from: dict[str, str] = field(default_factory=dict)
     """The version of each site's data that the model has met, past members' included."""
     first_round: int = 0
@@ -64,10 +67,13 @@ class RunState:
             site for site, own in summaries.items() if met.get(site, own.version) != own.version
         ]
 
-    def export(self) -> Document:
+    def export(self, with_findings: bool = True) -> Document:
+        chosen = self.method.typed(Chosen).chosen_point
         with own_code():
-            model = self.plan.agreement.export(self.progress.best_point)
-        extras = self.findings.extras
+            model = self.plan.agreement.export(
+                self.progress.best_point if chosen is None else chosen
+            )
+        extras = self.findings.extras if with_findings else Document()
         return Document(model.fields | extras.fields, model.arrays | extras.arrays)
 
     def carried_to(self, plan: Plan) -> "RunState":
@@ -76,10 +82,8 @@ class RunState:
         if before.problem.layout != after.problem.layout or not before.terms.equals(after.terms):
             point = after.problem.layout.project(after.adopt(before.export(state.point)))
             state = State(point, numbers=state.flat().numbers, notes=state.notes)
-        progress = Progress(state.point)
-        return replace(
-            self, plan=plan, method=state, progress=progress, verdict=None, findings=Findings()
-        )
+        carried = replace(self, plan=plan, method=state, progress=Progress(state.point))
+        return replace(carried, verdict=None, findings=Findings(), chosen_findings=None)
 
 
 @dataclass

@@ -8,6 +8,7 @@ from tersefed_core.errors import InputError, listing
 from tersefed_core.job import Job
 from tersefed_core.methods import METHODS
 from tersefed_core.methods.method import Method
+from tersefed_core.sections import plain
 
 
 def why_unmasked(
@@ -46,6 +47,9 @@ def _bar(job: Job, members: Collection[str], cards: Cards) -> tuple[str, str] | 
     """What rules masks out, and the remedy."""
     if job.privacy.secure_aggregation is False:
         return "the job turns masks off", "Remove privacy.secure_aggregation"
+    if (rule := plain(str(getattr(job.method, "aggregate", "mean")))) != "mean":
+        words = rule.replace("_", " ")
+        return f"a {words} needs each site's own update", "Remove method.aggregate"
     if len(trainers := job.task.trainers(members)) == 1:
         return f"{trainers[0]} is the only site that trains", "Add a site"
     if keyless := cards.keyless(members):

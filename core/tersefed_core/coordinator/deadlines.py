@@ -5,6 +5,7 @@ The first line that holds decides:
 
     nobody is awaited, and the request is complete or needs no check     GO_ON
     too few members are at hand, but other sites would make the quorum   REGROUP
+    local steps have gone on for half the deadline since enough answered HURRY, once
     too few have answered, but enough are at hand and working            WAIT, with no clock
     too few are at hand, or none that trains                             WAIT; FAIL after max_wait
     the quorum is there, and others are awaited                          WAIT; LEAVE_OUT at the
@@ -17,15 +18,18 @@ The first line that holds decides:
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import Enum, auto
+from math import ceil, inf
 
 from tersefed_core.coordinator.exchange import Exchange
-from tersefed_core.coordinator.membership import OFFLINE, READING, Membership
+from tersefed_core.coordinator.membership import READING, Membership
 from tersefed_core.coordinator.requests import Needs
 from tersefed_core.errors import listing
 from tersefed_core.job import Sites
 
 SLOW_SECONDS = 5.0
 """After this long in one round, the status names the sites that are still working."""
+GRACE_SECONDS = 0.75
+"""However short the deadline, a hurried site has this long to end its step and answer."""
 
 
 class Step(Enum):
@@ -33,12 +37,13 @@ class Step(Enum):
 
     WAIT = auto()
     GO_ON = auto()
+    HURRY = auto()
     LEAVE_OUT = auto()
     REGROUP = auto()
     FAIL = auto()
 
 
-WAIT, GO_ON, LEAVE_OUT, REGROUP, FAIL = Step
+WAIT, GO_ON, HURRY, LEAVE_OUT, REGROUP, FAIL = Step
 
 
 @dataclass(slots=True)
@@ -69,10 +74,39 @@ def decide(
     rules: Sites, sites: Membership, exchange: Exchange | None, clocks: Clocks, now: float
 ) -> Decision:
     """`exchange` is the open request, or None while the run gathers its members."""
+    decision = _decide(rules, sites, exchange, clocks, now)
+    if exchange is None or decision.step not in (WAIT, LEAVE_OUT):
+        return decision
+    if (due := _time_to_hurry(rules, sites, exchange)) is None:
+        return decision
+    if now >= due:
+        return Decision(HURRY, clocks, [*exchange.awaited])
+    decision.wake_at = min(due, inf if decision.wake_at is None else decision.wake_at)
+    return decision
+
+
+def _time_to_hurry(rules: Sites, sites: Membership, exchange: Exchange) -> float | None:
+    """Enough is the quorum's part of the turn. If all are needed, it is half, given a deadline."""
+    request = exchange.request
+    if not request.steps or exchange.hurried or exchange.awaited.keys() <= sites.away:
+        return None
+    if sites.quorum < len(request.members):
+        enough = ceil(exchange.asked * sites.quorum / len(request.members))
+    elif "deadline" in rules.model_fields_set:
+        enough = ceil(exchange.asked / 2)
+    else:
+        return None
+    times = exchange.answered_at
+    return times[enough - 1] + rules.deadline / 2 if len(times) >= enough else None
+
+
+def _decide(
+    rules: Sites, sites: Membership, exchange: Exchange | None, clocks: Clocks, now: float
+) -> Decision:
     quorum, present = sites.quorum, sites.present
     awaited: Collection[str]
     if exchange is None:
-        awaited, counted = sites.having(OFFLINE) | sites.having(READING), present
+        awaited, counted = sites.awaited, present
         reachable, lacks_trainers = counted, False
     else:
         request, awaited = exchange.request, exchange.awaited
@@ -102,7 +136,9 @@ def decide(
         hopeless = counted >= quorum or present + len(sites.having(READING)) < quorum
         return _short_of_sites(rules, {*awaited, *missing}, hopeless, clocks, now)
     if awaited:
-        return _for_stragglers(rules, awaited, _is_early(sites, exchange), clocks, now)
+        hurried_at = exchange.hurried_at if exchange else None
+        earliest = -inf if hurried_at is None else hurried_at + GRACE_SECONDS
+        return _for_stragglers(rules, awaited, _is_early(sites, exchange), earliest, clocks, now)
     return Decision(GO_ON, Clocks(clocks.pace))
 
 
@@ -119,12 +155,12 @@ def _short_of_sites(
 
 
 def _for_stragglers(
-    rules: Sites, awaited: Collection[str], early: bool, clocks: Clocks, now: float
+    rules: Sites, awaited: Collection[str], early: bool, earliest: float, clocks: Clocks, now: float
 ) -> Decision:
     """Work may well take longer than the deadline, so an `early` wait adds twice the pace."""
     allowed = rules.deadline + (2 * clocks.pace + 1 if early else 0)
     deadline = now + allowed if clocks.deadline is None else min(clocks.deadline, now + allowed)
-    if now < deadline:
+    if now < (deadline := max(deadline, earliest)):
         return Decision(WAIT, Clocks(clocks.pace, deadline), awaited, deadline)
     return Decision(LEAVE_OUT, Clocks(allowed if early else clocks.pace), [*awaited])
 

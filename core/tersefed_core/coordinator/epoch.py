@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -19,11 +20,14 @@ from tersefed_core.coordinator.checkpoint import RunState, Verdict
 from tersefed_core.coordinator.instructions import Measured, Outbox, Row
 from tersefed_core.coordinator.queries import converse
 from tersefed_core.coordinator.requests import Needs, Replies, Request, Requests
+from tersefed_core.coordinator.selection import Chosen
+from tersefed_core.coordinator.setup import Misfit
 from tersefed_core.coordinator.sums import Sums
+from tersefed_core.documents import Document
 from tersefed_core.errors import DivergedError, listing
 from tersefed_core.job import Job
 from tersefed_core.methods.ends import Converged, Lead
-from tersefed_core.methods.exchange import Ask, Broadcast, Total
+from tersefed_core.methods.exchange import STEPS, Ask, Broadcast, Total
 from tersefed_core.methods.private.method import Spent
 from tersefed_core.protocol.messages import Kind, payloads_of_query
 from tersefed_core.tasks.agreement import Findings, Finish, Reached, Step
@@ -58,12 +62,17 @@ class Epoch:
         self._needs = Needs.THOSE_AT_HAND if plan.tolerates_absence else Needs.ALL
         self._unrecorded: Replies | None = None
         """The latest round, until the method has said what it made of it."""
+        self._spoilt: tuple[str, ...] = ()
+        """The sites that met a NaN in it."""
+        self._chosen = state.method.typed(Chosen)
 
     # Solving.
 
-    def solve(self, first_point: Vector | None) -> Requests[Verdict]:
+    def solve(self, first_point: Vector | None) -> Requests[Verdict | Misfit]:
         """`first_point` is given if the reference residual has yet to be taken there."""
         lead = self._lead
+        if not self._plan.rounds:
+            return Verdict("finished", "The model was evaluated, with no training.")
         try:
             # A method that starts at the first point measures the reference by itself.
             if first_point is not None and not np.array_equal(first_point, lead.state.point):
@@ -77,10 +86,18 @@ class Epoch:
             cause = "The run's ε is used up. Rounds that were lost to faults took some of it."
             verdict = Verdict("finished", cause)
         except DivergedError as error:
+            if self._can_drop_spoilt():
+                return Misfit(self._spoilt[0], "it met a NaN or an infinity where others did not")
             cause = f"The run diverged: {str(error).rstrip('.')}. The best point is kept."
             verdict = Verdict("diverged", f"{cause} {self._advice()}")
         self._record_round()
         return verdict
+
+    def _can_drop_spoilt(self) -> bool:
+        """A method that needs every member in every round can only start again without them."""
+        count, plan = len(self._spoilt), self._plan
+        few = 0 < count <= self._sums.sites.spare and 2 * count < len(self._trainers)
+        return few and not (plan.tolerates_absence or plan.private)
 
     def _probe(self, point: Vector) -> Requests[None]:
         method = self._plan.method
@@ -95,7 +112,9 @@ class Epoch:
         self._lead.progress.reference = method.layout.residual(point, replies.totals["operator"])
 
     def _iterate(self) -> Requests[Verdict]:
-        plan, lead, traffic, every = self._plan, self._lead, self._traffic, self._job.report.every
+        plan, lead, traffic, stop = self._plan, self._lead, self._traffic, self._job.stop
+        # A report asks every site, so by default it comes once in each pass over them.
+        every = self._job.report.every or bool(stop.metric) * ceil(1 / self._job.sites.fraction)
         last = self._state.first_round + lead.rounds
         reported, lead.rounds_left = traffic.rounds, last - traffic.rounds
         script = plan.method.lead(lead)
@@ -114,6 +133,11 @@ class Epoch:
                 if every and ask.counted and before >= reported + every:
                     reported = before
                     yield from self._report_on_the_way(before)
+                    if self._chosen.is_overdue(stop, before):
+                        waited = before - self._chosen.chosen_round
+                        return Verdict(
+                            "finished", f"{stop.metric} was no better for {waited} rounds."
+                        )
                 if replies.non_finite:
                     ask = script.throw(replies.non_finite)
                 else:
@@ -122,8 +146,8 @@ class Epoch:
                         Total(replies.totals, replies.sites, shares, replies.rounding)
                     )
                 replies.totals = {}  # the method may free them during the next round
-        except StopIteration as stop:
-            return self._out_of_steps(stop.value or "The method took all of its steps.")
+        except StopIteration as done:
+            return self._out_of_steps(done.value or "The method took all of its steps.")
         if not plan.method.exact:
             # The last update gives the sites the model for far less than sending it whole.
             self._publish(Kind.ROUND, ask.broadcast)
@@ -135,7 +159,9 @@ class Epoch:
     def _round(self, ask: Ask, layout: ReplyLayout) -> Requests[Replies]:
         self._publish(Kind.ROUND, ask.broadcast)
         request = self._request(Kind.ROUND, layout, self._needs)
-        request.forecasts = ask.forecasts or {}
+        request.forecasts, request.steps = ask.forecasts or {}, ask.steps
+        if self._plan.tolerates_absence:
+            request.spare = max(len(self._trainers) - self._sums.sites.quorum, 0)
         if layout.by_site and self._plan.masked:
             self._lead.note("With the owners' consent, some numbers left each site by its name.")
         if ask.counted:
@@ -170,14 +196,40 @@ class Epoch:
         needs = Needs.QUORUM if self._needs is Needs.ALL else self._needs
         if plan.private:
             findings = self._state.findings = plan.private.findings(self._state.method)
+        elif not plan.rounds:
+            findings = yield from self._report(
+                partial(plan.agreement.evaluate, point), point, needs
+            )
+        elif self._job.stop.metric:
+            findings = yield from self._conclude_on_best(needs)
         else:
             begin = partial(plan.agreement.conclude, point, spare)
             findings = yield from self._report(begin, point, needs)
         if findings.finish:
             verdict = self._finish(findings.finish)
         self._record_round()
-        self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
+        if not self._job.stop.metric:
+            self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
         return verdict
+
+    def _conclude_on_best(self, needs: Needs) -> Requests[Findings]:
+        """The last model is measured too. An earlier one is sent out again only if it must be."""
+        state, stop, chosen = self._state, self._job.stop, self._chosen
+        point, conclude = state.progress.best_point, self._plan.agreement.conclude
+        findings = yield from self._report(partial(conclude, point, 0), point, needs)
+        self._record_round()
+        self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
+        is_best = chosen.see(stop, point, self._traffic.rounds, findings.metrics)
+        if is_best or chosen.chosen_point is None:
+            return findings
+        point = chosen.chosen_point
+        if state.chosen_findings and findings.extras.equals(Document()):
+            findings = state.chosen_findings
+        else:
+            findings = yield from self._report(partial(conclude, point, 0), point, needs)
+            findings = replace(findings, notes=[*findings.notes, chosen.note(stop)])
+        state.findings, state.progress.loss = findings, None  # that was the last model's
+        return findings
 
     def _finish(self, finish: Finish) -> Verdict:
         self._reach(finish)
@@ -199,6 +251,10 @@ class Epoch:
         evaluate = partial(self._plan.agreement.evaluate, point)
         findings = yield from self._report(evaluate, point, self._needs)
         self._outbox.put(Measured(round, findings.metrics))
+        stop = self._job.stop
+        if stop.metric and self._chosen.see(stop, point, round, findings.metrics):
+            notes = [*findings.notes, self._chosen.note(stop)]
+            self._state.chosen_findings = replace(findings, notes=notes)
 
     def _report(
         self, begin: Callable[[], Dialogue[Findings]], point: Vector, needs: Needs
@@ -268,10 +324,29 @@ class Epoch:
         replies = yield from self._sums.ask(request, self._plan.masked)
         if not replies.non_finite:
             self.log.count(replies.sites)
+        if request.turn_size or request.kind == Kind.PROBE:
+            self._spoilt = replies.spoilt
         if request.turn_size:
+            if not replies.non_finite:
+                calls *= self._count_attendance(request, replies)
             self._traffic.answered(replies.sites, request.shares, calls, updates)
             self._unrecorded, self._lead.progress.news = replies, (None, None)
         return replies
+
+    def _count_attendance(self, request: Request, replies: Replies) -> float:
+        """Returns the steps that were taken, as a share of those that were asked for."""
+        traffic = self._traffic
+        for site in replies.spoilt:
+            traffic.sites[site].non_finite += 1
+            if traffic.sites[site].non_finite == 1:
+                text = f"{site} met a NaN or an infinity, so the round went on without it."
+                self._outbox.note("error", text, site)
+        for site in {*replies.hurried}.intersection(replies.sites):
+            traffic.sites[site].hurried += 1
+        if not (request.steps and STEPS in replies.totals):
+            return 1.0
+        traffic.local_steps += (taken := round(replies.totals[STEPS]))
+        return float(taken / (request.steps * len(replies.sites)))
 
     def _record_round(self) -> None:
         replies, self._unrecorded, traffic = self._unrecorded, None, self._traffic

@@ -28,6 +28,10 @@ class Exchange:
         """How many sites the current turn has."""
         self.seconds: dict[str, float] = {}
         """How long each site that has answered took."""
+        self.answered_at: list[float] = []
+        """When each reply of the current turn came."""
+        self.hurried: tuple[str, ...] = ()
+        self.hurried_at: float | None = None
         self._turns: deque[Sequence[str]] = deque()
         self._late: list[str] = []
         self._non_finite: list[str] = []
@@ -49,7 +53,7 @@ class Exchange:
         if not self._turns:
             return False
         self.awaited = dict.fromkeys(sorted(self._turns.popleft()), now)
-        self.asked = len(self.awaited)
+        self.asked, self.answered_at = len(self.awaited), []
         return True
 
     def _invite(self, pool: Sequence[str], groups: Mapping[str, frozenset[str]]) -> None:
@@ -89,6 +93,10 @@ class Exchange:
                 raise PacketError("it holds a NaN or an infinity") from None
             self._non_finite.append(site)
         self.seconds[site] = now - self.awaited.pop(site)
+        self.answered_at.append(now)
+
+    def hurry(self, now: float) -> None:
+        self.hurried, self.hurried_at = tuple(self.awaited), now
 
     def stop_waiting(self) -> None:
         """Goes on without the awaited sites."""
@@ -107,11 +115,17 @@ class Exchange:
             totals, sites = self.collector.close()
         except NonFiniteError as overflow:
             totals, sites, error = {}, sorted(self.seconds), overflow
-        if self._non_finite:
-            error = NonFiniteError(f"{listing(sorted(self._non_finite))} got a NaN or an infinity")
+        if len(spoilt := tuple(sorted(self._non_finite))) > self.request.spare:
+            error = non_finite_at(spoilt)
         late = tuple(self._late)
         absent = tuple(sorted(away - {*late, *self.seconds})) if away else ()
-        return Replies(totals, sites, error, self.seconds, late, absent, self._in_vain)
+        replies = Replies(totals, sites, error, self.seconds, late, absent, self._in_vain)
+        replies.spoilt, replies.hurried = spoilt, self.hurried
+        return replies
+
+
+def non_finite_at(sites: Sequence[str]) -> NonFiniteError:
+    return NonFiniteError(f"{listing(sites)} got a NaN or an infinity")
 
 
 def _whole_groups(

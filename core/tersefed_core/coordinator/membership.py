@@ -115,6 +115,8 @@ class Membership:
         """Those that cannot be asked now: all but the READY and the STANDBY."""
         self.out: Set[str] = self._out
         """Those that cannot come back: the BARRED and the ASIDE."""
+        self.awaited = set(self._sites)
+        """Those whose summaries the run waits for: the OFFLINE and the READING."""
         self.holds: dict[str, str] = {}
         """Those that are held back, each with the reason."""
         self.quorum = quorum or len(self._sites)
@@ -245,6 +247,10 @@ class Membership:
             self._away.discard(name)
         else:
             self._away.add(name)
+        if state in (OFFLINE, READING):
+            self.awaited.add(name)
+        else:
+            self.awaited.discard(name)
         if state in (BARRED, ASIDE):
             self._out.add(name)
         self._count_quorum()

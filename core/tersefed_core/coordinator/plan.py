@@ -8,6 +8,7 @@ from typing import Any
 
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Space
+from tersefed_core.coordinator.shares import capped
 from tersefed_core.errors import InputError, listing, suggest
 from tersefed_core.faults import own_code
 from tersefed_core.job import Job
@@ -55,6 +56,13 @@ class Plan:
             return 1  # its sums have no weights
         return sum(self.problem.rows.values()) if self.by_rows else len(self.problem.shares)
 
+    @cached_property
+    def most_rows(self) -> int | None:
+        """What a site's rows count for at most, if the job's cap holds any site back."""
+        rows = self.problem.rows
+        held_back = self.agreement.spec.kind == "custom" and rows != self.agreement.rows
+        return max(rows.values()) if held_back else None
+
     @property
     def problem(self) -> Problem:
         return self.agreement.problem
@@ -94,7 +102,7 @@ class Plan:
         return job | {
             "task": self.agreement.spec.model_dump(mode="json", exclude_none=True),
             "method": self.method.settings.model_dump(mode="json", exclude_none=True),
-            "stop": {"tolerance": self.tolerance, "rounds": self.rounds},
+            "stop": job.get("stop", {}) | {"tolerance": self.tolerance, "rounds": self.rounds},
         }
 
 
@@ -114,11 +122,26 @@ def check_job(job: Job, sites: list[str]) -> None:
         _settings(job, job.method.name)
     if job.privacy.epsilon:
         _check_private(job)
+    if job.stop.rounds == 0 and job.task.kind != "custom":
+        raise InputError(
+            "stop.rounds = 0 evaluates a custom task's model. Raise it. To try a table's model on "
+            "other rows, use `tersefed predict`."
+        )
+    if job.sites.max_share and job.task.kind != "custom":
+        raise InputError(
+            "The pooled answer weighs every row the same, so only a custom task can cap a site's "
+            "share. Remove sites.max_share."
+        )
 
 
 def _check_private(job: Job) -> None:
     if job.report.every:
         raise InputError("A private run has no ε to spare for reports. Remove report.every.")
+    if job.stop.metric or job.stop.rounds == 0:
+        key = "maximise" if job.stop.maximise else "minimise" if job.stop.minimise else "rounds"
+        raise InputError(f"A private run has no ε to spare for metrics. Remove stop.{key}.")
+    if job.sites.max_share:
+        raise InputError("In a private run no site tells its rows. Remove sites.max_share.")
     if job.sites.fraction < 1:
         raise InputError("In a private run all sites share the noise. Remove sites.fraction.")
     if job.method.codec_up != "auto":
@@ -133,6 +156,8 @@ def make_plan(
         tables, notes = agreement.describe()
     if job.privacy.epsilon:
         agreement.problem = replace(agreement.problem, privacy=job.privacy)
+    if job.sites.max_share:
+        agreement.problem = capped(agreement.problem, agreement.rows, job.sites.max_share)
     problem = agreement.problem
     name, reason = _choose(job, problem)
     cls, agreement.is_direct = METHODS.find(name), name == "direct"
@@ -145,7 +170,13 @@ def make_plan(
             f"{name} cannot carry the model's buffers ({listing(problem.layout.statistics, 3)}). "
             "Use a local-step method such as fedavg, or a model with no BatchNorm or other buffer."
         )
-    settings, rounds = cls.plan_within(_settings(job, name), problem, sample, job.stop.rounds)
+    if job.stop.metric and cls.exact:
+        raise InputError(
+            f"{name} finds the one exact answer, so there is no best round to keep. Remove "
+            f"stop.{'maximise' if job.stop.maximise else 'minimise'}."
+        )
+    asked = job.stop.rounds
+    settings, rounds = cls.plan_within(_settings(job, name), problem, sample, asked or None)
     method = cls(settings, problem.layout)
     if isinstance(method, PrivateMethod):
         method.keep_within(job.privacy)
@@ -159,14 +190,16 @@ def make_plan(
     default = problem.tolerance if cls.exact else 0.0
     tolerance = default if job.stop.tolerance is None else job.stop.tolerance
     description = {"tables": [asdict(table) for table in tables], "notes": notes}
-    budget = sample, tolerance, rounds
+    budget = sample, tolerance, 0 if asked == 0 else rounds
     return Plan(summaries, agreement, method, reason, *budget, description, unmasked, remarks)
 
 
 def _choose(job: Job, problem: Problem) -> tuple[str, str]:
     name, reason = job.method.name, ""
     if name == "auto":
-        steered = bool(job.report.every or job.method.model_dump(exclude_defaults=True))
+        steered = bool(
+            job.report.every or job.stop.metric or job.method.model_dump(exclude_defaults=True)
+        )
         seldom = job.sites.fraction <= 1 / 2 and job.method.codec_down == "auto"
         name, reason = choose(problem, steered, seldom)
     if problem.finish_after == 0 and name != "direct":

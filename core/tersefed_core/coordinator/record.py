@@ -6,13 +6,14 @@ from typing import Any
 
 from tersefed_core.coordinator.checkpoint import RunState
 from tersefed_core.coordinator.plan import Plan
-from tersefed_core.coordinator.traffic import Traffic
+from tersefed_core.coordinator.traffic import SiteTraffic, Traffic
 from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.tasks.agreement import Findings, Metrics
 
 RESULT_FORMAT = 1
 Record = dict[str, Any]
+_DOMINANT = 0.9
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,16 @@ def make_record(
             *state.plan.notes,
             *state.method.notes,
             *findings.notes,
+            *_on_shares(state.plan),
         ]
         # A converged model is exactly its members'. Any other is what its rounds made of it.
         if ended and status != "converged":
             notes += _attendance(state.plan, traffic)
+    shares = _shares(plan) if plan else {}
     sites = {
         site: {
             "rows": None if plan and plan.private else rows,
+            "share": shares.get(site),
             **asdict(traffic.sites[site]),
             "metrics": finite(findings.site_metrics.get(site, {})),
         }
@@ -71,6 +75,7 @@ def make_record(
         "loss": state.progress.loss if state else None,
         "parameters": plan.problem.layout.size if plan else None,
         "operator_calls": traffic.operator_calls,
+        "local_steps": traffic.local_steps,
         "bytes_up": traffic.bytes_up,
         "bytes_down": traffic.bytes_down,
         "bytes_setup": traffic.bytes_setup,
@@ -117,13 +122,43 @@ def _privacy(plan: Plan, traffic: Traffic) -> Record:
     }
 
 
+def _shares(plan: Plan) -> dict[str, float]:
+    """Each member's weight in the model. A private run's sites tell no rows to weigh by."""
+    shares = plan.problem.shares
+    if plan.private:
+        return {}
+    if getattr(plan.method.settings, "trim", None):
+        shares = dict.fromkeys(shares, 1 / len(shares))
+    return {site: shares.get(site, 0.0) for site in plan.summaries}
+
+
+def _on_shares(plan: Plan) -> list[str]:
+    """A table's rows are counted by tersefed, but a task's are whatever its code says."""
+    shares, rows = _shares(plan), plan.agreement.rows
+    if plan.agreement.spec.kind != "custom" or len(shares) < 2:
+        return []
+    if most := plan.most_rows:
+        held = [site for site in rows if rows[site] > most]
+        return [f"Under sites.max_share, {most:,} rows count of each of: {listing(held)}."]
+    return [
+        f"{site} says that it has {rows[site]:,} rows, which makes it {share:.1%} of the model. "
+        "If that is not meant, set sites.max_share."
+        for site, share in shares.items()
+        if share > _DOMINANT
+    ]
+
+
 def _left_out(plan: Plan, traffic: Traffic, reasons: dict[str, str], ended: bool) -> dict[str, str]:
     """The sites whose data the model does not hold."""
     updates = _updates(plan, traffic)
     if ended and any(updates.values()):
-        reasons = {s: "it never sent an update" for s in updates if not updates[s]} | reasons
+        reasons = {s: _why_idle(traffic.sites[s]) for s in updates if not updates[s]} | reasons
     # A member that was late in the end still has its data in the model.
     return {site: reasons[site] for site in sorted(reasons) if not updates.get(site)}
+
+
+def _why_idle(own: SiteTraffic) -> str:
+    return "it met a NaN in each of its rounds" if own.non_finite else "it never sent an update"
 
 
 def _attendance(plan: Plan, traffic: Traffic) -> list[str]:
@@ -135,6 +170,13 @@ def _attendance(plan: Plan, traffic: Traffic) -> list[str]:
     short = [f"{site} (in {own} of {most})" for site, own in updates.items() if 0 < own < most]
     if short and not plan.method.exact and plan.sample == len(updates):
         notes.append(f"Sites that missed rounds weigh less in the model: {listing(short)}.")
+    for count, text in (
+        ("non_finite", "Left out of the rounds in which they met a NaN or an infinity"),
+        ("hurried", "Hurried, and so sent the steps that they had taken by then"),
+    ):
+        times = {site: getattr(own, count) for site, own in traffic.sites.items()}
+        if named := [f"{site} ({own}×)" for site, own in times.items() if own]:
+            notes.append(f"{text}: {listing(named)}.")
     return notes
 
 

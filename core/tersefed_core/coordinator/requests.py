@@ -83,6 +83,10 @@ class Request:
     can_be_alone: Callable[[str], bool] = lambda site: True
     follows_up: bool = False
     """It asks for no new work."""
+    steps: int = 0
+    """The local steps that it asks for. A site that is hurried answers with fewer."""
+    spare: int = 0
+    """How many sites that meet a NaN it can do without."""
 
 
 @dataclass(slots=True)
@@ -100,6 +104,9 @@ class Replies:
     in_vain: bool = False
     """A site lost a key that the trip needed."""
     rounding: Mapping[str, Norms] | None = None
+    spoilt: tuple[str, ...] = ()
+    """The sites that met a NaN or an infinity."""
+    hurried: tuple[str, ...] = ()
 
 
 T = TypeVar("T")

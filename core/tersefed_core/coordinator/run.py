@@ -27,6 +27,7 @@ from tersefed_core.coordinator.checkpoint import Checkpoint, RunState, Verdict
 from tersefed_core.coordinator.deadlines import (
     FAIL,
     GO_ON,
+    HURRY,
     LEAVE_OUT,
     REGROUP,
     WAIT,
@@ -139,6 +140,7 @@ class Run:
             Message(Kind.OPEN, number, payloads=payloads_of_document(Document(told)))
         )
         self._closing = pack(Message(Kind.CLOSE, number))
+        self._hurrying = pack(Message(Kind.HURRY, number, silent=True))
 
         self.phase = Phase.GATHERING
         self.paused = False
@@ -234,6 +236,10 @@ class Run:
         short = len(absent - self._sites.out) > self._sites.spare
         return short and (self.paused or not absent.isdisjoint(self._decide(self._now or 0).sites))
 
+    def model(self) -> Document | None:
+        """What a stop would export now."""
+        return self._state.export(with_findings=False) if self._state else None
+
     def checkpoint(self) -> Document | None:
         if self._state is None:
             return None
@@ -277,6 +283,8 @@ class Run:
                 return
             if step is GO_ON:
                 self._go_on(now)
+            elif step is HURRY:
+                self._hurry(now)
             elif step is LEAVE_OUT:
                 self._leave_out(decision.sites)
             elif step is REGROUP:
@@ -309,6 +317,12 @@ class Run:
             eager = self._state is not None and self._state.plan.saves_every_round
             if self._epoch and (eager or now - self._saved_at >= SAVE_SECONDS):
                 self._save(opens_epoch=False)
+
+    def _hurry(self, now: float) -> None:
+        assert self._exchange
+        self._exchange.hurry(now)
+        for site in self._exchange.awaited.keys() - self._sites.away:
+            self._outbox.send(site, self._hurrying)
 
     def _leave_out(self, sites: Collection[str]) -> None:
         exchange = self._exchange
@@ -578,6 +592,8 @@ class Run:
         if self._exchange and site in self._exchange.awaited and site not in self._sites.away:
             for parcel in self._exchange.collector.parcels(site):
                 self._outbox.send(site, parcel)
+            if self._exchange.hurried:
+                self._outbox.send(site, self._hurrying)
 
     # Ending.
 
@@ -592,7 +608,7 @@ class Run:
 
     def _cut_short(self, status: str, message: str, bad_input: bool = False) -> None:
         if self._state:
-            self._state.findings = Findings()  # taken at another point than the exported one
+            self._state.findings = self._state.chosen_findings or Findings()
         self._end(status, message, bad_input)
 
     def _end(self, status: str, message: str, bad_input: bool = False) -> None:

@@ -20,7 +20,7 @@ from tersefed_core.coordinator.queries import converse
 from tersefed_core.coordinator.requests import Masking, Replies, Request, Requests
 from tersefed_core.coordinator.sums import Sums
 from tersefed_core.documents import Document, fingerprint
-from tersefed_core.errors import TersefedError, listing
+from tersefed_core.errors import InputError, TersefedError, listing
 from tersefed_core.faults import OwnFaultError
 from tersefed_core.job import Job
 from tersefed_core.masking.keyring import SEALED_BYTES
@@ -51,7 +51,7 @@ class Agreed:
 
 @dataclass(frozen=True)
 class Misfit:
-    """The set-up's result when a newcomer does not fit the run under way."""
+    """A script's result when the run can go on only without one of its sites."""
 
     site: str
     reason: str
@@ -163,6 +163,8 @@ class Setup:
 
     def _first_state(self, plan: Plan, first_point: Vector | None, notes: list[str]) -> RunState:
         if self._init:
+            if self._init.fields.get("plain") and self._job.task.kind != "custom":
+                raise InputError("A table starts only from a result. Give --init its folder.")
             first_point = plan.problem.layout.project(plan.agreement.adopt(self._init))
         assert first_point is not None
         state, traffic = RunState.starting(plan, first_point), self._outbox.traffic

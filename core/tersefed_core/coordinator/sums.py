@@ -13,6 +13,7 @@ from tersefed_core.aggregation.gauge import Fitting, Gauge, Scale
 from tersefed_core.aggregation.terms import Attempt
 from tersefed_core.coordinator.cards import Cards
 from tersefed_core.coordinator.collectors import Masked, Opening
+from tersefed_core.coordinator.exchange import non_finite_at
 from tersefed_core.coordinator.instructions import Outbox
 from tersefed_core.coordinator.membership import Membership
 from tersefed_core.coordinator.requests import Needs, Replies, Request, Requests
@@ -20,6 +21,9 @@ from tersefed_core.errors import NonFiniteError, TersefedError
 from tersefed_core.masking.cohort import is_connected
 from tersefed_core.masking.masks import Masks
 from tersefed_core.protocol.messages import Kind, Message
+
+_MOST_SPOILT_TAKES = 3
+"""If NaNs spoil the round this often, each time with other sites, the model is at fault."""
 
 
 class Sums:
@@ -32,7 +36,7 @@ class Sums:
     def ask(self, request: Request, masked: bool) -> Requests[Replies]:
         """A request that yields no total is taken again, as the same round."""
         traffic, take, late = self.outbox.traffic, 0, tuple[str, ...]()
-        rounds = traffic.rounds
+        rounds, spoilt, spoilt_takes = traffic.rounds, tuple[str, ...](), 0
         while True:
             if masked and not request.layout.terms:
                 replies = self._in_whole_groups(request, (yield request))
@@ -44,11 +48,23 @@ class Sums:
                 if replies.sites and request.layout.terms:
                     traffic.summed(1)
             replies.late = late = (*late, *(site for site in replies.late if site not in late))
+            newly, replies.spoilt = replies.spoilt, (*spoilt, *replies.spoilt)
+            if newly and not (replies.sites or replies.non_finite):
+                spoilt, spoilt_takes = replies.spoilt, spoilt_takes + 1
+                request = self._without(request, newly)
+                too_few = len(request.sites) < min(self.sites.quorum, 2)
+                if too_few or spoilt_takes == _MOST_SPOILT_TAKES:
+                    replies.non_finite = non_finite_at(sorted(spoilt))
             if replies.sites or replies.non_finite or (request.whole and not replies.in_vain):
                 return replies
             traffic.rounds = rounds
             if request.needs is Needs.QUORUM and not request.whole:
                 request = replace(request, needs=Needs.THOSE_AT_HAND)
+
+    def _without(self, request: Request, sites: Sequence[str]) -> Request:
+        gone = {*sites} | self.sites.stranded({*sites})
+        rest = [site for site in request.sites if site not in gone]
+        return replace(request, sites=rest, spare=request.spare - len(sites))
 
     def _in_whole_groups(self, request: Request, replies: Replies) -> Replies:
         """Answers by name too count for partners together, as their masks follow what counted."""
@@ -148,7 +164,7 @@ class _Take:
     def _follow_up(self, sites: list[str]) -> Request:
         needs = Needs.ALL if self.request.needs is Needs.ALL else Needs.QUORUM
         trip = replace(self.request, sites=sites, needs=needs, turn_size=0, sampled=False)
-        trip.collect, trip.follows_up = self._attempt, True
+        trip.collect, trip.follows_up, trip.steps, trip.spare = self._attempt, True, 0, 0
         return trip
 
     def _is_whole(self, first: Replies, replies: Replies) -> bool:

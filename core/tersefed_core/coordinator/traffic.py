@@ -17,6 +17,10 @@ class SiteTraffic:
     """The rounds in which it sent a vector, and so had a say in the model."""
     bytes_up: int = 0
     bytes_down: int = 0
+    hurried: int = 0
+    """The rounds in which it was asked for the steps that it had taken so far, and sent them."""
+    non_finite: int = 0
+    """The rounds that went on without it, as it met a NaN or an infinity."""
 
 
 @dataclass(slots=True)
@@ -31,6 +35,8 @@ class Traffic:
     """The fewest sites in any sum that the coordinator has read, or 0 before the first."""
     seconds: float = 0.0
     operator_calls: float = 0.0
+    local_steps: int = 0
+    """Over all sites, as they counted them."""
     bytes_up: int = 0
     bytes_down: int = 0
     bytes_setup: int = 0

@@ -16,6 +16,8 @@ from tersefed_core.seeds import derive_seed
 
 Replica = dict[str, Array]
 """What every site and the coordinator hold alike. An epoch starts with just "point"."""
+STEPS = "steps"
+"""The field in which a site tells its local steps, over its share, so that the total is a count."""
 
 
 @dataclass(slots=True)

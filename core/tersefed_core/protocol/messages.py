@@ -43,6 +43,7 @@ class Kind(IntEnum):
     KEYS = 11
     UNMASK = 12
     NOTICE = 13
+    HURRY = 14
 
 
 class Begin(IntEnum):

@@ -38,6 +38,7 @@ from tersefed_core.protocol.packets import Packet
 from tersefed_core.site import contexts
 from tersefed_core.site.gate import Content, Contribution, Failure, Gate, Introduction, Signal
 from tersefed_core.site.masker import Context
+from tersefed_core.site.offer import Offer
 from tersefed_core.site.rules import from_seed
 from tersefed_core.site.task_errors import TaskErrors
 from tersefed_core.tasks.agreement import LocalData, TaskFactory, TaskSpec
@@ -105,10 +106,12 @@ class Participant:
         factory: TaskFactory | None = None,
         errors: TaskErrors | None = None,
         gate: Gate | None = None,
+        offer: Offer | None = None,
     ) -> None:
+        """With no `offer`, as in a simulation, a job gets the one task and data by any name."""
         self.hurried: Callable[[], bool] = bool
         """Whether a HURRY has come for the message in hand. A runner, which hears it, sets this."""
-        self._site, self._factory = site, factory
+        self._site, self._factory, self._offer = site, factory, offer
         self._errors, self._gate = errors or TaskErrors(), gate or Gate()
         self._run: _OpenRun | None = None
         self._epoch: _Epoch | None = None
@@ -178,6 +181,9 @@ class Participant:
             self._forget_run()  # frees the old data first
             self._site = replace(self._site, seed=int(request.fields["seed"]))
             spec = self._admit(request)
+            if self._offer:
+                self._factory, path = self._offer.pick(spec)
+                self._site = replace(self._site, data=path)
             rules, consent = self._gate.rules, self._gate.require_consent
             site = replace(
                 self._site, state=rules.state, partners=(*rules.partners,), consent=consent
@@ -336,8 +342,9 @@ class Participant:
             epoch.members,
             method.codecs,
             (self._site.seed, message.epoch, message.round, sender),
-            self.hurried,
         )
+        if not self._gate.rules.partners:  # partners who were hurried would no longer hide it
+            turn.hurried = self.hurried
         if method.masked and self._gate.rules.entropy is not from_seed:
             # With a seed that it knows, the coordinator would see whose values a codec has kept.
             turn.salt = (self._gate.keyring.private(b"codecs").hex(),)
@@ -356,7 +363,8 @@ class Participant:
 
 def _own_weight(task: Task, told: Mapping[str, Any], share: float) -> tuple[float, float]:
     """The share and the weight by a rule that all sites are told, so none can be set to nothing."""
-    weight, total = (task.rows, told["rows"]) if "rows" in told else (1, told["members"])
+    rows = min(task.rows, max(told.get("most_rows", task.rows), 1))
+    weight, total = (rows, told["rows"]) if "rows" in told else (1, told["members"])
     if share and share != weight / total:
         raise PacketError("it gives this site another share than its rows make")
     return weight / total, float(weight)

@@ -5,10 +5,13 @@ and returns the `Agreement`: the problem that the method solves, and the terms f
 builds its task. The agreement later asks for the reports, and exports the model.
 """
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
+
+from pydantic import AfterValidator
 
 from tersefed_core.aggregation.fields import Dialogue, Query, Reply
 from tersefed_core.arrays import Vector
@@ -22,6 +25,19 @@ from tersefed_core.tasks.metrics import pool_metrics
 from tersefed_core.tasks.task import Site, Task
 
 TaskFactory = Callable[[Site], Task]
+OFFERED_NAME = re.compile(r"\w[\w-]{0,63}")
+
+
+def _offered_name(name: str) -> str:
+    if not OFFERED_NAME.fullmatch(name):
+        raise ValueError(
+            "should be a name that the sites' owners have given, of letters, digits, - and _. "
+            "A job holds no path and no code"
+        )
+    return name
+
+
+OfferedName = Annotated[str, AfterValidator(_offered_name)]
 
 
 class StandAside(InputError):
@@ -238,6 +254,8 @@ class TaskSpec(Section, ABC):
     """A job's [task] section. Each kind of task is one subclass."""
 
     kind: str
+    data: OfferedName | None = None
+    """Which of each site's data sets to use, where it offers several."""
     starts_again: ClassVar[bool] = True
     """Whether a run drops its model when a site's data changes, so as never to mix the two."""
 

@@ -22,13 +22,14 @@ from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.agreement import (
     Agreement,
     LocalData,
+    OfferedName,
     Problem,
     Summary,
     TaskFactory,
     TaskSpec,
     shares_by_rows,
 )
-from tersefed_core.tasks.matching import frozen_difference, renamed
+from tersefed_core.tasks.matching import frozen_difference, renamed, trained_part
 from tersefed_core.tasks.task import Site, Task
 
 _MUST_MATCH = {
@@ -40,7 +41,7 @@ _MUST_MATCH = {
 
 
 class _Description(BaseModel):
-    """A summary's account of the task. All but the batch sizes must be the same at every site."""
+    """A summary's account of the task. All above `local` must be the same at every site."""
 
     layout: Layout
     version: Any
@@ -48,6 +49,7 @@ class _Description(BaseModel):
     trains: bool
     frozen: str
     frozen_tensors: dict[str, str] | None = None
+    local: list[str] = Field(default_factory=list)
     batch: int
     min_batch: int
 
@@ -55,6 +57,8 @@ class _Description(BaseModel):
 class CustomSpec(TaskSpec):
     """The [task] section of a job on the workers' own task."""
 
+    name: OfferedName | None = None
+    """Which of each site's tasks to run, where it offers several."""
     params: dict[str, Any] = Field(default_factory=dict)
     starts_again: ClassVar[bool] = False
     """A file that was merely touched would cost days of training, so the run only notes it."""
@@ -67,6 +71,7 @@ class CustomSpec(TaskSpec):
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         task, first_point = self._build(site, factory)
         task.respect_floor(site.floor)
+        task.settle_at(site.name)
         task.rehearse(first_point)
         summary = Summary(task.rows, _stamp(site), describe(task), fingerprint(first_point))
         return LocalData(summary, lambda terms: task, first_point)
@@ -118,7 +123,9 @@ class CustomSpec(TaskSpec):
             min_batch=max(1, *(own.min_batch for own in told.values())),
             own_batch=max(1, *(own.batch for own in told.values())) if first.trains else None,
         )
-        return _CustomAgreement(self, problem, _shared_frozen(told))
+        local = sorted({name for own in told.values() for name in own.local})
+        beside = _shared_frozen(told) | ({"local": local} if local else {})
+        return _CustomAgreement(self, problem, beside)
 
 
 def describe(task: Task) -> Document:
@@ -133,6 +140,8 @@ def describe(task: Task) -> Document:
     }
     if task.frozen_tensors is not None:
         fields["frozen_tensors"] = task.frozen_tensors
+    if task.local:
+        fields["local"] = [*task.local]
     return Document(fields)
 
 
@@ -170,6 +179,9 @@ class _CustomAgreement(Agreement):
         return Document(model.fields | self._frozen, model.arrays)
 
     def adopt(self, model: Document) -> Vector:
+        if model.fields.get("plain"):
+            blocks = self.problem.layout.blocks
+            return super().adopt(Document({}, trained_part(model.arrays, blocks, self._frozen)))
         arrays = renamed(model.arrays, self.problem.layout.blocks)
         point = super().adopt(Document(model.fields, arrays))
         if how := frozen_difference(model.fields, self._frozen):

@@ -1,6 +1,6 @@
 """What a site knows: the operator F_m of its own data."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
@@ -189,6 +189,8 @@ class Task:
     """A fingerprint of weights that never travel. Sites whose fingerprints differ are refused."""
     frozen_tensors: dict[str, str] | None = None
     """A fingerprint of each such tensor that the model uses. If given, these are compared."""
+    local: Collection[str] = ()
+    """The names of the tensors that are this site's own, and are no blocks."""
     batch_size: int = 1
     """Rows in each step of `train`."""
     min_batch: int = 1
@@ -239,6 +241,9 @@ class Task:
 
     def respect_floor(self, floor: Floor) -> None:
         """Hears the owner's floor before any work, and raises InputError if it cannot keep it."""
+
+    def settle_at(self, site: str) -> None:
+        """Hears its site's name before any work."""
 
     def rehearse(self, point: Vector) -> None:
         """Before any work, raises what would otherwise fail only after all the training."""

@@ -28,6 +28,7 @@ from tersefed_core.errors import DivergedError, InputError
 from tersefed_core.layout import Layout
 from tersefed_core.methods.ends import DIVERGENCE, Lead, State, Turn
 from tersefed_core.methods.exchange import (
+    STEPS,
     Answer,
     Ask,
     Broadcast,
@@ -73,6 +74,8 @@ class Clock:
     budget: int = 0
     """T, as it was when `steps` were counted."""
     periods: int = 0
+    extra_steps: float = 0.0
+    """How many more than `steps` a site really took, on average."""
 
     def rescale(self, budget: int) -> None:
         """Other members may mean another T. The run keeps its place as a share of the whole."""
@@ -133,7 +136,8 @@ class LocalSteps(Method[S]):
         self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
         self.told: dict[str, Coded | Rounded | Sum] = {}
         """What a site tells of a period. A method adds its own with `tell`."""
-        self.tell(loss=Sum(), training_loss=Sum(), steps=Sum())
+        self.told[STEPS] = Sum()
+        self.tell(loss=Sum(), training_loss=Sum())
         self._exactly: ChangedTensors | None = None
         self._summed: SummedStatistics | None = None
         if layout.size > self.trained.size:
@@ -247,6 +251,8 @@ class LocalSteps(Method[S]):
                 f"The budget of {lead.rounds} rounds is used. Raise stop.rounds, or go on from "
                 "this result with --init."
             )
+        if round(clock.extra_steps):
+            return f"The sites trained for all {clock.periods:,} rounds."
         return f"The sites took all {clock.budget:,} local steps."
 
     def _measure(self) -> Script[None]:
@@ -281,6 +287,7 @@ class LocalSteps(Method[S]):
         weight = lead.sample / len(problem.shares) / (1 if problem.has_loss else _TRAINING_LOSSES)
         watch.see(lead.state.point, clock.periods, loss, trained, weight)
         watch.require_below(DIVERGENCE)
+        clock.extra_steps += total[STEPS] / len(total.sites) - steps
         packets = self.update(lead, total)
         total.fields.clear()  # frees the vectors during the next round
         clock.steps, clock.periods = clock.steps + steps, clock.periods + 1
@@ -386,8 +393,9 @@ class LocalSteps(Method[S]):
             vectors |= self._summed.packets(change[size:])
         elif self._exactly:
             vectors["statistics"] = turn.encode(self._exactly, change[size:])
-        steps = period.steps if period.taken is None else period.taken
-        return Answer((), (), loss=losses[0], training_loss=losses[-1], steps=steps, **vectors)
+        taken = period.steps if period.taken is None else period.taken
+        told = {"loss": losses[0], "training_loss": losses[-1], STEPS: taken / turn.share}
+        return Answer((), (), **told, **vectors)
 
     def _period_of(self, turn: Turn, correction: Correction | None) -> Period:
         settings, (start, steps, before, *_) = self.settings, turn.scalars

@@ -12,7 +12,7 @@ from tersefed_core.arrays import Array, Vector
 from tersefed_core.layout import Layout
 from tersefed_core.methods.coding import delta_coded
 from tersefed_core.methods.ends import Lead, Turn
-from tersefed_core.methods.exchange import Answer, Broadcast, Packet, Replica, Script, Total
+from tersefed_core.methods.exchange import STEPS, Answer, Broadcast, Packet, Replica, Script, Total
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.loop import LocalSteps
 from tersefed_core.methods.local.settings import LocalSettings
@@ -53,7 +53,7 @@ class Scaffold(LocalSteps[LocalSettings]):
         shift[:size] = self._control(turn.replica) - own
         shifts, sums = self.layout.split(shift), self.layout.split(gradients)
         answer = super().train(turn, Correction(shift=shifts, sums=sums))
-        mean = gradients[:size] / max(answer.fields["steps"], 1)
+        mean = gradients[:size] / max(round(answer.fields[STEPS] * turn.share), 1)
         # A c_m that moves faster than the coded c can follow would no longer cancel against it.
         if (pace := _KEEPS_UP / self.down.ratio) < 1:
             mean = own + pace * (mean - own)

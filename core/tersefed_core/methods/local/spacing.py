@@ -49,11 +49,11 @@ class Spacing:
     """What the broadcasts have left out. It is added to the next."""
 
     def see_change(self, grid: Grid, change: Vector) -> None:
-        self.typical = _smoothed(self.typical, grid.typical(change))
+        self.typical = smoothed(self.typical, grid.typical(change))
         if self.withheld is not None:
             pairs = zip(grid.tensors(change), grid.tensors(self.withheld), strict=True)
             asked = [np.vdot(own, error) / (np.vdot(error, error) or 1) for own, error in pairs]
-            self.stiffness = _smoothed(self.stiffness, np.clip(np.nan_to_num(asked), -1, 1))
+            self.stiffness = smoothed(self.stiffness, np.clip(np.nan_to_num(asked), -1, 1))
 
     def spacings(self, grid: Grid, coarseness: float, asked: float) -> Array:
         """`asked` is the share of the sites in a round. The rest answer an error later."""
@@ -75,8 +75,8 @@ class Harm:
     """Running means of the loss's relative rise under errors, and of the coarseness² behind it."""
 
     def see(self, harm: float) -> None:
-        self.harm = _smoothed(self.harm, harm)
-        self.exposure = _smoothed(self.exposure, self.coarseness**2)
+        self.harm = smoothed(self.harm, harm)
+        self.exposure = smoothed(self.exposure, self.coarseness**2)
 
     def coarsest(self, allowed: float) -> float:
         """The coarseness that raises the loss by this share."""
@@ -98,5 +98,5 @@ def with_errors(grid: Grid, spacings: Array, point: Vector, rng: np.random.Gener
     return point
 
 
-def _smoothed(old: _Measure | None, new: _Measure) -> _Measure:
+def smoothed(old: _Measure | None, new: _Measure) -> _Measure:
     return new if old is None else _MEMORY * old + (1 - _MEMORY) * new

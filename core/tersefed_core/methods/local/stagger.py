@@ -10,7 +10,7 @@ Each tensor is divided by an announced scale, so that the sum's one grid suits a
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import sqrt
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -70,8 +70,8 @@ class Slice:
     def __init__(self, grid: Grid, cycle: int, round: int) -> None:
         self._grid, self.cycle, self.round = grid, cycle, round
         self._strides = np.maximum(np.rint(cycle * by_size(grid) ** 2), 1).astype(int)
-        self._lengths = -(-grid.sizes // self._strides)
-        """A slice that is one value short is padded."""
+        self._lengths = np.array([part.size for part in self.of(self._nothing(), -round)], int)
+        """A slice that is shorter than the first is padded."""
         self.space = Space(((int(self._lengths.sum()),),), grid.space.dtype)
 
     def of(self, vector: Vector, later: int = 0) -> list[Array]:
@@ -79,22 +79,20 @@ class Slice:
         pairs = zip(self._grid.tensors(vector), self._strides, strict=True)
         return [tensor[(self.round + later) % stride :: stride] for tensor, stride in pairs]
 
+    def _nothing(self) -> Vector:
+        return np.broadcast_to(np.float32(0), self._grid.space.size)
+
     def take(self, vector: Vector) -> Vector:
         packed = np.zeros(self.space.size, self.space.dtype)
         for part, out in zip(self.of(vector), self._places(packed), strict=True):
-            out[: len(part)] = part
+            out[: part.size].reshape(part.shape)[...] = part
         return packed
 
     def put(self, packed: Vector, vector: Vector) -> Vector:
         """Undoes `take`, by writing to `vector`."""
         for part, own in zip(self.of(vector), self._places(packed), strict=True):
-            part[:] = own[: len(part)]
+            part[...] = own[: part.size].reshape(part.shape)
         return vector
-
-    def make_unbiased(self, vector: Vector) -> None:
-        """Where the values that are left out are never sent, those in the slice stand for them."""
-        for tensor, stride in zip(self._grid.tensors(vector), self._strides.tolist(), strict=True):
-            tensor *= stride
 
     def field(self, scaled: bool) -> str:
         """With no scales, as in an epoch's first round, the slice is sent finely."""
@@ -154,12 +152,40 @@ class Slice:
         return [packed[end - n : end] for n, end in zip(self._lengths, ends, strict=True)]
 
 
-def fields(grid: Grid, cycles: Iterable[int] = CYCLES) -> dict[str, Rounded | Sum]:
+class Lines(Slice):
+    """Whole rows or columns, whichever are more, so that a change of low rank stays so."""
+
+    def of(self, vector: Vector, later: int = 0) -> list[Array]:
+        views = []
+        for tensor, shape, stride in zip(
+            self._grid.tensors(vector), self._grid.space.shapes, self._strides, strict=True
+        ):
+            matrix = tensor.reshape(prod(shape[:1]), -1)
+            lines = matrix if len(matrix) >= matrix.shape[1] else matrix.T
+            views.append(lines[(self.round + later) % stride :: stride])
+        return views
+
+    def make_unbiased(self, vector: Vector) -> None:
+        """The lines that are left out are never sent, so those in the slice stand for them."""
+        for part, stride in zip(self.of(vector), self._strides.tolist(), strict=True):
+            part *= stride
+
+    def turn_round(self, vector: Vector) -> None:
+        """Leaves the error of the slice that stands for the vector."""
+        whole = vector.copy()
+        self.put(self.take(whole), np.multiply(vector, 0, out=vector))
+        self.make_unbiased(vector)
+        vector -= whole
+
+
+def fields(
+    grid: Grid, cycles: Iterable[int] = CYCLES, kind: type[Slice] = Slice
+) -> dict[str, Rounded | Sum]:
     """All that `Slice.send` may give. "sizes" holds two paces, and then one for each tensor."""
-    slices = [Slice(grid, cycle, 0) for cycle in cycles]
+    slices = [kind(grid, cycle, 0) for cycle in cycles]
     vectors = {own.field(scaled): Rounded(own.space) for own in slices for scaled in (True, False)}
     return {**vectors, "sizes": Sum((2 + len(grid.sizes),), _SIZES)}
 
 
 def _typical(values: Array) -> float:
-    return norm(values) / sqrt(len(values) or 1)
+    return norm(values) / sqrt(values.size or 1)

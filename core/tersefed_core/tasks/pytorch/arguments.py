@@ -1,6 +1,7 @@
 """Slips in `TorchTask`'s arguments, each of which would otherwise fail later or never."""
 
 from collections.abc import Mapping
+from inspect import signature
 from typing import Any
 
 from torch import nn
@@ -37,6 +38,17 @@ def check_options(schedule: object, metrics: object, clip: object) -> None:
         raise InputError("metrics must be a function from the model to a dict of numbers.")
     if isinstance(clip, int | float) and clip < 0:
         raise InputError("clip is the largest norm of a gradient, so it cannot be negative.")
+
+
+def check_train(train: Any, **unused: object) -> None:
+    if train is None:
+        return
+    try:
+        signature(train).bind("model", "batches", "period")
+    except TypeError:
+        raise InputError("train must be a function: def train(model, batches, period).") from None
+    for name in filter(unused.get, unused):
+        raise InputError(f"With train=, your function takes the steps. Move {name} into it.")
 
 
 def numbers(metrics: object) -> dict[str, float]:

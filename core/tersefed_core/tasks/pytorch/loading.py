@@ -2,8 +2,11 @@
 
 import warnings
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
@@ -11,11 +14,21 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, listing
 from tersefed_core.tasks.matching import frozen_difference, renamed
 from tersefed_core.tasks.pytorch.frozen import combined, fingerprints, in_use
+from tersefed_core.tasks.pytorch.local import read_local
 from tersefed_core.tasks.pytorch.names import state_of
 from tersefed_core.tasks.pytorch.weights import assign, statistic_type
 
 
-def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> None:
+def read_state(path: Path) -> object:
+    """Only tensors and plain values, so that no file can run code."""
+    if path.suffix.lower() == ".safetensors":
+        return safetensors.torch.load_file(path)
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def load_into(
+    module: nn.Module, model: Document, check_frozen: bool = True, local: Path | None = None
+) -> None:
     """Copies a result's tensors into `module`, which changes only if all of them fit."""
     state: dict[str, Any] = state_of(module)
     arrays = renamed(model.arrays, state)
@@ -33,8 +46,17 @@ def load_into(module: nn.Module, model: Document, check_frozen: bool = True) -> 
             f"The module has {listing(empty, 3)} on the meta device, which holds no values. "
             "Move it to a real one first."
         )
+    own = [name for name in model.fields.get("local", ()) if name in state]
     if check_frozen:
-        _check_frozen(module, state, arrays, model.fields)
+        _check_frozen(module, state, [*arrays, *own], model.fields)
+    if local:
+        arrays = arrays | read_local(local, {name: tuple(state[name].shape) for name in own})
+    elif own:
+        warnings.warn(
+            f"{listing(own, 3)} stayed at the sites, and keep their present values here. "
+            "local=FILE loads those that a site has kept.",
+            stacklevel=3,
+        )
     for name, values in arrays.items():
         if is_lazy(state[name]):
             state[name].materialize(values.shape)

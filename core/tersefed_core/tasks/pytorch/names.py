@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor, nn
 
+from tersefed_core.errors import InputError, suggest
 from tersefed_core.tasks.matching import WRAPPERS
 
 _PARALLEL = (nn.DataParallel, nn.parallel.DistributedDataParallel)
@@ -20,6 +21,14 @@ def state_of(module: nn.Module) -> dict[str, Tensor]:
             if name not in part._non_persistent_buffers_set:
                 buffers.setdefault(id(buffer), (prefix + name, buffer))
     return dict([*parameters.values(), *buffers.values()])
+
+
+def under(prefix: str, names: list[str], verb: str) -> list[str]:
+    """The tensor of that name, or all of the submodule of that name."""
+    stem = ".".join(part for part in prefix.split(".") if part not in WRAPPERS)
+    if found := [name for name in names if f"{name}.".startswith(f"{stem}.")]:
+        return found
+    raise InputError(f"The model {verb} nothing named '{prefix}'. {suggest(prefix, names)}")
 
 
 def bare(module: nn.Module) -> nn.Module:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from math import ceil, isnan
+from math import ceil, isnan, nan
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,21 @@ from tersefed_core.privacy.errors import PublicError
 from tersefed_core.tasks.custom import seed_globals
 from tersefed_core.tasks.matching import renamed
 from tersefed_core.tasks.pytorch import frozen
-from tersefed_core.tasks.pytorch.arguments import check_options, check_parts, listed, numbers
+from tersefed_core.tasks.pytorch.arguments import (
+    check_options,
+    check_parts,
+    check_train,
+    listed,
+    numbers,
+)
 from tersefed_core.tasks.pytorch.batches import on_device
 from tersefed_core.tasks.pytorch.forward import Criterion, Forward, one_number
 from tersefed_core.tasks.pytorch.loaders import Counted, Loader
+from tersefed_core.tasks.pytorch.local import Keep, LocalTensors, Part
 from tersefed_core.tasks.pytorch.means import Mean, Measured, measure
 from tersefed_core.tasks.pytorch.modes import as_if_training, evaluating, start_training
 from tersefed_core.tasks.pytorch.names import state_of
+from tersefed_core.tasks.pytorch.own_loop import OwnLoop, Train
 from tersefed_core.tasks.pytorch.rates import Every, Rates
 from tersefed_core.tasks.pytorch.schedulers import check_schedulers
 from tersefed_core.tasks.pytorch.training import Training, default_optimizer, parameters_of
@@ -41,7 +50,7 @@ class TorchTask(Task):
     """Your module, loss and loader at one site. Only what the optimizer trains travels.
 
     A site takes the steps that a plain training loop would. For another loss on a batch, override
-    `batch_loss`. For another loop altogether, override `train`.
+    `batch_loss`. For another loop altogether, give `train`.
 
     Args:
         model: The module, on its device. Submodules that are in `eval` mode stay so.
@@ -58,6 +67,9 @@ class TorchTask(Task):
         maximise: Names of parameters or submodules that ascend, which makes the task a game.
         within: A `Box`, `Ball` or `Simplex` for each parameter under a name.
         clip: The largest norm of a gradient.
+        train: `train(model, batches, period)` takes a period's steps, in any way that it likes.
+        local: Names or classes of the submodules, and names of tensors, that stay at the site.
+        keep: A folder in which the site saves those after each round, and finds them again.
         rows: How many rows there are, for a loader that has no length.
         version: Sites whose versions differ are refused.
 
@@ -85,12 +97,16 @@ class TorchTask(Task):
         maximise: str | Collection[str] = (),
         within: Mapping[str, Constraint] | None = None,
         clip: float | None = None,
+        train: Train | None = None,
+        local: Part | Collection[Part] = (),
+        keep: Keep = None,
         rows: int | None = None,
         version: str = "",
     ) -> None:
         optimizers = listed(optimizer)
         check_parts(model, loss, optimizers)
         check_options(schedule, metrics, clip)
+        check_train(train, scheduler=scheduler, schedule=schedule, clip=clip, within=within)
         check_schedulers(listed(scheduler), optimizers, scheduler_every)
         for name in ("loss", "operator", "batch_operator"):
             if self._overrides(name) and not any(map(self._overrides, ("batch_loss", "train"))):
@@ -99,13 +115,15 @@ class TorchTask(Task):
         if optimizers:
             trained = [parameter for each in optimizers for parameter in parameters_of(each)]
         maximise = [maximise] if isinstance(maximise, str) else maximise
-        self.layout = layout = layout_of(model, trained, maximise, within or {})
+        self._local = LocalTensors(model, [local] if isinstance(local, str | type) else local, keep)
+        self.local = self._local.names
+        self.layout = layout = layout_of(model, trained, maximise, within or {}, self.local)
         self.blocks, self.dtype, self.version = layout.blocks, layout.dtype, version
-        self._default = None if optimizers or maximise else default_optimizer(trained)
+        self._default = None if optimizers or maximise or train else default_optimizer(trained)
         self.model, self.optimizer = model, optimizer or self._default
         state = state_of(model)
         self._parameters = {n: state[n] for n in layout.blocks if n not in layout.statistics}
-        marks = frozen.fingerprints(state, layout.blocks)
+        marks = frozen.fingerprints(state, {*layout.blocks, *self.local})
         self.frozen = frozen.combined(marks.values())
         self.frozen_tensors = frozen.in_use(marks, layout.blocks)
         self._forward, self._metrics, self._clip = Forward(model, loss), metrics, clip
@@ -113,6 +131,7 @@ class TorchTask(Task):
         self._train = Loader(loader, rows)
         self._test = None if test is None else Loader(test, test=True)
         self.rows, self.batch_size = self._train.rows, self._train.size
+        self._own_loop = OwnLoop(train, model, self._train) if train else None
         self._samples: dict[int, Counted] = {}
         self._started = False
 
@@ -131,18 +150,34 @@ class TorchTask(Task):
         return self.layout.split(point), loss
 
     def train_in_place(self, point: Vector, period: Period) -> float:
-        with frozen.unchanged(self.model, self.blocks):
+        with frozen.unchanged(self.model, {*self.blocks, *self.local}):
             if self._overrides("train"):
                 return self._train_as_overridden(point, period)
             return self._take_steps(point, period)
 
     def _take_steps(self, point: Vector, period: Period) -> float:
         self._begin(point, period.seed)
-        loss = self._training.run(period, lambda batch: one_number(self.batch_loss(batch)))
-        follow(self.model, self.layout, point)
+        if self._own_loop:
+            loss = self._run_own_loop(self._own_loop, point, period)
+        else:
+            loss = self._training.run(period, lambda batch: one_number(self.batch_loss(batch)))
+            follow(self.model, self.layout, point)
+        self._local.take()
         if isnan(loss):  # it diverged, or else no batch had a label that counts
             return self.estimate_loss(point, 4) or loss
         return loss
+
+    def _run_own_loop(self, loop: OwnLoop, point: Vector, period: Period) -> float:
+        """NaN if the function tells no loss."""
+        before, loss = point.copy(), loop.run(period)
+        follow(self.model, self.layout, point)
+        if period.round == 1 and np.array_equal(before, point):
+            raise InputError(
+                "The train function left the model as it was. Have it train the module that it is "
+                "given, and not a copy, at a rate above zero."
+            )
+        is_number = isinstance(loss, Real) or (isinstance(loss, Tensor) and loss.numel() == 1)
+        return numbers({"loss": loss})["loss"] if is_number else nan
 
     @cached_property
     def _rates(self) -> Rates:
@@ -156,7 +191,16 @@ class TorchTask(Task):
         if not optimizers:
             raise InputError("TorchTask.train needs an optimizer in a game. Give it one.")
         rates, dense = self._rates, self.optimizer is self._default
-        return Training(self.model, self.layout, self._train, optimizers, rates, self._clip, dense)
+        return Training(
+            self.model,
+            self.layout,
+            self._train,
+            optimizers,
+            rates,
+            self._clip,
+            dense,
+            self._local.parameters,
+        )
 
     def _train_as_overridden(self, point: Vector, period: Period) -> float:
         self._begin(point, period.seed)
@@ -170,6 +214,7 @@ class TorchTask(Task):
             {n: to_numpy(torch.as_tensor(given[n])) for n in self.blocks if n in given}
         )
         held = point.copy()
+        self._local.take()
         follow(self.model, self.layout, held)
         if np.array_equal(moved, point) and not np.array_equal(held, point):
             raise InputError(
@@ -185,6 +230,8 @@ class TorchTask(Task):
         self, point: Vector, batch: Batch | None = None
     ) -> tuple[float | None, Vector]:
         """The exact methods need the same answer to the same question, so dropout is off."""
+        if self._local.parameters:
+            raise InputError('This method would never train the parameters in local=. Use "auto".')
         if batch is not None and len(batch) < self.min_batch:
             raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")
         loss = Mean()
@@ -225,7 +272,7 @@ class TorchTask(Task):
         return {name: mean.value for name, mean in means.items()} | own
 
     def rehearse(self, point: Vector) -> None:
-        if self.optimizer:
+        if self.optimizer and not self._own_loop:
             _ = self._training  # keeps the first state, even if simulated sites share an optimiser
         if self._test:
             with self._evaluating(point):
@@ -275,6 +322,7 @@ class TorchTask(Task):
             self._started = True
             start_training(self.model)
         put(self.model, self.layout, point)
+        self._local.put()
         self.model.zero_grad()
         seed_globals(seed)
 
@@ -296,11 +344,16 @@ class TorchTask(Task):
                     "Add rows, or have its owner lower --min-rows."
                 )
 
+    def settle_at(self, site: str) -> None:
+        self._local.settle_at(site)
+
     def become_private(self) -> None:
         from tersefed_core.tasks.pytorch.private.sums import ClippedSums  # it needs Opacus
 
         if self.layout.is_game:
             raise PublicError("A game cannot be private. Remove maximise, or privacy.epsilon.")
+        if self._own_loop or self.local:
+            raise PublicError("A private run takes its own steps. Remove train= and local=.")
         if self._overrides("train"):
             raise PublicError(
                 f"A private run takes its own steps, and would never call {type(self).__name__}."
@@ -336,4 +389,4 @@ class TorchTask(Task):
 
     @property
     def trains(self) -> bool:
-        return self.optimizer is not None or self._overrides("train")
+        return self.optimizer is not None or bool(self._own_loop) or self._overrides("train")

@@ -1,7 +1,7 @@
 """The local steps of one period, as a plain training loop takes them."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -35,12 +35,14 @@ class Training:
         rates: Rates,
         clip: float | None,
         dense: bool,
+        local: Sequence[Tensor],
     ) -> None:
         """`dense` says that the optimiser takes no sparse gradient."""
         self._model, self._blocks, self._loader = model, layout.blocks, loader
         self._optimizers, self._rates, self._clip, self._dense = optimizers, rates, clip, dense
         state = state_of(model)
         self._parameters = {n: state[n] for n in layout.blocks if n not in layout.statistics}
+        self._trained = [*self._parameters.values(), *local]
         self._device = next(iter(self._parameters.values())).device
         self._fresh = deepcopy([optimizer.state_dict() for optimizer in optimizers])
         self._sparse_only = {
@@ -98,7 +100,7 @@ class Training:
         losses: list[Tensor] = []
 
         def closure() -> Any:
-            for parameter in self._parameters.values():
+            for parameter in self._trained:
                 parameter.grad = None
             loss = batch_loss(batch)
             torch.autograd.backward(loss)
@@ -119,7 +121,7 @@ class Training:
         """Turns the parameters' `grad` into the operator that the optimisers step with."""
         sparse = self._densify() if self._dense or self._clip or correct else {}
         if self._clip:
-            nn.utils.clip_grad_norm_(self._parameters.values(), self._clip)
+            nn.utils.clip_grad_norm_(self._trained, self._clip)
         for name, parameter in self._parameters.items():
             if self._blocks[name].maximise and parameter.grad is not None:
                 parameter.grad.neg_()
@@ -128,16 +130,17 @@ class Training:
                 gradient = correct(name, parameter.detach(), gradient).to(parameter.dtype)
                 only_sparse = id(parameter) in self._sparse_only
                 parameter.grad = gradient.to_sparse(1) if only_sparse else gradient
-            elif name in sparse and not self._dense:
-                assert parameter.grad is not None
-                parameter.grad = parameter.grad.sparse_mask(sparse[name])
+                sparse.pop(parameter, None)
+        for parameter, before in sparse.items() if not self._dense else ():
+            assert parameter.grad is not None
+            parameter.grad = parameter.grad.sparse_mask(before)
 
-    def _densify(self) -> Mapping[str, Tensor]:
-        """Returns the sparse gradients that it replaced."""
+    def _densify(self) -> dict[Tensor, Tensor]:
+        """Returns the sparse gradients that it replaced, by parameter."""
         sparse = {}
-        for name, parameter in self._parameters.items():
-            if parameter.grad is not None and parameter.grad.is_sparse:
-                sparse[name], parameter.grad = parameter.grad.coalesce(), parameter.grad.to_dense()
+        for parameter in self._trained:
+            if (gradient := parameter.grad) is not None and gradient.is_sparse:
+                sparse[parameter], parameter.grad = gradient.coalesce(), gradient.to_dense()
         return sparse
 
     def _project(self) -> None:

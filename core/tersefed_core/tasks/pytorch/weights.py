@@ -10,10 +10,9 @@ from torch import Tensor, nn
 
 from tersefed_core.arrays import Array, Vector
 from tersefed_core.constraints import Constraint
-from tersefed_core.errors import InputError, suggest
+from tersefed_core.errors import InputError
 from tersefed_core.layout import Block, Layout, StatisticType
-from tersefed_core.tasks.matching import WRAPPERS
-from tersefed_core.tasks.pytorch.names import state_of
+from tersefed_core.tasks.pytorch.names import state_of, under
 from tersefed_core.tasks.task import Correction, Period
 
 
@@ -40,6 +39,7 @@ def layout_of(
     trained: Iterable[Tensor],
     maximise: Collection[str],
     within: Mapping[str, Constraint],
+    local: Collection[str],
 ) -> Layout:
     """The trained parameters as blocks, and the buffers as statistics."""
     state = state_of(module)
@@ -55,28 +55,30 @@ def layout_of(
             "those of the model. Build it from model.parameters(), after any change of layers. A "
             "loss that has parameters belongs inside the model."
         )
-    parameters = [name for identity, name in names.items() if identity in chosen]
+    parameters = [
+        name for identity, name in names.items() if identity in chosen and name not in local
+    ]
+    if not parameters:
+        raise InputError("Every trained parameter is in local=, so the sites would share nothing.")
     if any(state[name].is_complex() for name in parameters):
         raise InputError("Complex parameters cannot travel. Store them with torch.view_as_real.")
     wide = any(state[name].dtype == torch.float64 for name in parameters)
-    maximised = {name for prefix in maximise for name in _under(prefix, parameters)}
-    sets = {name: held for prefix, held in within.items() for name in _under(prefix, parameters)}
+    maximised = {name for prefix in maximise for name in under(prefix, parameters, "trains")}
+    sets = {
+        name: held
+        for prefix, held in within.items()
+        for name in under(prefix, parameters, "trains")
+    }
     blocks = {
         name: Block(tuple(state[name].shape), name in maximised, sets.get(name))
         for name in parameters
     }
     for name, tensor in state.items():
-        if not isinstance(tensor, nn.Parameter) and (kind := statistic_type(tensor, wide)):
+        if name in local or isinstance(tensor, nn.Parameter):
+            continue
+        if kind := statistic_type(tensor, wide):
             blocks[name] = Block(tuple(tensor.shape), statistic=kind)
     return Layout(blocks, "float64" if wide else "float32")
-
-
-def _under(prefix: str, parameters: list[str]) -> list[str]:
-    """The parameter of that name, or all of the submodule of that name."""
-    stem = ".".join(part for part in prefix.split(".") if part not in WRAPPERS)
-    if found := [name for name in parameters if f"{name}.".startswith(f"{stem}.")]:
-        return found
-    raise InputError(f"The model trains nothing named '{prefix}'. {suggest(prefix, parameters)}")
 
 
 def statistic_type(buffer: Tensor, wide: bool) -> StatisticType | None:

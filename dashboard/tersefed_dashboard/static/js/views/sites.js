@@ -188,6 +188,7 @@ function siteColumns(run, options, attendance, metric, { slowest, worst }, state
     figure("bytes_up", "Up", format.bytes, "wide"),
     figure("bytes_down", "Down", format.bytes, "wide"),
     figure("rows", "Rows", format.count, "roomy"),
+    figure("share", "Share", format.percent, "roomy"),
     {
       id: "quality",
       title: metric ? format.capital(metricLabel(metric)) : "Quality",
