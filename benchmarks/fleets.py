@@ -37,11 +37,8 @@ def slow(options):
         "| The job | Rounds | Test accuracy, % | Seconds | Steps taken, % |\n|---|--:|--:|--:|--:|"
     )
     hurried = {"quorum": 2, "deadline": 0}
-    for label, rounds, sites in (
-        ("Waits", 30, {}),
-        ("Hurries", 30, hurried),
-        ("Hurries", 45, hurried),
-    ):
+    for rounds, sites in [(30, {}), *((rounds, hurried) for rounds in options.rounds)]:
+        label = "Hurries" if sites else "Waits"
         results = [
             tersefed.run(
                 job(seed, rounds, sites=sites, method={"period": 20}),
@@ -66,9 +63,10 @@ class Attacked(tersefed.TorchTask):
         model, self.attack = EXAMPLE["mlp"](), site.params["attack"] if site.index % 5 == 0 else ""
         self.is_judge, optimizer = site.index % 5 != 0, torch.optim.SGD(model.parameters(), 0.1)
         train, test = (EXAMPLE["loader"](site, part) for part in ("train", "t10k"))
-        if self.attack == "flipped":
+        if self.attack in ("flipped", "boasting"):
             train.dataset.tensors[1].copy_(9 - train.dataset.tensors[1])
         super().__init__(model, LOSS, train, optimizer, test=test)
+        self.rows *= 10 if self.attack == "boasting" else 1
 
     def train_in_place(self, point, period):
         if self.attack != "garbage":
@@ -81,10 +79,11 @@ class Attacked(tersefed.TorchTask):
 
 
 def bad(options):
-    print("| `aggregate` | No bad site | Flipped labels | Garbage |\n|---|--:|--:|--:|")
+    print("| `aggregate` | No bad site | Flipped labels | And 10 times the rows | Garbage |")
+    print("|---|--:|--:|--:|--:|")
     for rule in ("mean", "trimmed-mean", "median"):
         cells = []
-        for attack in ("", "flipped", "garbage"):
+        for attack in ("", "flipped", "boasting", "garbage"):
             jobs = [
                 job(seed, 30, {"attack": attack}, method={"aggregate": rule, "period": 20})
                 for seed in range(options.seeds)
@@ -163,6 +162,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, nargs="*", default=[30, 40, 47], help="if hurried")
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     options = parser.parse_args()
     warnings.simplefilter("ignore", tersefed.DataWarning)

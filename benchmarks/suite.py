@@ -46,6 +46,7 @@ HALVES = {
         tiny          momentum  skewed  all    100
         mlp           adamw     skewed  tenth  100
         recommender   sgd       even    tenth  100
+        recommender   adamw     skewed  tenth  100
         regression    momentum  skewed  tenth  100
         transformer   adamw     even    tenth   20
         cnn           momentum  skewed  all     20
@@ -64,7 +65,10 @@ HALVES = {
         regression    adamw     skewed  all    100
         lora          momentum  even    all    100
         tiny          sgd       even    all    100
-        recommender   adamw     skewed  tenth  100
+        mlp           sgd       even    tenth  100
+        recommender   momentum  even    tenth  100
+        regression    adamw     even    tenth  100
+        bag-of-words  sgd       skewed  tenth  100
         autoencoder   sgd       skewed  tenth  100
         tiny          adamw     skewed  tenth  100
         recurrent     sgd       even    tenth   20

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+import bowls
+import shell
 import tersefed
 from tersefed import cli
 
@@ -35,6 +37,19 @@ def test_the_readmes_commands_run(tmp_path):
 def test_the_python_page_runs(folder, code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "converged" in done.stdout, done.stderr
+
+
+def test_the_local_step_method_of_the_manual_reaches_the_minimum(tmp_path):
+    [code] = blocks("docs/local-steps.md", "python")
+    (tmp_path / "adagrad.py").write_text(code)
+    (tmp_path / "job.toml").write_text(
+        '[task]\nkind = "custom"\n[method]\nname = "adagrad"\npull = 0.1'
+    )
+    task = ["--task", f"{bowls.__file__}:Bowl", "--sites", 3, "--plugin", "adagrad.py"]
+    masks = ["--set", "privacy.secure_aggregation=true"]
+    shell.tersefed("run", "job.toml", *task, *masks, "--out", "result", cwd=tmp_path)
+    found = tersefed.Result.load(tmp_path / "result").tensors["x"]
+    assert found == pytest.approx(bowls.solution(range(3)), abs=0.05)
 
 
 def test_every_public_name_exists():

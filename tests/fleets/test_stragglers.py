@@ -134,3 +134,11 @@ def test_a_period_in_passes_gives_each_site_its_own_steps_and_the_round():
     assert sorted(Counting.seen) == expected
     assert result.record["local_steps"] == 5 * (2 + 4 + 6)
     assert result.record["operator_calls"] == pytest.approx(5 * 2)
+
+
+def test_a_deadline_of_zero_leaves_time_to_open_the_masks():
+    bench = Bench(job(True, rounds=5, deadline=0, quorum=2), 4, Walker)
+    bench.connect()
+    bench.play(until=lambda: len(bench.events) > 100)
+    assert bench.record["status"] == "finished"
+    assert not [event for event in bench.events if event.kind == "late" and event.round]

@@ -29,7 +29,9 @@ from tersefed_core.job import Sites
 SLOW_SECONDS = 5.0
 """After this long in one round, the status names the sites that are still working."""
 GRACE_SECONDS = 0.75
-"""However short the deadline, a hurried site has this long to end its step and answer."""
+"""However short the deadline, a site that is asked or hurried has this long to answer.
+
+With none, the masks of the slower sites would never be opened, and no round would end."""
 
 
 class Step(Enum):
@@ -136,8 +138,7 @@ def _decide(
         hopeless = counted >= quorum or present + len(sites.having(READING)) < quorum
         return _short_of_sites(rules, {*awaited, *missing}, hopeless, clocks, now)
     if awaited:
-        hurried_at = exchange.hurried_at if exchange else None
-        earliest = -inf if hurried_at is None else hurried_at + GRACE_SECONDS
+        earliest = _end_of_grace(sites, exchange)
         return _for_stragglers(rules, awaited, _is_early(sites, exchange), earliest, clocks, now)
     return Decision(GO_ON, Clocks(clocks.pace))
 
@@ -163,6 +164,13 @@ def _for_stragglers(
     if now < (deadline := max(deadline, earliest)):
         return Decision(WAIT, Clocks(clocks.pace, deadline), awaited, deadline)
     return Decision(LEAVE_OUT, Clocks(allowed if early else clocks.pace), [*awaited])
+
+
+def _end_of_grace(sites: Membership, exchange: Exchange | None) -> float:
+    if exchange is None or exchange.awaited.keys() <= sites.away:
+        return -inf
+    asked_at = next(iter(exchange.awaited.values()))
+    return (asked_at if exchange.hurried_at is None else exchange.hurried_at) + GRACE_SECONDS
 
 
 def _is_early(sites: Membership, exchange: Exchange | None) -> bool:

@@ -45,6 +45,8 @@ CLOSING = 0.3
 """The last share of the run, over which each pair goes from its first value to its second."""
 SHORT = 30
 """A run of fewer rounds has no time to make up for errors, and its coarsest ε is that much less."""
+LEAST_SLACK = 0.25
+"""Errors are paid for out of what momentum gains. Where that is little, so is what they may add."""
 
 # The sites' changes, unmasked.
 UPLINK = 0.2
@@ -54,7 +56,7 @@ ABOVE_HARMLESS = 1.5
 
 # The sites' changes, masked.
 CYCLES = 1, 2, 3, 4, 6, 8, 12
-SCATTER = 0.01
+SCATTER = 0.003
 """The share of the loss that the slices' noise may add. Its energy is n − 1 times the change's."""
 LEAST_CYCLES = 7
 """Every line has its turn this often in a run."""
@@ -77,10 +79,10 @@ class Scatter:
 
     scatter: float | None = None
 
-    def longest_cycle(self) -> float:
+    def longest_cycle(self, allowed: float) -> float:
         if self.scatter is None:
             return 1
-        return 1 + SCATTER / self.scatter if self.scatter > 0 else inf
+        return 1 + allowed / self.scatter if self.scatter > 0 else inf
 
 
 class Fleet(Cautious):
@@ -98,6 +100,9 @@ class Fleet(Cautious):
         super().__init__(settings, layout)
         self.factors = Factors(self.trained)
         self.codecs.append(self.factors)
+        gain = (1 - settings.momentum / 3) / (1 - settings.momentum) - 1
+        self._slack = min(max(gain, LEAST_SLACK), 1)
+        """A factor on the energy of every error."""
         self._slices = False
         self._slice: Lines | None = None
         self._error_down = self._error_up = 0.0
@@ -141,7 +146,7 @@ class Fleet(Cautious):
             precision = UNMEASURED[0] if cautious else rounding
             ask.forecasts = {name: Forecast(None, precision, stagger.MARGINS[1])}
         else:
-            coarsest = min(UPLINK * sqrt(lead.sample), ABOVE_HARMLESS * harmless)
+            coarsest = min(UPLINK * sqrt(lead.sample * self._slack), ABOVE_HARMLESS * harmless)
             up = UNMEASURED[0] if cautious else coarsest
         ask.broadcast.scalars = [*ask.broadcast.scalars, lead.state.typed(Harm).coarseness, up]
         return ask
@@ -149,7 +154,9 @@ class Fleet(Cautious):
     def _cycle(self, lead: Lead) -> int:
         """It grows by at most one a round, as the first measurements say little."""
         measured, periods = lead.state.typed(Scatter), lead.state.typed(Clock).periods
-        longest = min(measured.longest_cycle(), self._rounds / LEAST_CYCLES, periods + 1)
+        longest = min(
+            measured.longest_cycle(SCATTER * self._slack), self._rounds / LEAST_CYCLES, periods + 1
+        )
         return max(n for n in CYCLES if n <= max(longest, 1))
 
     def update(self, lead: Lead, total: Total) -> list[Packet]:
@@ -203,7 +210,7 @@ class Fleet(Cautious):
         if not (lead.problem.has_loss and harm.exposure):
             return unmeasured
         coarsest *= min(self._rounds / SHORT, 1)
-        return min(max(harm.coarsest(allowed), FINEST), coarsest)
+        return min(max(harm.coarsest(allowed * self._slack), FINEST), coarsest)
 
     def _period(self, lead: Lead, packets: list[Packet]) -> Script[list[Packet]]:
         """A run that is stopped exports the exact point, and not its code."""
