@@ -6,6 +6,7 @@ import signal
 import sys
 import traceback
 import warnings
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -107,6 +108,12 @@ def _polish(group: Any) -> None:
             if parameter.opts[0].startswith("--"):
                 parameter.envvar = "TERSEFED_" + parameter.opts[0][2:].upper().replace("-", "_")
                 parameter.show_envvar = False
+            if (parameter.metavar or "").startswith("[NAME=]"):  # a path may hold spaces
+                parameter.value_from_envvar = partial(_one_value, parameter.envvar)
+
+
+def _one_value(variable: str, context: object) -> list[str] | None:
+    return [value] if (value := os.environ.get(variable)) else None
 
 
 def main() -> None:

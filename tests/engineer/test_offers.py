@@ -108,3 +108,10 @@ def test_a_file_with_an_equals_sign_is_a_file(tmp_path, monkeypatch):
     assert from_options(["year=2024.csv", "a=b"], "--data") == {"": "year=2024.csv", "a": "b"}
     with pytest.raises(tersefed.InputError, match="its own name"):
         from_options(["a=x", "A=y"], "--data")
+
+
+def test_a_path_in_the_environment_may_hold_a_space(site):
+    (data := site.folder / "my data.txt").write_text("5\n7\n")
+    joining = "worker", "--state", site.folder / "north", "--join", site.client.invite("north")
+    site.start(*joining, TERSEFED_DATA=str(data), TERSEFED_TASK=f"{site.folder}/tasks.py:Mean")
+    assert answer(site) == 6

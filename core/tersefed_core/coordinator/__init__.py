@@ -8,8 +8,9 @@ The work of each phase is a script: a generator that yields a `Request` and gets
 (exchange.py), and so reads from top to bottom as if no site could fail.
 
     setup.py    the members' summaries -> a `Plan` (plan.py)
-    epoch.py    the method's rounds, and then the last report, through the broadcast log
-    queries.py  a task's dialogue, as part of either
+    epoch.py    the method's rounds, each through trips.py and the broadcast log
+    reports.py  the task's metrics on the way, and its last report
+    queries.py  a task's dialogue, as part of the set-up or a report
 
 When something does fail, `Run` drops the script and starts the next from the `RunState`
 (checkpoint.py). traffic.py counts the cost, and record.py says how the run stands.

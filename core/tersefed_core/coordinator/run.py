@@ -389,7 +389,7 @@ class Run:
     def _conclude(self, verdict: Verdict) -> None:
         assert self._state and self._epoch
         self._state.verdict = verdict
-        self._enter(Phase.CONCLUDING, self._epoch.conclude(verdict))
+        self._enter(Phase.CONCLUDING, self._epoch.reports.conclude(verdict))
 
     def _save(self, opens_epoch: bool) -> None:
         self._saved_at = self._now or 0.0
