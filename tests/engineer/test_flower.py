@@ -29,6 +29,7 @@ def test_with_flower_itself(tmp_path, torch):
     assert found["auto"]["privacy"]["secure_aggregation"]
     assert found["auto"]["metrics"]["accuracy"] == pytest.approx(found["accuracy"])
     assert found["accuracy"] > 0.95
+    assert found["auto"]["metrics"].keys() == {"test_loss", "accuracy"}
 
 
 class Client:

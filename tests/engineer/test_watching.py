@@ -52,6 +52,7 @@ def test_patience_ends_the_run():
     result = tersefed.simulate(job(minimise="gap", patience=4), task=Overfitting, sites=3)
     assert (result.status, result.message) == ("finished", "gap was no better for 4 rounds.")
     assert result.rounds == 12
+    assert [point["round"] for point in result.curve if "gap" in point] == [*range(1, 12)]
     np.testing.assert_allclose(result.tensors["x"], after(7), atol=1e-5)
 
 

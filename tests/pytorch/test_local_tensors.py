@@ -126,3 +126,12 @@ def test_another_models_file_is_not_overwritten(tmp_path):
     with pytest.raises(tersefed.InputError, match="Name another folder"):
         simulate(lambda site: classify(site, deepcopy(model), local="4", keep=tmp_path))
     assert (tmp_path / "site-1.safetensors").read_bytes() == before
+
+
+def test_what_would_pair_a_body_with_other_heads_is_refused():
+    task, job = with_own_head(False), {"task": {"kind": "custom"}}
+    with pytest.raises(tersefed.InputError, match="no best round to keep"):
+        tersefed.simulate(job | {"stop": {"minimise": "train_loss"}}, task=task, sites=2)
+    with pytest.raises(tersefed.InputError, match="would not take"):
+        simulate(task, 0, headed(0))
+    assert simulate(task, 0, headed(0)[:1]).status == "finished"

@@ -161,3 +161,12 @@ def test_a_trainer_that_would_repeat_its_batches_is_stopped(tmp_path):
 def test_slips_are_refused(train, method, said):
     with pytest.raises(tersefed.InputError, match=said):
         simulate(train, **method)
+
+
+def test_a_loop_that_ends_by_validating_trains_again_in_the_next_round():
+    def train(model, batches, period):
+        plain(model, batches, period)
+        model.eval()
+
+    result = simulate(train, lambda: nn.Sequential(nn.BatchNorm1d(8), nn.Linear(8, 3)))
+    assert result.tensors["0.num_batches_tracked"] == 3 * 4

@@ -108,7 +108,7 @@ class Epoch:
                 if every and ask.counted and before >= reported + every:
                     reported = before
                     yield from self.reports.on_the_way(before)
-                    if self._chosen.is_overdue(stop, before):
+                    if self.reports.is_out_of_patience:
                         waited = before - self._chosen.chosen_round
                         return Verdict(
                             "finished", f"{stop.metric} was no better for {waited} rounds."

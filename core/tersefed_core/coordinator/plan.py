@@ -170,11 +170,11 @@ def make_plan(
             f"{name} cannot carry the model's buffers ({listing(problem.layout.statistics, 3)}). "
             "Use a local-step method such as fedavg, or a model with no BatchNorm or other buffer."
         )
-    if job.stop.metric and cls.exact:
-        raise InputError(
-            f"{name} finds the one exact answer, so there is no best round to keep. Remove "
-            f"stop.{'maximise' if job.stop.maximise else 'minimise'}."
-        )
+    if job.stop.metric and (cls.exact or problem.has_local):
+        exact = f"{name} finds the one exact answer"
+        cause = exact if cls.exact else "The sites keep only the latest of their own tensors"
+        key = "maximise" if job.stop.maximise else "minimise"
+        raise InputError(f"{cause}, so there is no best round to keep. Remove stop.{key}.")
     asked = job.stop.rounds
     settings, rounds = cls.plan_within(_settings(job, name), problem, sample, asked or None)
     method = cls(settings, problem.layout)

@@ -16,7 +16,6 @@ from tersefed_core.coordinator.queries import converse
 from tersefed_core.coordinator.requests import Needs, Replies, Requests
 from tersefed_core.coordinator.selection import Chosen
 from tersefed_core.coordinator.trips import Trips
-from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.job import Job
 from tersefed_core.methods.exchange import Broadcast
@@ -33,7 +32,7 @@ class Reports:
     def __init__(self, job: Job, state: RunState, outbox: Outbox, trips: Trips) -> None:
         self._job, self._state, self._plan, self._traffic = job, state, state.plan, outbox.traffic
         self._trips, self._lead, self._chosen = trips, trips.lead, state.method.typed(Chosen)
-        self._outbox = outbox
+        self._outbox, self.is_out_of_patience = outbox, False
 
     def conclude(self, verdict: Verdict) -> Requests[Verdict]:
         """The last report, in which the task may finish the fit and so replace the verdict."""
@@ -65,14 +64,17 @@ class Reports:
         """The last model is measured too. An earlier one is sent out again only if it must be."""
         state, stop, chosen = self._state, self._job.stop, self._chosen
         point, conclude = state.progress.best_point, self._plan.agreement.conclude
-        findings = yield from self._report(partial(conclude, point, 0), point, needs)
-        self._trips.record_round()
-        self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
-        is_best = chosen.see(stop, point, self._traffic.rounds, findings.metrics)
-        if is_best or chosen.chosen_point is None:
-            return findings
+        if not self.is_out_of_patience:  # or else the last model has just been measured
+            findings = yield from self._report(partial(conclude, point, 0), point, needs)
+            self._trips.record_round()
+            self._outbox.put(Measured(self._traffic.rounds, findings.metrics))
+            is_best = chosen.see(stop, point, self._traffic.rounds, findings.metrics)
+            if is_best or chosen.chosen_point is None:
+                return findings
+        assert chosen.chosen_point is not None
         point = chosen.chosen_point
-        if state.chosen_findings and findings.extras.equals(Document()):
+        # Only a custom task's last report is the same as one on the way.
+        if state.chosen_findings and self._job.task.kind == "custom":
             findings = state.chosen_findings
         else:
             findings = yield from self._report(partial(conclude, point, 0), point, needs)
@@ -104,6 +106,7 @@ class Reports:
         if stop.metric and self._chosen.see(stop, point, round, findings.metrics):
             notes = [*findings.notes, self._chosen.note(stop)]
             self._state.chosen_findings = replace(findings, notes=notes)
+        self.is_out_of_patience = self._chosen.is_overdue(stop, round)
 
     def _report(
         self, begin: Callable[[], Dialogue[Findings]], point: Vector, needs: Needs

@@ -140,6 +140,8 @@ class Problem:
     """In a private run, the job's section. Every site then says that it has one row."""
     prefers_direct: bool = False
     """Whether `direct` is the best method, though others serve too."""
+    has_local: bool = False
+    """Whether a part of the model stays at each site."""
 
     @property
     def is_direct(self) -> bool:

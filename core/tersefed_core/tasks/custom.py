@@ -122,6 +122,7 @@ class CustomSpec(TaskSpec):
             tolerance=1e-6 if first.layout.dtype == "float64" else 1e-4,
             min_batch=max(1, *(own.min_batch for own in told.values())),
             own_batch=max(1, *(own.batch for own in told.values())) if first.trains else None,
+            has_local=any(own.local for own in told.values()),
         )
         local = sorted({name for own in told.values() for name in own.local})
         beside = _shared_frozen(told) | ({"local": local} if local else {})

@@ -96,7 +96,11 @@ class FlowerTask(Task):
         if not self._tested:
             return {}
         loss, rows, told = self._evaluate(z)
-        found = {"loss": loss} | {n: float(own) for n, own in told.items() if isinstance(own, Real)}
+        # In the curve, "loss" is the run's own column.
+        numbers = {
+            n: float(own) for n, own in told.items() if isinstance(own, Real) and n != "loss"
+        }
+        found = {"test_loss": loss} | numbers
         self.measured_on = dict.fromkeys(found, rows)
         return found
 

@@ -60,11 +60,16 @@ def trained_part(state: Tensors, blocks: Collection[str], beside: Mapping[str, A
             f"The model to start from differs from the sites' in {listing(odd, 3)}, which they "
             "keep frozen and so cannot take. Load those weights in the task."
         )
-    known = [state[name] for name in (*blocks, *frozen, *local) if name in state]
+    if own := [name for name in local if name in state]:
+        raise InputError(
+            f"The model to start from has {listing(own, 3)}, which each site keeps for itself and "
+            "would not take. Load those in the task's function, and leave them out of this model."
+        )
+    known = [state[name] for name in (*blocks, *frozen) if name in state]
     # A tied tensor is saved under each of its names, and PEFT keeps a head that it never uses.
     if unknown := [
         name
-        for name in state.keys() - {*blocks, *frozen, *local}
+        for name in state.keys() - {*blocks, *frozen}
         if "original_module." not in name
         and not any(np.array_equal(state[name], own) for own in known)
     ]:

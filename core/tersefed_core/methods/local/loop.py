@@ -442,7 +442,8 @@ class LocalSteps(Method[S]):
         if period.correction and not period.corrected:
             raise InputError(
                 f"{settings.name} changes every gradient, so the task's train method must pass "
-                "each through period.correct(name, value, gradient)."
+                "each through period.correct(name, value, gradient). If it cannot, as with a "
+                "library's trainer or a Flower client, use another method."
             )
         return loss
 

@@ -17,13 +17,19 @@ def start_training(model: nn.Module) -> None:
 
 
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
+def keeping_modes(model: nn.Module) -> Iterator[None]:
     resting = _resting(model)
-    model.eval()
     try:
         yield
     finally:
         _train_but(model, resting)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    with keeping_modes(model):
+        model.eval()
+        yield
 
 
 @contextmanager

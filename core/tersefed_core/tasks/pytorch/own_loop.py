@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from tersefed_core.errors import InputError
 from tersefed_core.tasks.pytorch.batches import on_device
 from tersefed_core.tasks.pytorch.loaders import Loader
+from tersefed_core.tasks.pytorch.modes import keeping_modes
 from tersefed_core.tasks.task import Period
 
 
@@ -68,7 +69,7 @@ class OwnLoop:
 
         period.hurried = listen
         batches = Batches(self._loader, period, next(self._model.parameters()).device)
-        with counting_steps() as steps:
+        with counting_steps() as steps, keeping_modes(self._model):
             loss = self._train(self._model, batches, period)
         period.hurried = lambda: heard  # a function that never asked has done all of its work
         if not (heard and batches.served):

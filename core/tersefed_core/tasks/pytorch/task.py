@@ -36,7 +36,12 @@ from tersefed_core.tasks.pytorch.forward import Criterion, Forward, one_number
 from tersefed_core.tasks.pytorch.loaders import Counted, Loader
 from tersefed_core.tasks.pytorch.local import Keep, LocalTensors, Part
 from tersefed_core.tasks.pytorch.means import Mean, Measured, measure
-from tersefed_core.tasks.pytorch.modes import as_if_training, evaluating, start_training
+from tersefed_core.tasks.pytorch.modes import (
+    as_if_training,
+    evaluating,
+    keeping_modes,
+    start_training,
+)
 from tersefed_core.tasks.pytorch.names import state_of
 from tersefed_core.tasks.pytorch.own_loop import OwnLoop, Train
 from tersefed_core.tasks.pytorch.rates import Every, Rates
@@ -206,7 +211,8 @@ class TorchTask(Task):
         self._begin(point, period.seed)
         if self._schedulers:
             self._rates.begin(period)
-        answer = self.train(self.layout.split(point.copy()), period)
+        with keeping_modes(self.model):
+            answer = self.train(self.layout.split(point.copy()), period)
         if not (isinstance(answer, tuple) and len(answer) == 2 and isinstance(answer[0], Mapping)):
             raise InputError(f"{type(self).__name__}.train must end with `return z, loss`.")
         given = renamed(dict(answer[0]), self.blocks)
