@@ -55,10 +55,10 @@ def test_the_handshake_names_the_real_host(hub, stranger):
 def test_a_name_that_the_certificate_lacks_works_unless_a_router_needs_it(
     tmp_path, stranger, monkeypatch
 ):
-    from tersefed_server import authority
+    from tersefed_proto import certificates
 
-    spell = authority._alternative
-    monkeypatch.setattr(authority, "_alternative", lambda host: spell(host.replace("local", "no")))
+    spell = certificates.host_name
+    monkeypatch.setattr(certificates, "host_name", lambda host: spell(host.replace("local", "no")))
     with tersefed.Coordinator(tmp_path / "hub", "127.0.0.1:0") as coordinator:
         with tersefed.Client(tmp_path / "hub") as client:
             token = client.invite("north")

@@ -381,11 +381,12 @@ class LocalSteps(Method[S]):
         if not start:  # the run may have begun again, on other data
             turn.memory.clear()
         shared = self.shared_loss(turn)
-        moved = feedback.resume(self.layout, turn.replica["point"], turn.memory)
+        resume = partial(feedback.resume, self.layout, turn.replica["point"], turn.memory)
+        moved = resume()
         period = self._period_of(turn, correction)
         carry = stragglers.Carry(turn.memory, period, moved[: self.trained.size])
         trained = self._take_steps(turn, moved, period)
-        carry.make_whole(partial(self._loss_at, turn, moved))
+        carry.make_whole(resume, partial(self._loss_at, turn, moved))
         losses = [loss for loss in (shared, trained) if loss is not None] or [0.0]
         change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
         vectors = self.send_up(turn, change[:size])

@@ -26,18 +26,24 @@ class Carry:
 
     def __init__(self, memory: Tensors, period: Period, point: Vector) -> None:
         self._memory, self._period, self._point = memory, period, point
-        self._start, self._share = point.copy(), 0.0
+        self._share = 0.0
         head_start, told = memory.pop("head start", None), memory.pop("carried", None)
         if head_start is not None and told is not None and told[0] == period.round:
             point += head_start
             self._share = float(told[1])
 
-    def make_whole(self, loss_at: Callable[[Vector], float | None]) -> None:
-        """After the steps: moves the point to where a whole period would have ended."""
-        period, start = self._period, self._start
+    def make_whole(
+        self, start_again: Callable[[], Vector], loss_at: Callable[[Vector], float | None]
+    ) -> None:
+        """After the steps: moves the point to where a whole period would have ended.
+
+        The start is worked out again only if it is needed, as a copy is as large as the model.
+        """
+        period = self._period
         done = (period.taken or period.steps) / period.steps if period.hurried() else 1.0
         if (share := self._share + min(done, 1.0)) == 1 and done >= 1:
             return
+        start = start_again()[: len(self._point)]
         change = self._point - start
         if done < 1:
             kept = (1 - done) / max(share, 1)
