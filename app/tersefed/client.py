@@ -149,7 +149,7 @@ class Client:
                     follower.see(result.curve, ended=True)
                 return result
             if follower:
-                latest = remote.persist(partial(self._curve, run, follower.told), inf)
+                latest = remote.persist(partial(self._rounds_after, run, follower.told), inf)
                 follower.see(latest, ended=False)
             seconds = 0.25 if watch or follower else 20.0
             last_event = max((event["id"] for event in news["events"]), default=last_event)
@@ -169,9 +169,11 @@ class Client:
             message = f"This is its model after about {record['rounds']:,} rounds. The run goes on."
             sites = {name: own | {"metrics": {}} for name, own in record["sites"].items()}
             record |= {"status": "running", "message": message, "metrics": {}, "sites": sites}
-        return with_warnings(Result(record, self._remote.model(run, now), self._curve(run)))
+        curve = list(curve_points(self._remote.curve(run), description["measurements"]))
+        return with_warnings(Result(record, self._remote.model(run, now), curve))
 
-    def _curve(self, run: int, after: int = 0) -> list[CurvePoint]:
+    def _rounds_after(self, run: int, after: int) -> list[CurvePoint]:
+        """The metrics are fetched last, so that no round that has some comes without them."""
         parts = [*self._remote.curve(run, after)]
         measured = self._remote.describe(run, 0.0, _BEYOND, after)["measurements"]
         return [*curve_points(parts, measured)]

@@ -90,6 +90,11 @@ class Stop(Section):
     def metric(self) -> str | None:
         return self.maximise or self.minimise
 
+    @property
+    def metric_key(self) -> str:
+        """The key that names the metric, for messages."""
+        return "maximise" if self.maximise else "minimise"
+
     @model_validator(mode="after")
     def _one_metric(self) -> Self:
         if self.maximise and self.minimise:

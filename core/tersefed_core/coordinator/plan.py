@@ -138,7 +138,7 @@ def _check_private(job: Job) -> None:
     if job.report.every:
         raise InputError("A private run has no ε to spare for reports. Remove report.every.")
     if job.stop.metric or job.stop.rounds == 0:
-        key = "maximise" if job.stop.maximise else "minimise" if job.stop.minimise else "rounds"
+        key = job.stop.metric_key if job.stop.metric else "rounds"
         raise InputError(f"A private run has no ε to spare for metrics. Remove stop.{key}.")
     if job.sites.max_share:
         raise InputError("In a private run no site tells its rows. Remove sites.max_share.")
@@ -173,7 +173,7 @@ def make_plan(
     if job.stop.metric and (cls.exact or problem.has_local):
         exact = f"{name} finds the one exact answer"
         cause = exact if cls.exact else "The sites keep only the latest of their own tensors"
-        key = "maximise" if job.stop.maximise else "minimise"
+        key = job.stop.metric_key
         raise InputError(f"{cause}, so there is no best round to keep. Remove stop.{key}.")
     asked = job.stop.rounds
     settings, rounds = cls.plan_within(_settings(job, name), problem, sample, asked or None)

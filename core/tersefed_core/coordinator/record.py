@@ -38,6 +38,7 @@ def make_record(
     traffic, findings = traffic or Traffic(), state.findings if state else Findings()
     plan = state and state.plan
     left_out, notes, ended = reasons or {}, [], status not in ("running", "waiting")
+    shares = _shares(plan) if plan else {}
     if state:
         left_out = _left_out(state.plan, traffic, left_out, ended)
         notes = [
@@ -45,12 +46,11 @@ def make_record(
             *state.plan.notes,
             *state.method.notes,
             *findings.notes,
-            *_on_shares(state.plan),
+            *_on_shares(state.plan, shares),
         ]
         # A converged model is exactly its members'. Any other is what its rounds made of it.
         if ended and status != "converged":
             notes += _attendance(state.plan, traffic)
-    shares = _shares(plan) if plan else {}
     sites = {
         site: {
             "rows": None if plan and plan.private else rows,
@@ -132,9 +132,9 @@ def _shares(plan: Plan) -> dict[str, float]:
     return {site: shares.get(site, 0.0) for site in plan.summaries}
 
 
-def _on_shares(plan: Plan) -> list[str]:
+def _on_shares(plan: Plan, shares: dict[str, float]) -> list[str]:
     """A table's rows are counted by tersefed, but a task's are whatever its code says."""
-    shares, rows = _shares(plan), plan.agreement.rows
+    rows = plan.agreement.rows
     if plan.agreement.spec.kind != "custom" or len(shares) < 2:
         return []
     if most := plan.most_rows:

@@ -44,11 +44,7 @@ class Reports:
         needs = Needs.QUORUM if self._trips.needs is Needs.ALL else self._trips.needs
         if plan.private:
             findings = self._state.findings = plan.private.findings(self._state.method)
-        elif not plan.rounds:
-            findings = yield from self._report(
-                partial(plan.agreement.evaluate, point), point, needs
-            )
-        elif self._job.stop.metric:
+        elif self._job.stop.metric and plan.rounds:
             findings = yield from self._conclude_on_best(needs)
         else:
             begin = partial(plan.agreement.conclude, point, spare)

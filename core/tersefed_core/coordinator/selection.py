@@ -21,9 +21,10 @@ class Chosen:
         """Returns whether this model is the best so far. Of two that tie, the earlier is."""
         assert stop.metric
         if stop.metric not in metrics:
-            key = "maximise" if stop.maximise else "minimise"
             hint = suggest(stop.metric, metrics) if metrics else "Give it a `metrics` method."
-            raise InputError(f"stop.{key} is '{stop.metric}', which the task does not give. {hint}")
+            raise InputError(
+                f"stop.{stop.metric_key} is '{stop.metric}', which the task does not give. {hint}"
+            )
         value, sign = metrics[stop.metric], 1 if stop.maximise else -1
         better = self.chosen_point is None or sign * value > sign * self.chosen_value
         if better := better and isfinite(value):

@@ -174,9 +174,10 @@ class TorchTask(Task):
 
     def _run_own_loop(self, loop: OwnLoop, point: Vector, period: Period) -> float:
         """NaN if the function tells no loss."""
-        before, loss = point.copy(), loop.run(period)
+        before = point.copy() if period.round == 1 else None
+        loss = loop.run(period)
         follow(self.model, self.layout, point)
-        if period.round == 1 and np.array_equal(before, point):
+        if before is not None and np.array_equal(before, point):
             raise InputError(
                 "The train function left the model as it was. Have it train the module that it is "
                 "given, and not a copy, at a rate above zero."
