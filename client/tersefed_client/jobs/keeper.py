@@ -21,6 +21,8 @@ OVER_MEMORY = 3
 _FASTEST_GROWTH = 8e9
 """Bytes a second."""
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.01, 0.25
+_SPAWN_SECONDS = 0.05
+"""Until it runs its program, a spawned process has its parent's very memory, not even a copy."""
 _SEARCH_SHARE = 0.01
 """Of one core. Looking for descendants reads the whole table of processes."""
 
@@ -49,11 +51,11 @@ class _Family:
     def room_below(self, limit: int) -> int:
         self._search_if_due()
         own, others = held(self.root), dict(_measured(self.descendants))
-        if own + sum(others.values()) > limit:
-            # A fork shows all of its parent's pages. Telling them apart is slow, and seldom needed.
-            for process, size in others.items():
-                with suppress(psutil.Error):
-                    others[process] = min(size, process.memory_full_info().uss)
+        # A fork shows all of its parent's pages. Telling them apart is slow, and seldom needed.
+        for pause in (0, _SPAWN_SECONDS):
+            if own <= limit < own + sum(others.values()):
+                time.sleep(pause)
+                others = {process: _unshared(process, size) for process, size in others.items()}
         return limit - own - sum(others.values())
 
     def kill(self) -> None:
@@ -81,6 +83,15 @@ def _measured(processes: Iterable[psutil.Process]) -> Iterable[tuple[psutil.Proc
     for process in processes:
         with suppress(psutil.Error):
             yield process, held(process)
+
+
+def _unshared(process: psutil.Process, at_most: int) -> int:
+    """Nothing, if it has ended since it was last measured."""
+    with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.AccessDenied):
+            return min(at_most, int(process.memory_full_info().uss))
+        return min(at_most, held(process))
+    return 0
 
 
 def keep(pid: int, limit: int, told: threading.Event) -> int:
