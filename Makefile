@@ -21,7 +21,7 @@ lint: .venv/.everything
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Every table of docs/performance.md, on an idle Linux machine with R.
+# Every table of docs/reference/performance.md, on an idle Linux machine with R.
 benchmark: .venv/.everything
 	$(BIN)/python benchmarks/rounds.py
 	$(BIN)/python benchmarks/time_to_quality.py

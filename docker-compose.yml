@@ -1,4 +1,4 @@
-# A coordinator, four workers with the demo's data and jobs, and the dashboard. See docs/deploy.md.
+# A coordinator, four workers with the demo's data and jobs, and the dashboard. See docs/operator/deploy.md.
 #
 #   docker compose up --detach --wait
 #   docker compose logs dashboard                       # its URL

@@ -1,4 +1,4 @@
-"""Writes the made-up clinics of docs/tutorial.md into the current folder.
+"""Writes the made-up clinics of docs/analyst/tutorial.md into the current folder.
 
 Patients are followed for up to a year after they go home. The true hazard of readmission rises 1.5
 times for each 10 years of age, 1.3 times for each mmol/l of glucose and 2 times for a smoker. The

@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def public_data():
-    """The folder of public data sets (see docs/contributing.md)."""
+    """The folder of public data sets (see docs/contributor/contributing.md)."""
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("TERSEFED_TEST_DATA", default))
     if not folder.is_dir():

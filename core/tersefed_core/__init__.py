@@ -2,5 +2,6 @@
 
 A job (job.py) names a task (tasks/), a method (methods/) and codecs (codecs/). coordinator/ and
 site/ are the two ends of a run. They never import each other, and meet in the messages (protocol/)
-and in how replies become totals (aggregation/). docs/architecture.md follows one round through.
+and in how replies become totals (aggregation/).
+docs/contributor/architecture.md follows one round through.
 """

@@ -1,4 +1,4 @@
-# One worker on a machine that holds a site's data. It opens no port. See docs/deploy.md.
+# One worker on a machine that holds a site's data. It opens no port. See docs/operator/deploy.md.
 #
 #   export TERSEFED_FOLDER=/srv/site TERSEFED_FILE=patients.csv     # or put them in ./.env
 #   TERSEFED_JOIN=TOKEN docker compose up --detach --wait           # the token is needed once

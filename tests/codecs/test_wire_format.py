@@ -1,4 +1,4 @@
-"""The bytes are pinned, and mean what docs/codecs.md says."""
+"""The bytes are pinned, and mean what docs/researcher/codecs.md says."""
 
 from fractions import Fraction
 from hashlib import blake2b, shake_128

@@ -14,7 +14,7 @@ import tersefed
 from tersefed import cli
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -33,14 +33,16 @@ def test_the_readmes_commands_run(tmp_path):
     assert "prediction,p_no,p_yes" in printed
 
 
-@pytest.mark.parametrize("code", blocks("docs/python.md", "python"), ids=["simulate", "daemons"])
+@pytest.mark.parametrize(
+    "code", blocks("docs/reference/python.md", "python"), ids=["simulate", "daemons"]
+)
 def test_the_python_page_runs(folder, code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "converged" in done.stdout, done.stderr
 
 
 def test_the_local_step_method_of_the_manual_reaches_the_minimum(tmp_path):
-    [code] = blocks("docs/local-steps.md", "python")
+    [code] = blocks("docs/researcher/local-steps.md", "python")
     (tmp_path / "adagrad.py").write_text(code)
     (tmp_path / "job.toml").write_text(
         '[task]\nkind = "custom"\n[method]\nname = "adagrad"\npull = 0.1'
@@ -57,7 +59,9 @@ def test_every_public_name_exists():
 
 
 def test_every_public_name_and_every_command_is_in_the_reference():
-    python, commands = ((ROOT / "docs" / f"{p}.md").read_text() for p in ("python", "commands"))
+    python, commands = (
+        (ROOT / f"docs/reference/{p}.md").read_text() for p in ("python", "commands")
+    )
     assert [name for name in dir(tersefed) if not re.search(rf"\b{name}\b", python)] == []
     names = [name for panel in cli.COMMANDS.values() for name in panel]
     assert [name for name in names if f"| `{name} " not in commands] == []

@@ -210,7 +210,7 @@ def test_a_method_with_keys_of_its_own():
 
 
 def test_the_manuals_own_method_solves_a_game():
-    page = (Path(__file__).parents[2] / "docs" / "methods.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/researcher/methods.md").read_text("utf-8")
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {"__name__": "manual"})
     game = Game(twist=2)
     result = game.solve("optimistic", codec_up="rotate:4", codec_down="rotate:4", step_size=0.2)

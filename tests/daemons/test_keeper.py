@@ -16,8 +16,11 @@ hoard = bytearray(b"x") * 150_000_000
 {}
 """
 FORKS = """
-for _ in range(150):
-    os.wait() if os.fork() else os._exit(0)
+for count in range(150):
+    if not os.fork():
+        sum(range(2000 * count))
+        os._exit(0)
+    os.wait()
 """
 SPAWNS = """
 for _ in range(500):

@@ -8,7 +8,7 @@ import tersefed
 from tersefed.cli import build
 
 ROOT = Path(__file__).parents[2]
-PAGE = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+PAGE = (ROOT / "docs/analyst/tutorial.md").read_text("utf-8")
 JOBS = re.findall(r"as `(\w+)\.toml`.*?```toml\n(.*?)```", PAGE, re.DOTALL)
 DATA = [f"--data={site}.csv" for site in ("north", "south", "island")]
 

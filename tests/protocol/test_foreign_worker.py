@@ -1,4 +1,4 @@
-"""A worker that follows docs/protocol.md, and uses nothing of the product but the .proto file."""
+"""A worker that follows docs/contributor/protocol.md, with the .proto file alone."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ import tersefed
 from hub import Hub
 from tersefed_proto.tersefed_pb2 import EnrolRequest, Frame
 
-PAGE = (Path(__file__).parents[2] / "docs" / "protocol.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/contributor/protocol.md").read_text()
 TASK = json.loads(re.search(r"```json\n(.*?)```", PAGE, re.DOTALL)[1])
 
 

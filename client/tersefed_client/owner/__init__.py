@@ -1,4 +1,4 @@
-"""What a site keeps for its owner, in the worker's state folder. See docs/owner.md.
+"""What a site keeps for its owner, in the worker's state folder. See docs/owner/control.md.
 
     file             written by                          through
     log.jsonl        the daemon, its jobs, `site ...`    chain.py; scribe.py for what leaves

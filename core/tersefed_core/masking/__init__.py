@@ -1,4 +1,4 @@
-"""Pairwise masks, under which only a sum of the sites' values can be read. See docs/masking.md.
+"""Pairwise masks, which leave only the sites' sum readable. See docs/researcher/masking.md.
 
     site_keys   a site's lasting key, and the file of its partners' keys
     keyring     its key for one run, and the secrets that follow from that

@@ -1,4 +1,4 @@
-"""What sites tell each other of their keys, through the coordinator. See docs/masking.md."""
+"""What sites tell each other of their keys. See docs/researcher/masking.md."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence

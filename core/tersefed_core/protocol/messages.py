@@ -1,4 +1,4 @@
-"""The one kind of message that a run and its sites exchange. docs/protocol.md has the rules."""
+"""The one kind of message that a run and its sites exchange. See docs/contributor/protocol.md."""
 
 import json
 from collections.abc import Callable, Sequence

@@ -98,7 +98,7 @@ class _Epoch:
 
 
 class Participant:
-    """One site, through any number of runs. docs/protocol.md has the rules that it follows."""
+    """One site, through any number of runs. docs/contributor/protocol.md has its rules."""
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""What the built-in codecs are made of. docs/codecs.md gives each part's bytes."""
+"""What the built-in codecs are made of. docs/researcher/codecs.md gives each part's bytes."""
