@@ -12,6 +12,7 @@ import pytest
 
 import bowls
 import tersefed
+from local_tasks import Softmax
 from masha_tracing import Game
 from tersefed.comparison.compare import Contest, hold
 from tersefed.federation import Setup
@@ -52,6 +53,14 @@ def test_the_default_rivals_suit_the_job():
     assert ("mixed-extragradient", "none") in names(game, "method", "codec")
     training = compare(bowls.job(method={"name": "fedavg", "period": 2}, stop={"rounds": 3}))
     assert names(training, "method", "status") == {("fedavg", "finished"), ("adaptive", "finished")}
+
+
+def test_under_sampling_the_rival_is_the_default_for_fleets():
+    job = {"task": {"kind": "custom"}, "sites": {"fraction": 0.5}, "stop": {"rounds": 3}}
+    sampled = compare(job | {"method": {"name": "fedavg", "period": 2}}, task=Softmax, sites=6)
+    assert names(sampled, "status") == {("finished",)}
+    compressing = {name for name, codec in names(sampled, "method", "codec") if codec != "none"}
+    assert compressing == {"fleet"}
 
 
 def test_a_codec_that_does_not_suit_one_method_spares_the_others():

@@ -18,6 +18,8 @@ _UNTUNED = "step_size=auto codec"
 _FOR_LOSSES = [f"auto {_UNTUNED}=auto", f"auto {_UNTUNED}=none", f"masha1 {_UNTUNED}=auto"]
 _FOR_GAMES = [*_FOR_LOSSES, f"masha2 {_UNTUNED}=auto", f"extragradient {_UNTUNED}=none"]
 _FOR_TRAINING = ["adaptive codec=auto", "adaptive codec=none", "fedavg codec=none"]
+_FOR_FLEETS = ["fleet codec=auto", *_FOR_TRAINING[1:]]
+"""`fleet` always compresses, so `adaptive` stands in for it without compression."""
 _HAVE_COLUMNS = ("method.codec", "method.codec_up", "method.codec_down", "method.step_size")
 
 
@@ -35,7 +37,8 @@ def rivals(job: Job, automatic: str) -> list[str]:
     own = automatic if job.method.name == "auto" else job.method.name
     if not METHODS.find(own).exact:
         # Outer momentum is for losses, so "auto" picks FedAvg for a game.
-        others = ["fedavg codec=none"] if automatic == "fedavg" else _FOR_TRAINING
+        by_choice = {"fedavg": ["fedavg codec=none"], "fleet": _FOR_FLEETS}
+        others = by_choice.get(automatic, _FOR_TRAINING)
     elif automatic == "direct":
         others = [f"lbfgs {_UNTUNED}=auto", *_FOR_LOSSES[1:]]
     else:
