@@ -3,7 +3,9 @@ ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS requirements
 COPY pyproject.toml /
-RUN python3 -c "import tomllib; print(*tomllib.load(open('/pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > /requirements.txt
+# Nobody can add an extra to a running container, so the image reads Parquet.
+RUN python3 -c "import tomllib; project = tomllib.load(open('/pyproject.toml', 'rb'))['project']; \
+print(*project['dependencies'], *project['optional-dependencies']['parquet'], sep='\n')" > /requirements.txt
 
 # The libraries have a layer of their own, so that a new version of tersefed builds in seconds.
 FROM ${BASE_IMAGE} AS libraries

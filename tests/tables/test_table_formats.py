@@ -223,10 +223,17 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, message):
         analyse([tmp_path / name])
 
 
-def test_the_missing_extra_is_named(tmp_path, monkeypatch):
-    file = stata(FRAME, tmp_path / "a")
-    monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    with pytest.raises(tersefed.InputError, match=r"Stata files need .*tersefed\[stats\]"):
+@pytest.mark.parametrize(
+    ("save", "library", "message"),
+    [
+        (stata, "pyreadstat", r"Stata files need .*tersefed\[stats\]"),
+        (parquet, "duckdb", r"Parquet files need .*tersefed\[parquet\]"),
+    ],
+)
+def test_the_missing_extra_is_named(tmp_path, monkeypatch, save, library, message):
+    file = save(FRAME, tmp_path / "a")
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(tersefed.InputError, match=message):
         analyse([file])
 
 

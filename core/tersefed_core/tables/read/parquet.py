@@ -64,8 +64,12 @@ def _top_level(nodes: Iterable[tuple[str, int]]) -> Iterator[str]:
 
 @contextmanager
 def _connected() -> Iterator["DuckDBPyConnection"]:
-    import duckdb
-
+    try:
+        import duckdb
+    except ImportError:
+        raise InputError(
+            'Parquet files need DuckDB. Install it with: pip install "tersefed[parquet]"'
+        ) from None
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     try:
         with duckdb.connect(config={**offline}) as database:
