@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint proto everything benchmark
 
 demo: .venv/.product
-	$(BIN)/tersefed demo
+	$(BIN)/tersefed demo --out result/demo --overwrite
 
 test: .venv/.test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)

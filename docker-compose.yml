@@ -28,8 +28,8 @@ x-invited: &invited
 x-worker: &worker
   <<: *invited
   # Docker restarts whatever exits, so a revoked worker stays up, idle and unhealthy.
-  # The digits are public, and the job "worst-site" shows each site's own loss.
-  command: worker --stay-up --allow-unmasked --data /inbox/digits.csv
+  # The patients are made up, and the job "diagnosis-plain" runs without masks for comparison.
+  command: worker --stay-up --allow-unmasked --data /inbox/patients.csv
   healthcheck:
     # A worker touches this file every 4 s while it is connected.
     test: find /tmp/connected -newermt '-15 seconds' | grep -q .

@@ -8,15 +8,15 @@ import sys
 from pathlib import Path
 
 from tersefed import Client
-from tersefed.demo import demo_jobs, demo_sites
+from tersefed.demo import CLINICS, demo_jobs, demo_sites
 from tersefed_core.files import replacing
 from tersefed_core.job import Job
 
-SITES = ["site-1", "site-2", "site-3", "site-4"]
+SITES = list(CLINICS)
 
 
 def deal_data(inboxes: Path) -> None:
-    files = {name: inboxes / name / "digits.csv" for name in SITES}
+    files = {name: inboxes / name / "patients.csv" for name in SITES}
     if all(path.exists() for path in files.values()):
         return
     with demo_sites() as sites:

@@ -13,6 +13,8 @@ import pytest
 import bowls
 import tersefed as api
 from shell import COMMAND, EXAMPLES, tersefed
+from tersefed.demo import demo_sites
+from tersefed.display import traffic
 from tersefed.threads import threads_per_site
 
 DATA = ["--data", "east.csv", "--data", "north.csv", "--data", "south.csv"]
@@ -169,19 +171,27 @@ def test_a_run_goes_on_from_an_earlier_result(folder):
     np.testing.assert_allclose(again.tensors["weights"], afresh.tensors["weights"], atol=1e-5)
 
 
-def test_the_demo_runs_three_jobs(tmp_path):
-    shown = tersefed("demo", "--out", tmp_path).stderr
-    pooled, fair, sampled = (record(tmp_path / name) for name in ("", "worst-site", "pp-masha1"))
-    for each in (pooled, fair, sampled):
-        assert each["status"] == "converged"
-        assert each["metrics"]["test_accuracy"] > 0.9
-        assert f"{each['metrics']['test_accuracy']:.1%}" in shown
+def test_the_demo_shows_the_figures_of_its_own_runs(tmp_path):
+    import pandas as pd
+    import statsmodels.formula.api as smf
 
-    assert str(tmp_path / "report.html") in shown
-    assert "Multinomial logistic regression of digit" in (tmp_path / "report.html").read_text()
+    shown = " ".join(tersefed("demo", "--out", tmp_path).stderr.split())
+    odds, terse, plain = (record(tmp_path / name) for name in ("", "diagnosis", "diagnosis-plain"))
 
-    def worst(each):
-        return max(site["metrics"]["train_log_loss"] for site in each["sites"].values())
+    with demo_sites() as sites:
+        rows = pd.concat([pd.read_csv(site.data).assign(site=site.name) for site in sites])
+    formula = "y ~ I(age / 10) + sex + glucose + smoker + site"
+    pooled = smf.logit(formula, rows.assign(y=1 * (rows["readmitted"] == "yes"))).fit(disp=False)
+    for words, term in [("years of age", "I(age / 10)"), ("smoker", "smoker[T.yes]")]:
+        ratio, low, high = np.exp([pooled.params[term], *pooled.conf_int().loc[term]])
+        assert f"{words} {ratio:.2f} {low:.2f} to {high:.2f}" in shown
 
-    assert worst(fair) < worst(pooled)
-    assert all(site["rounds"] < 0.8 * sampled["rounds"] for site in sampled["sites"].values())
+    assert [each["privacy"]["fewest_in_a_sum"] for each in (odds, terse, plain)] == [4, 4, 1]
+    assert odds["privacy"]["summary"] in shown
+
+    assert terse["metrics"]["test_accuracy"] == plain["metrics"]["test_accuracy"] > 0.8
+    saving = traffic(plain) / traffic(terse)
+    assert saving > 4 and f"{saving:.1f} times fewer bytes" in shown
+
+    assert "made-up" in shown and str(tmp_path / "report.html") in shown
+    assert "regression of readmitted" in (tmp_path / "report.html").read_text()

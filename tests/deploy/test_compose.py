@@ -13,6 +13,7 @@ import pytest
 from containers import Project, choose_base, docker, docker_can
 from hub import eventually
 from tersefed import Client
+from tersefed.demo import LAB_TESTS
 from tersefed_client.enrolment import enrol
 
 pytestmark = [
@@ -30,7 +31,7 @@ PATIENCE = 300
 # Small fixed steps, so that the run has thousands of rounds for the faults to land in.
 GRADUAL = {
     "name": "gradual",
-    "task": {"kind": "logistic", "target": "digit", "l2": 0.1},
+    "task": {"kind": "logistic", "target": "diagnosis", "features": LAB_TESTS, "l2": 0.1},
     "method": {"name": "descent-ascent", "step_size": 0.2},
     "stop": {"tolerance": 1e-6},
 }
@@ -84,7 +85,7 @@ def check_isolation(demo):
         user, *files = docker("exec", demo.container(name), "sh", "-c", script).split()
         own = {"coordinator": ["/state/authority.pem"], "dashboard": ["/inbox/token"]}
         assert user != "0"
-        assert sorted(files) == own.get(name, ["/inbox/digits.csv", "/inbox/token"])
+        assert sorted(files) == own.get(name, ["/inbox/patients.csv", "/inbox/token"])
 
 
 def check_dashboard(demo, port):
@@ -93,7 +94,7 @@ def check_dashboard(demo, port):
     with pytest.raises(urllib.error.HTTPError, match="401"):
         browser.open(url)
     browser.addheaders = [("Authorization", f"Bearer {token}")]
-    eventually(lambda: b"worst-site" in browser.open(url).read())
+    eventually(lambda: b"diagnosis-plain" in browser.open(url).read())
 
 
 def check_faults(demo, client):

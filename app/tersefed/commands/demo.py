@@ -9,17 +9,24 @@ from tersefed.commands import options as o
 from tersefed.commands.dashboard import dashboard_beside, staying_open
 
 if TYPE_CHECKING:
-    from rich.table import Table
+    from rich.console import Console
 
     from tersefed.result import Result
 
+_TERMS = {
+    "I(age/10)": "10 more years of age",
+    "sex=m": "male",
+    "glucose": "1 mmol/l more glucose",
+    "smoker=yes": "smoker",
+}
+
 
 def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
-    """Train three models on handwritten digits, over real workers.
+    """Fit three models across four made-up clinics, over real workers.
 
-    --out gets the pooled model, and a folder inside it for each of the others.
+    --out gets the model of readmission, and a folder inside it for each of the others.
 
-    Example: tersefed demo --out digits
+    Example: tersefed demo --out clinics
     """
     from tersefed.commands.endings import exit_code
     from tersefed.demo import demo_jobs, demo_sites
@@ -36,14 +43,15 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
         local_federation(sites) as federation,
         dashboard_beside(federation.state),
     ):
-        say(console, f"{len(sites)} workers each hold their own, uneven share of 1,797 digits.")
-        say(console, "They talk to a coordinator over gRPC with TLS, and no row leaves its site.")
+        say(console, f"{len(sites)} clinics each keep a file of made-up patients to themselves.")
+        say(console, "Each runs a worker, which talks to one coordinator over gRPC with TLS.")
         console.print()
         for job in jobs:
             with progress(console, with_agreement=False) as watch:
                 result = federation.run(job, watch=watch)
             results.append(result)
-            say(console, f"{job.name}: {result.status}. {result.message}")
+            ending = result.message if exit_code(result) else f"It took {result.rounds} rounds."
+            say(console, f"{job.name}: {result.status}. {ending}", "dim")
             if exit_code(result):
                 break
         for result, folder in zip(results, folders, strict=False):
@@ -51,34 +59,65 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
         with staying_open(results[-1].status != "stopped"):
             if code := exit_code(results[-1]):
                 raise Exit(code)
-            console.print("", _tabulate(results), "")
-            say(console, "pooled is the model that putting all rows in one place would give.")
-            say(console, "worst-site gives more weight to the sites that are served worst.")
-            say(console, "pp-masha1 asks half of the sites in each round, with a stronger penalty.")
-            say(console, "Each has a report for co-authors: click its name in the dashboard.")
+            readmission, diagnosis, plain = results
+            _show_odds(console, readmission)
+            _show_masks(console, readmission)
+            _show_saving(console, diagnosis, plain)
+            _heading(console, "Where is the report?")
+            say(console, "Click a job's name in the dashboard for its report to co-authors.")
             if out:
                 say(console, f"To read or to send on: {out / REPORT}")
                 say(console, f"The results are in {out}")
             else:
-                say(console, f"`tersefed demo --out digits` keeps it, as digits/{REPORT}.")
+                say(console, f"`tersefed demo --out clinics` keeps it, as clinics/{REPORT}.")
 
 
-def _tabulate(results: "list[Result]") -> "Table":
+def _heading(console: "Console", text: str) -> None:
+    console.print()
+    console.print(text, style="bold")
+
+
+def _show_odds(console: "Console", result: "Result") -> None:
+    from tersefed.display import say, table
+
+    found = result.coefficient_table()
+    columns = ("term", "odds_ratio", "odds_ratio_low", "odds_ratio_high")
+    rows = [
+        [_TERMS[term], f"{ratio:.2f}", f"{low:.2f} to {high:.2f}"]
+        for term, ratio, low, high in zip(*(found[name] for name in columns), strict=True)
+        if term in _TERMS
+    ]
+    patients = sum(site["rows"] for site in result.sites.values())
+    _heading(console, "Who is readmitted within a year?")
+    say(console, f"A logistic regression, as if all {patients:,} patients were in one file:")
+    console.print("", table(["", "odds ratio", "95% interval"], rows))
+
+
+def _show_masks(console: "Console", result: "Result") -> None:
+    from tersefed.display import say
+
+    privacy = result.record["privacy"]
+    fewest = f"{privacy['fewest_in_a_sum']} of {privacy['sites']}"
+    _heading(console, "What did the coordinator see?")
+    say(console, "Clinics add random masks to their numbers, which cancel only in the total.")
+    say(console, f'The run\'s record says: "{privacy["summary"]}"')
+    say(console, f"It counted the clinics in every sum that it read. The fewest were {fewest}.")
+    say(console, "By name, a clinic tells its columns, its size and how well the model fits there.")
+
+
+def _show_saving(console: "Console", terse: "Result", plain: "Result") -> None:
     from rich.filesize import decimal
 
-    from tersefed.display import saving, table
+    from tersefed.demo import DIAGNOSES, LAB_TESTS
+    from tersefed.display import say, table
 
-    def row(result: "Result") -> list[str]:
-        worst = max(site["metrics"]["train_log_loss"] for site in result.sites.values())
-        return [
-            result.record["name"],
-            f"{result.metrics['test_accuracy']:.1%}",
-            f"{worst:.4f}",
-            f"{result.rounds:,}",
-            f"{result.record['seconds']:.1f}",
-            decimal(result.bytes),
-            f"{saving(result.record):.1f}×",
-        ]
+    def row(name: str, result: "Result") -> list[object]:
+        accuracy = f"{result.metrics['test_accuracy']:.1%}"
+        return [name, accuracy, result.rounds, decimal(result.bytes)]
 
-    columns = ["job", "test accuracy", "worst site's loss", "rounds", "seconds", "bytes", "saved"]
-    return table(columns, [row(result) for result in results])
+    rows = [row("masked and compressed (the default)", terse), row("plain float32", plain)]
+    _heading(console, "How many bytes does it save?")
+    say(console, f"A wider model tells {DIAGNOSES} diagnoses apart by {len(LAB_TESTS)} lab tests.")
+    say(console, f"Its {terse.record['parameters']:,} parameters were fitted twice:")
+    console.print("", table(["messages", "test accuracy", "rounds", "bytes sent"], rows), "")
+    say(console, f"The default sent {plain.bytes / terse.bytes:.1f} times fewer bytes.")
