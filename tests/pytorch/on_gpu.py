@@ -134,7 +134,7 @@ def test_run_and_simulate_have_the_same_bits_with_dropout_and_loader_processes()
 @pytest.fixture
 def manuals_jax_task(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    page = (Path(__file__).parents[2] / "docs/engineer/pytorch.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/engineer/jax.md").read_text("utf-8")
     [code] = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "jax" in code]
 
     def read(path):

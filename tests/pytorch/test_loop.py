@@ -260,7 +260,7 @@ def test_simulated_sites_may_share_one_model_and_optimiser():
 
 
 def test_the_manuals_loop_that_accumulates_gradients_is_one_of_larger_batches():
-    page = (Path(__file__).parents[2] / "docs/engineer/pytorch.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/engineer/torchtask.md").read_text("utf-8")
     [code] = re.findall(r"```python\n(class Accumulating.*?)```", page, re.S)
     exec(code, names := {"tersefed": tersefed, "islice": islice})
     task, model = task_of(linear(), names["Accumulating"]), linear()
