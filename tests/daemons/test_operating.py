@@ -1,4 +1,4 @@
-"""The commands of docs/operator/deploy.md, against real daemons."""
+"""The commands of docs/operator/, against real daemons."""
 
 import json
 import shutil
