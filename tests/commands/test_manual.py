@@ -54,6 +54,13 @@ def test_the_local_step_method_of_the_manual_reaches_the_minimum(tmp_path):
     assert found == pytest.approx(bowls.solution(range(3)), abs=0.05)
 
 
+@pytest.mark.parametrize("page", ["games", "masking"])
+def test_a_researchers_script_prints_what_its_page_says(page, capsys):
+    path = f"docs/researcher/{page}.md"
+    exec(blocks(path, "python")[-1], {"__name__": "manual"})
+    assert capsys.readouterr().out.split() == blocks(path, "text")[0].split()
+
+
 def test_every_public_name_exists():
     assert [getattr(tersefed, name).__name__ for name in tersefed.__all__] == tersefed.__all__
 

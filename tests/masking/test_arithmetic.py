@@ -191,7 +191,7 @@ def test_the_rounding_has_no_bias_and_the_stated_variance(size, absent):
 
 
 def test_a_site_sends_the_integers_that_the_manual_gives():
-    """docs/researcher/masking.md, for one site and one neighbour."""
+    """docs/contributor/masking-protocol.md, for one site and one neighbour."""
     key, values, step = bytes(range(16)), np.array([0.3, -7.9, 123456.789]), 0.25
     stream = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
     dithers, masks = (np.frombuffer(stream.update(bytes(3 * n)), f"<u{n}") for n in (4, 2))

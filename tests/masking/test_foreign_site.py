@@ -1,4 +1,4 @@
-"""A site that follows docs/researcher/masking.md, and takes only the messages from the product."""
+"""A site that follows docs/contributor/masking-protocol.md, with only the product's messages."""
 
 import hmac
 import json
