@@ -54,9 +54,11 @@ def test_the_local_step_method_of_the_manual_reaches_the_minimum(tmp_path):
     assert found == pytest.approx(bowls.solution(range(3)), abs=0.05)
 
 
-@pytest.mark.parametrize("page", ["games", "masking"])
-def test_a_researchers_script_prints_what_its_page_says(page, capsys):
-    path = f"docs/researcher/{page}.md"
+@pytest.mark.parametrize(
+    "page", ["researcher/games", "researcher/masking", "contributor/architecture"]
+)
+def test_a_script_prints_what_its_page_says(page, capsys):
+    path = f"docs/{page}.md"
     exec(blocks(path, "python")[-1], {"__name__": "manual"})
     assert capsys.readouterr().out.split() == blocks(path, "text")[0].split()
 
