@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tersefed_core.aggregation.replies import ReplyLayout
-from tersefed_core.aggregation.robust import closed
 from tersefed_core.codecs.parts.floats import all_finite
 
 
@@ -39,7 +38,7 @@ class Aggregator:
         """Adds those that waited for a site which never came. Returns whether all is finite."""
         for site in sorted(self._early):
             self._take(site)
-        self.totals = {name: closed(self._fields[name], own) for name, own in self.totals.items()}
+        self.totals = {name: self._fields[name].close(own) for name, own in self.totals.items()}
         return all(all_finite(own) for own in self.totals.values() if isinstance(own, np.ndarray))
 
     def _take(self, site: str) -> None:

@@ -12,7 +12,7 @@ With p_m the share of site m, and v_m its value:
     PerSite                                        each site's document
 
 All but the last two can be masked (terms.py). For a run with no masks, each has `zero`, the total
-of no replies, and `add`. A single number also has `weigh`, which runs at the site.
+of no replies, `add` and `close`. A single number also has `weigh`, which runs at the site.
 """
 
 from collections.abc import Callable, Generator, Mapping
@@ -29,8 +29,14 @@ from tersefed_core.documents import Document
 from tersefed_core.protocol.packets import Packet
 
 
+class _Field:
+    def close(self, total: Any) -> Any:
+        """The total as it is handed on, once every reply is in."""
+        return total
+
+
 @dataclass(frozen=True)
-class Sum:
+class Sum(_Field):
     """A float64 number or array that is added over the sites, in the order of their names.
 
     In a method's round the site multiplies it by its share first. Its shape and finiteness are
@@ -66,7 +72,7 @@ def count(shape: tuple[int, ...] = (), most: float = 2**31 - 1) -> Sum:
 
 
 @dataclass(frozen=True)
-class Coded:
+class Coded(_Field):
     """A vector that travels as a packet, and is added with the site's share as its weight.
 
     The share is applied as the packet is decoded. Scaling the vector first would change what a
@@ -126,7 +132,7 @@ class Norms:
 
 
 @dataclass(frozen=True)
-class Norm:
+class Norm(_Field):
     """The norm of a vector that stays at the site, such as a coding error. Its total is `Norms`.
 
     Example:
@@ -146,7 +152,7 @@ class Norm:
 
 
 @dataclass(frozen=True)
-class Extreme:
+class Extreme(_Field):
     """The largest of the sites' numbers or the least, with no weight. None is below zero.
 
     Under masks it is a bound that errs by at most a quarter, from a count of sites by size.
@@ -164,7 +170,7 @@ class Extreme:
         return min(total, value) if self.least else max(total, value)
 
 
-class _BySite:
+class _BySite(_Field):
     """The exception to summing: the coordinator sees whose value is whose."""
 
     def zero(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ class Pile:
         self._sites, self._share = self._sites + 1, self._share + share
         return self
 
-    def total(self) -> Any:
+    def total(self) -> Array:
         """The trimmed mean times the sites' share, so that it reads as their weighted sum would."""
         sites, item, total = self._sites, self._dtype.itemsize, np.zeros(self._size, self._dtype)
         cut = min(ceil(round(self._trim * sites, 9)), (sites - 1) // 2)
@@ -62,6 +62,9 @@ class Trimmed(Coded):
     def add(self, total: Any, value: Packet, site: str, share: float) -> Any:
         return total.add(value.decode(), share)
 
+    def close(self, total: Pile) -> Array:
+        return total.total()
+
 
 @dataclass(frozen=True)
 class TrimmedNumber(Sum):
@@ -78,9 +81,5 @@ class TrimmedNumber(Sum):
     def add(self, total: Pile, value: float, site: str, share: float) -> Pile:
         return total.add(np.array([value]), share)
 
-
-def closed(field: object, total: Any) -> Any:
-    """A field's total, once every reply is in."""
-    if isinstance(field, TrimmedNumber):
+    def close(self, total: Pile) -> float:
         return float(total.total()[0])
-    return total.total() if isinstance(field, Trimmed) else total
