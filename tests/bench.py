@@ -127,6 +127,10 @@ class Bench:
         self.play(until=lambda: self.run.traffic.rounds >= number)
         assert not self.run.outcome
 
+    def waiting_for(self):
+        """The sites that hold the run up, each with what it is doing."""
+        return self.run._sites.describe(self.run._decide(self.now).sites)
+
     def assert_solved(self, indices):
         assert self.record["status"] == "converged", self.record["message"]
         np.testing.assert_allclose(self.point, bowls.solution(indices), atol=1e-4)

@@ -176,6 +176,14 @@ class Job(Section):
         """Only what the user wrote, which parses to the same job."""
         return self.model_dump(mode="json", exclude_unset=True)
 
+    def as_asked(self) -> dict[str, Any]:
+        """What sites are told: the seed, the task as written, and all else that is no default."""
+        asked = self.model_dump(mode="json", exclude_defaults=True)
+        return asked | {
+            "task": self.task.model_dump(mode="json", exclude_unset=True),
+            "seed": self.seed,
+        }
+
     def as_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_none=True)
 

@@ -43,7 +43,7 @@ def test_a_site_gets_one_broadcast_however_long_it_was_away(masks):
             super().work(name)
             if message.kind == Kind.ROUND and self.run.traffic.rounds < 50:
                 held = self.sites[name]._epoch.replica["point"]
-                np.testing.assert_array_equal(held, self.run._epoch._lead.replica["point"])
+                np.testing.assert_array_equal(held, self.run._stage.epoch._lead.replica["point"])
 
     bench = Listening(job(masks), 30, Softmax)
     bench.connect()
@@ -111,5 +111,5 @@ def test_the_coordinators_state_does_not_grow_with_the_sites():
         bench.connect()
         bench.play_to_round(20)
         held.append(sum(array.nbytes for array in bench.run.checkpoint().arrays.values()))
-        assert len(bench.run._epoch.log._backlog) == 1
+        assert len(bench.run._stage.epoch.log._backlog) == 1
     assert abs(held[1] - held[0]) <= Device.TRUTH.size * 4

@@ -159,7 +159,7 @@ def test_turns_ask_a_few_sites_at_a_time_and_not_always_the_same():
     groups = []
     for round in range(1, 13):
         bench.play_to_round(round)
-        groups.append(tuple(bench.run.waiting_for()))
+        groups.append(tuple(bench.waiting_for()))
     assert {len(group) for group in groups} == {2}
     assert len(set(groups)) > 3
 

@@ -93,7 +93,7 @@ def test_a_reply_lost_on_the_way_is_sent_again_and_not_computed_again():
     bench.connect("s00")
     bench.play(frozen=["s01"])
     assert calls.count(10) == before
-    assert bench.run.waiting_for() == ["s01 (working)"]
+    assert bench.waiting_for() == ["s01 (working)"]
 
 
 def failing(problem, after=2):

@@ -6,7 +6,7 @@ import bowls
 from bench import Bench
 from tersefed_core.coordinator.deadlines import Clocks, Step, decide
 from tersefed_core.coordinator.membership import TRANSITIONS, Change, Membership, SiteState
-from tersefed_core.coordinator.run import Phase
+from tersefed_core.coordinator.stage import Phase, Stage
 from tersefed_core.job import Sites
 from tersefed_core.tasks.agreement import Summary
 
@@ -24,10 +24,10 @@ def test_a_site_can_always_come_back_unless_it_is_out_for_good():
     assert all(after(state, change) == state for state, change in product(final, Change))
 
 
-def test_a_run_passes_its_phases_in_order_and_regroups_for_a_lost_member():
+def test_a_run_passes_its_phases_in_order_and_regroups_for_a_lost_member(monkeypatch):
     bench, phases = Bench(bowls.job(sites={"quorum": 2})), []
-    enter = bench.run._enter
-    bench.run._enter = lambda phase, *rest: (phases.append(phase), enter(phase, *rest))
+    enter = Stage.enter
+    monkeypatch.setattr(Stage, "enter", lambda *given: (phases.append(given[1]), enter(*given)))
     bench.connect()
     bench.play_to_round(2)
     bench.tell(bench.run.expel, "s01", "it was revoked")

@@ -1,8 +1,9 @@
 """The coordinator's side of a run. It has no socket, clock or disk: a driver brings those.
 
 `Run` (run.py) is the one state machine. A driver tells it each event with the time, and carries
-out the instructions (instructions.py) that follow. Only `Run` changes the phase, the sites' states
-(membership.py) and the clocks, and it waits or goes on as one pure rule says (deadlines.py).
+out the instructions (instructions.py) that follow. Only `Run` and its liaison with the sites
+(liaison.py) change the phase (stage.py) and the sites' states (membership.py). It waits or goes on
+as one pure rule says (deadlines.py).
 
 The work of each phase is a script: a generator that yields a `Request` and gets the `Replies`
 (exchange.py), and so reads from top to bottom as if no site could fail.

@@ -136,6 +136,9 @@ class Membership:
     def is_online(self, site: str) -> bool:
         return self.state(site) in _DOING
 
+    def online(self) -> list[str]:
+        return list(filter(self.is_online, self.names))
+
     def is_flapping(self, site: str) -> bool:
         return self._sites[site].restarts >= MAX_RESTARTS
 

@@ -16,6 +16,7 @@ from tersefed_core.tasks.task import Task
 
 DIVERGENCE = 1e8
 """A residual this many times the first one ends a run as diverged."""
+MORE_ROUNDS = "Raise stop.rounds, or go on from this result with --init."
 
 D = TypeVar("D")
 
@@ -39,6 +40,10 @@ class State:
     notes: list[str] = field(default_factory=list)
     """The sentences given to `Lead.note`."""
     _typed: dict[type, Any] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     def typed(self, cls: type[D]) -> D:
         """The run's one instance of a dataclass, which is saved with every checkpoint.
@@ -121,8 +126,7 @@ class Lead(Sender):
 
     def note(self, text: str) -> None:
         """Adds a sentence to the run's notes, once however often it is said."""
-        if text not in self.state.notes:
-            self.state.notes.append(text)
+        self.state.note(text)
 
     def observe(
         self,
