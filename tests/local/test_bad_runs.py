@@ -45,7 +45,7 @@ def test_a_model_that_ends_worse_than_it_was_is_not_exported_silently(name, held
     [note] = result.record["notes"]
     assert result.status == "finished"
     assert f"holds the {held} one" in note
-    assert "the rate of the task's optimiser" in note
+    assert "the learning rate of the task's optimiser" in note
     assert result.record["loss"] == pytest.approx(result.metrics["loss"])
     # With a sample, which round looks best is partly luck. The last model has 4 times this loss.
     assert (result.metrics["loss"] < 1.5 * good) == (held == "earlier")
@@ -115,9 +115,9 @@ class WithAHole(Softmax):
 @pytest.mark.parametrize(
     ("task", "period", "words"),
     [
-        (TooFast, 1, "Lower the rate of the task's optimiser"),
-        (TooFast, 300, "Lower the rate of the task's optimiser"),
-        (WithAHole, 5, "the data or the loss, and not the rate: site-2 got a NaN"),
+        (TooFast, 1, "Lower the learning rate of the task's optimiser"),
+        (TooFast, 300, "Lower the learning rate of the task's optimiser"),
+        (WithAHole, 5, "the data or the loss, and not the learning rate: site-2 got a NaN"),
     ],
 )
 def test_advice_fits_the_cause(task, period, words, name):

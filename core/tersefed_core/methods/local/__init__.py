@@ -1,7 +1,7 @@
 """Local-step methods: the sites take many steps on their own rows, and then exchange the change.
 
-They are one loop, in `loop`. A method subclasses it, and may change four things: the periods, a
-correction to the sites' gradients, the outer optimiser, and how a change is coded.
+They are one loop, in `loop` and `site_half`. A method subclasses it, and may change four things:
+the periods, a correction to the sites' gradients, the outer optimiser, and how a change is coded.
 
     fedavg, diloco, lupa, scaffold    the published methods
     adaptive, spacing                 the default for networks, and its choice of compression

@@ -8,6 +8,7 @@ Under masks the sites send one slice of the model in each round instead (see `st
 value's velocity changes only in its turn.
 """
 
+from functools import partial
 from math import sqrt
 from typing import Any
 
@@ -16,6 +17,7 @@ import numpy as np
 from tersefed_core.aggregation.fields import Forecast
 from tersefed_core.arrays import Array, Vector
 from tersefed_core.layout import Layout
+from tersefed_core.methods.coding import feed_back
 from tersefed_core.methods.ends import Lead, State, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Total
 from tersefed_core.methods.local import feedback, spacing, stagger
@@ -97,7 +99,7 @@ class Adaptive(Cautious):
             total.fields["change"], scales = self._slice.receive(total, told, rota)
         packets = super().update(lead, total)
         announced = self._spacings_up(lead, total) if scales is None else scales
-        return [*packets, Packet(self.grid, self.grid.announce(announced), seed=0)]
+        return [*packets, self.announcing(announced)]
 
     def _spacings_up(self, lead: Lead, total: Total) -> Array:
         # The sites' errors are independent, so in their mean they shrink by √senders.
@@ -125,12 +127,8 @@ class Adaptive(Cautious):
         coarseness = lead.state.typed(Harm).coarseness = self._coarseness(lead, up=False)
         if self.settings.codec_down != "auto":
             return super().send_down(lead, step)
-        if measured.withheld is not None:
-            step += measured.withheld
-        spacings = measured.spacings(self.grid, coarseness, asked(lead))
-        packet = Packet(self.grid, self.grid.encode_on(spacings, step), seed=0)
-        sent = packet.decode()
-        step -= sent
+        encode = partial(self.on_grid, measured.spacings(self.grid, coarseness, asked(lead)))
+        packet, sent = feed_back(encode, step, measured.withheld, decode=True)
         measured.withheld = step
         return packet, sent
 
@@ -196,5 +194,4 @@ class Adaptive(Cautious):
             # An epoch's first round has no announcement, so the site goes by its own change.
             opening = min(1.0, CLOSING * self._rounds**2)
             spacings = opening * self.grid.typical(owed) * spacing.by_size(self.grid)
-        packet = Packet(self.grid, self.grid.encode_on(spacings, owed), seed=0)
-        return {"change": feedback.keep_unsent(packet, owed, turn.memory)}
+        return {"change": feedback.keep_unsent(partial(self.on_grid, spacings), owed, turn.memory)}

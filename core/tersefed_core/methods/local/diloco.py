@@ -10,8 +10,9 @@ from math import ceil
 
 from tersefed_core.codecs import make_codec
 from tersefed_core.codecs.codec import Space
-from tersefed_core.methods.local.loop import LocalSteps, trained_space
+from tersefed_core.methods.local.loop import LocalSteps
 from tersefed_core.methods.local.settings import SMALL_MODEL, LocalSettings, filled
+from tersefed_core.methods.local.site_half import trained_space
 from tersefed_core.tasks.agreement import Problem
 
 RATIO = 56

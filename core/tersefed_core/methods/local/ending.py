@@ -50,7 +50,7 @@ def judge(
     elif problem.has_loss and watch.loss >= (watch.first_loss or 0.0):
         lead.note(
             f"Training did not lower the loss, which is {watch.loss:.3g}. Unless the first model "
-            "was already trained, check that the rate is neither zero nor far too high."
+            "was already trained, check that the learning rate is neither zero nor far too high."
         )
 
 
@@ -68,8 +68,9 @@ def step_back(lead: Lead, lossless: Codec, error: DivergedError) -> Script[str]:
             yield from _evaluate(Action.INSPECT)
     except NonFiniteError as again:
         return (
-            f"The cause is the data or the loss, and not the rate: {again} without taking a step. "
-            "Look there for missing or infinite values, and for a log or a root of zero."
+            f"The cause is the data or the loss, and not the learning rate: {again} without "
+            "taking a step. Look there for missing or infinite values, and for a log or a root "
+            "of zero."
         )
     return ""
 
@@ -77,11 +78,11 @@ def step_back(lead: Lead, lossless: Codec, error: DivergedError) -> Script[str]:
 def advice(settings: LocalSettings, watch: Watch, outer: bool) -> str:
     """`outer` is whether the coordinator's step went further than the sites' mean."""
     own = step_rule(settings) == "own" and settings.step_size == "auto"
-    rate = "the rate of the task's optimiser" if own else "method.step_size"
+    rate = "the learning rate of the task's optimiser" if own else "method.step_size"
     lossy = any(not spec.startswith("none") for spec in settings.codecs())
     if watch.mended and outer:
         remedy = "Lower method.momentum or method.outer_step" + ", or compress less" * lossy
-        return f"The coordinator's step overshoots, as the sites' own lower the loss. {remedy}."
+        return f"The sites' steps lower the loss, but the coordinator's step overshoots. {remedy}."
     if watch.mended:
         remedy = "Compress less, or lower" if lossy else "Lower"
         return f"The sites' models do not average well. {remedy} {rate} or method.period."

@@ -6,6 +6,7 @@ overshoots, and can grow without bound. Each end has its own cure.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.codecs.codec import Codec
 from tersefed_core.codecs.plain import Plain
 from tersefed_core.layout import Layout
+from tersefed_core.methods.coding import Encode, feed_back
 from tersefed_core.methods.exchange import Packet, Sender
 
 _WATCHED = 1 << 18
@@ -33,12 +35,12 @@ def send_up(sender: Sender, codec: Codec, owed: Vector, memory: Tensors) -> Pack
     """Codes how far a site stands from the shared point. It uses `owed` up."""
     if isinstance(codec, Plain):
         return Packet(codec, codec.take(owed), seed=0)
-    return keep_unsent(sender.encode(codec, owed), owed, memory)
+    return keep_unsent(partial(sender.encode, codec), owed, memory)
 
 
-def keep_unsent(packet: Packet, owed: Vector, memory: Tensors) -> Packet:
-    """Leaves what `packet` lacks of `owed` for `resume`. It uses `owed` up."""
-    packet.add_to(owed, -1.0)
+def keep_unsent(encode: Encode, owed: Vector, memory: Tensors) -> Packet:
+    """Codes `owed`, and leaves what the packet lacks of it for `resume`. It uses `owed` up."""
+    packet, _ = feed_back(encode, owed)
     memory["error"] = owed
     return packet
 
@@ -57,14 +59,14 @@ class Downlink:
         if isinstance(codec, Plain):
             packet = Packet(codec, codec.take(step), seed=0)
             return packet, packet.decode()
-        if self.error is not None:
-            step += self.error
-            self.error = None  # frees it before the codec runs
-        packet = sender.encode(codec, step)
-        sent = packet.decode()
-        step -= sent
+        encode = partial(sender.encode, codec)
+        packet, sent = feed_back(encode, step, self._let_go(), decode=True)
         self.error, self.sent = step, _sample(sent)
         return packet, sent
+
+    def _let_go(self) -> Vector | None:
+        error, self.error = self.error, None
+        return error
 
     def unwind(self, change: Vector) -> float:
         """Drops the error as far as the sites now undo the last broadcast.

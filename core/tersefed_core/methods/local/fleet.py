@@ -93,7 +93,7 @@ class Fleet(Cautious):
     @classmethod
     def plan(cls, settings: LocalSettings, problem: Problem, sample: int) -> LocalSettings:
         if settings.codec_down != "auto":
-            raise InputError("fleet codes its own broadcast. Remove method.codec_down.")
+            raise InputError("fleet compresses the model in its own way. Remove method.codec_down.")
         return super().plan(settings, problem, sample)
 
     def __init__(self, settings: LocalSettings, layout: Layout) -> None:
@@ -107,6 +107,7 @@ class Fleet(Cautious):
         self._slice: Lines | None = None
         self._error_down = self._error_up = 0.0
         """At a site, this round's ε each way."""
+        self._shared_loss: float | None = None
 
     def mask(self) -> None:
         super().mask()
@@ -175,7 +176,7 @@ class Fleet(Cautious):
         if self._slice.cycle > 1:
             change = self._coded(change, DENOISING * self._harmless(lead)).decode()
         total.fields["change"] = change
-        return [*super().update(lead, total), Packet(self.grid, self.grid.announce(scales), seed=0)]
+        return [*super().update(lead, total), self.announcing(scales)]
 
     def move(self, lead: Lead, step: Vector, statistics: Vector) -> list[Packet]:
         whole, origin, size = lead.state.typed(Whole), self.origin(lead.state), len(step)
@@ -223,7 +224,7 @@ class Fleet(Cautious):
     def _way_to(self, lead: Lead, point: Vector) -> list[Packet]:
         way, size = point - self.origin(lead.state), self.trained.size
         packet = self._coded(way[:size], lead.state.typed(Harm).coarseness / 2)
-        return [packet, lead.encode(self._exactly, way[size:])] if self._exactly else [packet]
+        return self._with_statistics(lead, packet, way[size:])
 
     def forget(self, state: State) -> None:
         state.typed(Whole).whole_change = None
@@ -250,6 +251,10 @@ class Fleet(Cautious):
             self._slice = Lines(self.grid, int(self._error_up), int(turn.scalars[2]))
         return super().train(turn, correction)
 
+    def shared_loss(self, turn: Turn) -> float | None:
+        self._shared_loss = super().shared_loss(turn)
+        return self._shared_loss
+
     def with_errors(self, turn: Turn) -> Vector | None:
         """Coded a second time. Random errors would miss that the code drops whole directions."""
         point, size = turn.replica["point"].copy(), self.trained.size
@@ -266,9 +271,9 @@ class Fleet(Cautious):
         noise, point = change.copy(), turn.replica["point"]
         Lines(self.grid, 2, 0).turn_round(noise)
         start = point[: len(noise)]
-        low, middle, high = (
-            self._loss_at(turn, point, start + sign * noise) or 0.0 for sign in (-1, 0, 1)
-        )
+        low, high = (self._loss_at(turn, point, start + sign * noise) or 0.0 for sign in (-1, 1))
+        # Training has moved a site's local tensors, and with them its loss at the shared point.
+        middle = (self.shared_loss(turn) if turn.task.local else self._shared_loss) or 0.0
         rise = (low + high) / 2 - middle
         return min(rise, abs(middle)) if np.isfinite(rise) else abs(middle)
 

@@ -70,7 +70,10 @@ def _largest_curvature(task: Task, point: Vector) -> float:
 
 def require_step(settings: LocalSettings, curvature: Curvature) -> None:
     if not curvature.lipschitz:
-        raise InputError("The operator is constant, so it suggests no step. Give method.step_size.")
+        raise InputError(
+            "The operator is constant, so no step size can be worked out from it. Check the task's "
+            "gradient, or give method.step_size."
+        )
     if step_rule(settings) == "theory" and not curvature.monotonicity:
         raise InputError(
             'step_size = "theory" needs a strongly convex loss, and the task knows no μ. '

@@ -1,4 +1,4 @@
-"""The one loop of the local-step methods.
+"""The one loop of the local-step methods, at the coordinator. `site_half` has the sites' part.
 
 In each round the sampled sites take τ steps from the shared point x and send their changes Δ_m.
 The coordinator gives their mean to an outer optimiser, and broadcasts its step:
@@ -6,30 +6,21 @@ The coordinator gives their mean to an outer optimiser, and broadcasts its step:
     Δ = Σ p_m C(Δ_m + e_m) / Σ p_m,        x ← x + C(outer(Δ) + e).
 
 Each e is what that end's earlier packets left out. Statistics skip both C and the outer optimiser.
-Before it trains, a site measures the loss at x, so the run is judged by the shared model.
 """
 
-from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Coded, Extreme, Forecast, Rounded, Sum
-from tersefed_core.aggregation.robust import Trimmed, TrimmedNumber
 from tersefed_core.arrays import Vector
-from tersefed_core.codecs.codec import Space
-from tersefed_core.codecs.grid import Grid
-from tersefed_core.codecs.shared import Shared
-from tersefed_core.errors import DivergedError, InputError
+from tersefed_core.errors import DivergedError
 from tersefed_core.layout import Layout
-from tersefed_core.methods.ends import DIVERGENCE, Lead, State, Turn
+from tersefed_core.methods.ends import DIVERGENCE, MORE_ROUNDS, Lead, State
 from tersefed_core.methods.exchange import (
     STEPS,
-    Answer,
     Ask,
     Broadcast,
     Packet,
@@ -37,7 +28,7 @@ from tersefed_core.methods.exchange import (
     Script,
     Total,
 )
-from tersefed_core.methods.local import ending, feedback, inner, stragglers
+from tersefed_core.methods.local import ending, feedback, inner
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.settings import (
     ROUNDS,
@@ -48,20 +39,15 @@ from tersefed_core.methods.local.settings import (
     filled,
     fit_to_task,
     rounds_to_measure,
-    step_rule,
 )
-from tersefed_core.methods.local.statistics import ChangedTensors, SummedStatistics
+from tersefed_core.methods.local.site_half import SiteHalf
 from tersefed_core.methods.local.watch import Watch
-from tersefed_core.methods.method import Method
 from tersefed_core.tasks.agreement import Problem
-from tersefed_core.tasks.task import Correction, Period
 
 _RETAKES = 10
 """Room in the default budget for rounds that faults cut short, and that are taken again."""
 _TRAINING_LOSSES = 4
 """A task with no `loss` tells only its training's, whose batches change. This many are smoothed."""
-_MARGIN = 1.3
-"""A round's change is seldom more than this many times the last. More would waste its few bits."""
 _RIVAL_SPACING = 1 / 32
 """The grid for an earlier model, as a share of its distance from the last: 7 bits a value."""
 
@@ -96,7 +82,7 @@ class Nesterov:
         return change
 
 
-class LocalSteps(Method[S]):
+class LocalSteps(SiteHalf[S]):
     """FedAvg, with a hook wherever another method differs from it."""
 
     Settings = LocalSettings
@@ -132,53 +118,10 @@ class LocalSteps(Method[S]):
 
     def __init__(self, settings: S, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self.trained = trained_space(layout)
-        self._named = {spec: self.codec(spec, self.trained) for spec in settings.codecs()}
-        self.told: dict[str, Coded | Rounded | Sum] = {}
-        """What a site tells of a period. A method adds its own with `tell`."""
-        self.told[STEPS] = Sum()
-        self.tell(loss=Sum(), training_loss=Sum())
-        self._exactly: ChangedTensors | None = None
-        self._summed: SummedStatistics | None = None
-        if layout.size > self.trained.size:
-            self._exactly = ChangedTensors(layout)
-            self.codecs.append(self._exactly)
-            self.tell(statistics=Coded(self._exactly.space))
-        self.tell(change=Coded(self.trained))
-        self.grid = Grid(self.trained)
-        self.codecs.append(self.grid)
         self._shared_curvature: list[float] = []
         self._foreseen: tuple[Packet, Vector] | None = None
-        """The coordinator's next broadcast and the point that it leads to, decoded only once."""
+        """The next broadcast and the point that it leads to, so that it is decoded only once."""
         self._advice_on_data = ""
-        self._forecasts: dict[str, Forecast] = {}
-
-    def mask(self) -> None:
-        super().mask()
-        if self._exactly:
-            self._summed = SummedStatistics(self._exactly)
-            del self.told["statistics"]
-            self.tell(**self._summed.fields)
-        spec, *others = self.settings.codecs_up()
-        if not others and isinstance(codec := self._named.get(spec), Shared):
-            self.tell(change=Rounded(self.trained))
-            self._forecasts["change"] = Forecast(margin=_MARGIN, bits=codec.bits)
-
-    @property
-    def sums_packets(self) -> bool:
-        return Coded(self.trained) in self.told.values() and super().sums_packets
-
-    def tell(self, **fields: Coded | Rounded | Sum) -> None:
-        self.told |= fields
-        if trim := self.settings.trim:
-            self.told |= {
-                name: Trimmed(own.space, trim)
-                if isinstance(own, Coded)
-                else TrimmedNumber(trim=trim)
-                for name, own in fields.items()
-            }
-        # The steepest site sets the step.
-        self.fields = {**self.told, "lipschitz": Extreme(), "monotonicity": Extreme(least=True)}
 
     # What a method may change.
 
@@ -190,21 +133,9 @@ class LocalSteps(Method[S]):
         assert self.settings.period
         return self.settings.period
 
-    def correction(self, turn: Turn) -> Correction | None:
-        return None
-
-    def shared_loss(self, turn: Turn) -> float | None:
-        return inner.estimate_loss(self.settings, turn.task, turn.replica["point"])
-
     def prepare(self, lead: Lead, ask: Ask) -> Ask:
         """The request for a period, just before it is sent."""
         return ask
-
-    def send_up(self, turn: Turn, owed: Vector) -> dict[str, Any]:
-        """The fields that carry a site's change."""
-        if self._forecasts:
-            return {"change": owed}
-        return {"change": feedback.send_up(turn, self.up(turn.name), owed, turn.memory)}
 
     def receive(self, lead: Lead, change: Vector) -> None:
         """Sees the sites' mean change, before the outer optimiser does."""
@@ -228,7 +159,7 @@ class LocalSteps(Method[S]):
         """Whether the coordinator's step can go further than the sites' mean."""
         return bool(self.settings.momentum) or self.settings.outer_step > 1
 
-    # The coordinator's half.
+    # The loop.
 
     def lead(self, lead: Lead) -> Script[str]:
         clock = lead.state.typed(Clock)
@@ -247,10 +178,7 @@ class LocalSteps(Method[S]):
                 if self._advice_on_data or _is_over(lead) or not self.fall_back(lead, error):
                     raise
         if clock.steps < clock.budget:
-            return (
-                f"The budget of {lead.rounds} rounds is used. Raise stop.rounds, or go on from "
-                "this result with --init."
-            )
+            return f"The budget of {lead.rounds} rounds is used. {MORE_ROUNDS}"
         if round(clock.extra_steps):
             return f"The sites trained for all {clock.periods:,} rounds."
         return f"The sites took all {clock.budget:,} local steps."
@@ -323,144 +251,30 @@ class LocalSteps(Method[S]):
     def _foresee(
         self, lead: Lead, start: Vector, packet: Packet, sent: Vector, statistics: Vector
     ) -> list[Packet]:
-        packets = [packet, lead.encode(self._exactly, statistics)] if self._exactly else [packet]
+        packets = self._with_statistics(lead, packet, statistics)
         self._foreseen = packet, self._moved(start, sent, packets)
         return packets
 
     def _way_to(self, lead: Lead, point: Vector) -> list[Packet]:
-        size, way = self.trained.size, point - lead.state.point
-        spacings = _RIVAL_SPACING * self.grid.typical(way[:size])
-        packets = [Packet(self.grid, self.grid.encode_on(spacings, way[:size]), seed=0)]
-        return [*packets, lead.encode(self._exactly, way[size:])] if self._exactly else packets
+        way, statistics = np.split(point - lead.state.point, [self.trained.size])
+        packet = self.on_grid(_RIVAL_SPACING * self.grid.typical(way), way)
+        return self._with_statistics(lead, packet, statistics)
+
+    def _with_statistics(self, lead: Lead, packet: Packet, statistics: Vector) -> list[Packet]:
+        return [packet, lead.encode(self._exactly, statistics)] if self._exactly else [packet]
 
     def advice(self, lead: Lead) -> str:
         watch, outer = lead.state.typed(Watch), self.overshoots(lead.state)
         return self._advice_on_data or ending.advice(self.settings, watch, outer)
 
-    # Both halves.
-
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
-        packets, start = broadcast.packets, replica.get("origin", replica["point"])
-        if broadcast.action == Action.RESTORE:
-            replica["point"] = packets[0].decode()
-        elif broadcast.action == Action.ADOPT:
-            replica["point"] = replica.pop("rival")
-        elif broadcast.action == Action.COMPARE and packets:
-            replica["rival"] = self._moved(start, packets[0].decode(), packets)
-        elif self._foreseen and packets and packets[0] is self._foreseen[0]:
+        packets = broadcast.packets
+        if self._foreseen and packets and packets[0] is self._foreseen[0]:
             replica["point"], self._foreseen = self._foreseen[1], None
-        elif packets:
-            replica["point"] = self._moved(start, packets[0].decode(), packets)
-
-    def _moved(self, point: Vector, step: Vector, packets: Sequence[Packet]) -> Vector:
-        """`step` is the first packet decoded, and is used up."""
-        size = self.trained.size
-        step += point[:size]
-        if self._exactly:
-            step = np.concatenate([step, point[size:]])
-            packets[1].add_to(step[size:])
-        return self.layout.project(step)
-
-    # A site's half.
-
-    def answer(self, turn: Turn) -> Answer:
-        if turn.action == Action.MEASURE:
-            own = self._curvature(turn)
-            return Answer(lipschitz=own.lipschitz, monotonicity=own.monotonicity)
-        if turn.action == Action.INSPECT:
-            return Answer(loss=inner.inspect(turn.task, turn.replica["point"]))
-        if turn.action == Action.COMPARE:
-            point = turn.replica.get("rival", turn.replica["point"])
-            return Answer(loss=inner.estimate_loss(self.settings, turn.task, point, True) or 0.0)
-        if turn.action == Action.EVALUATE:
-            return Answer(loss=self.shared_loss(turn) or 0.0)
-        return self.train(turn, self.correction(turn))
-
-    def train(self, turn: Turn, correction: Correction | None) -> Answer:
-        start, *_ = turn.scalars
-        if not start:  # the run may have begun again, on other data
-            turn.memory.clear()
-        shared = self.shared_loss(turn)
-        resume = partial(feedback.resume, self.layout, turn.replica["point"], turn.memory)
-        moved = resume()
-        period = self._period_of(turn, correction)
-        carry = stragglers.Carry(turn.memory, period, moved[: self.trained.size])
-        trained = self._take_steps(turn, moved, period)
-        carry.make_whole(resume, partial(self._loss_at, turn, moved))
-        losses = [loss for loss in (shared, trained) if loss is not None] or [0.0]
-        change, size = np.subtract(moved, turn.replica["point"], out=moved), self.trained.size
-        vectors = self.send_up(turn, change[:size])
-        if self._summed:
-            vectors |= self._summed.packets(change[size:])
-        elif self._exactly:
-            vectors["statistics"] = turn.encode(self._exactly, change[size:])
-        taken = period.steps if period.taken is None else period.taken
-        told = {"loss": losses[0], "training_loss": losses[-1], STEPS: taken / turn.share}
-        return Answer((), (), **told, **vectors)
-
-    def _period_of(self, turn: Turn, correction: Correction | None) -> Period:
-        settings, (start, steps, before, *_) = self.settings, turn.scalars
-        assert settings.period and settings.total_steps
-        in_a_pass, scale = turn.task.steps_in_a_pass(settings.batch), 1.0
-        if settings.passes:
-            scale = max(round(settings.passes * in_a_pass), 1) / settings.period
-        steps = max(round(scale * steps), 1)
-        return Period(
-            steps,
-            round(scale * start),
-            turn.seed("train"),
-            None if isinstance(settings.step_size, str) else settings.step_size,
-            correction=correction,
-            total=round(scale * settings.total_steps),
-            round=int(before) + 1,
-            rounds=ceil(settings.total_steps / settings.period),
-            passes=steps / in_a_pass,
-            hurried=turn.hurried,
-        )
-
-    def _loss_at(self, turn: Turn, point: Vector, trained: Vector) -> float | None:
-        """With these trained values, and the statistics of `point`."""
-        point = self.layout.project(np.concatenate([trained, point[len(trained) :]]))
-        return inner.estimate_loss(self.settings, turn.task, point)
-
-    def _take_steps(self, turn: Turn, point: Vector, period: Period) -> float | None:
-        """Moves `point` in place. Returns the mean loss on the way."""
-        settings, task, shared = self.settings, turn.task, turn.scalars[3:]
-        loss: float | None
-        if step_rule(settings) == "own":
-            memory: dict[str, Any] = turn.memory
-            if kept := memory.get("optimizer"):
-                period.memory = deepcopy(kept)
-            loss = task.train_in_place(point, period)
-            if settings.keep_optimizer:
-                memory["optimizer"] = period.memory
         else:
-            curvature = None if period.step_size else self._curvature(turn)
-            if curvature and shared:  # a site that missed the measuring may be steeper
-                curvature = curvature.covering(inner.Curvature(*shared))
-            sizes = inner.step_sizes(settings, period, curvature)
-            loss = inner.descend(settings, task, point, period, sizes)
-        if period.correction and not period.corrected:
-            raise InputError(
-                f"{settings.name} changes every gradient, so the task's train method must pass "
-                "each through period.correct(name, value, gradient). If it cannot, as with a "
-                "library's trainer or a Flower client, use another method."
-            )
-        return loss
-
-    def _curvature(self, turn: Turn) -> inner.Curvature:
-        if "curvature" not in turn.memory:
-            own = inner.measure(self.settings, turn.task, turn.replica["point"])
-            turn.memory["curvature"] = np.array([own.lipschitz, own.monotonicity])
-        return inner.Curvature(*turn.memory["curvature"].tolist())
+            super().apply(replica, broadcast)
 
 
 def _is_over(lead: Lead) -> bool:
     clock = lead.state.typed(Clock)
     return clock.steps >= clock.budget or lead.rounds_left < 1
-
-
-def trained_space(layout: Layout) -> Space:
-    """The start of the point: all but the statistics."""
-    shapes = (shape for name, shape in layout.shapes.items() if name not in layout.statistics)
-    return Space(tuple(shape for shape in shapes if 0 not in shape), layout.dtype)

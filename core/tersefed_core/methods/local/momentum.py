@@ -130,8 +130,8 @@ class Cautious(LocalSteps[LocalSettings]):
         caution.fell_back, caution.trust, lead.state.typed(Nesterov).velocity = True, 0.0, None
         self.forget(lead.state)
         lead.note(
-            f"In round {clock.periods + 1} {error}. The run went back to its best model, and on "
-            "with no momentum and little compression."
+            f"In round {clock.periods + 1} {error}. The run went back to its best model, and "
+            "continued with no momentum and little compression."
         )
         return True
 

@@ -66,21 +66,28 @@ def fit_to_task(settings: S, problem: Problem, sample: int) -> S:
     """Resolves what does not depend on the budget, or refuses a problem that does not suit."""
     name, own = settings.name, problem.own_batch
     if problem.weight_penalty is not None or (problem.layout.is_game and not own):
-        raise InputError(f'{name} needs a loss to minimise, and this is a game. Use "auto".')
+        raise InputError(
+            f"{name} needs a loss to minimise, and this is a game. Remove method.name."
+        )
     if own and settings.batch:
         raise InputError(
             "The task draws its own batches, so method.batch has no effect. Remove it, and pass "
             "the size to the task in [task.params]."
         )
     if own and settings.step_size == "theory":
-        raise InputError("The task has its own optimiser, so there is no theory step. Remove it.")
+        raise InputError(
+            'The task has its own optimiser, so step_size = "theory" does not apply. Remove '
+            "method.step_size."
+        )
     if (settings.batch or problem.min_batch) < problem.min_batch:
         raise InputError(
             f"method.batch is {settings.batch}, but the sites compute on no fewer than "
             f"{problem.min_batch} rows. Raise it."
         )
     if settings.trim and settings.aggregate != "trimmed-mean":
-        raise InputError('method.trim is for aggregate = "trimmed-mean". Add that, or remove it.')
+        raise InputError(
+            'method.trim is for aggregate = "trimmed-mean". Add that, or remove method.trim.'
+        )
     if settings.passes and (settings.period or settings.total_steps):
         raise InputError(
             "method.passes sets the period. Remove method.period and method.total_steps, and "
