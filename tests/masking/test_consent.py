@@ -138,7 +138,7 @@ def test_partners_that_form_a_chain_count_as_one_group():
 
 def test_a_codec_for_one_partner_alone_is_refused():
     job = bowls.job(method={"codec_up": {"s01": "topk:0.01", "default": "none"}})
-    Owners(job, consent=False, partners=PAIR).assert_refused("otherwise than its partners")
+    Owners(job, consent=False, partners=PAIR).assert_refused("differently from its partners")
 
 
 # Tables.
@@ -165,7 +165,7 @@ def test_the_worst_site_objective_needs_consent(tables):
 
 def test_a_job_that_holds_out_one_partner_is_refused(tables):
     bench = tables({"holdout_sites": ["s01"]}, partners=PAIR)
-    bench.assert_refused("otherwise than its partners", "Treat them alike")
+    bench.assert_refused("differently from its partners", "Treat them alike")
     assert tables({"holdout_sites": ["s00", "s01"]}, partners=PAIR).masked
 
 

@@ -86,7 +86,7 @@ def test_partners_from_the_command_line_on_unlike_processors(tmp_path, monkeypat
         monkeypatch.setenv("OPENBLAS_CORETYPE", "Nehalem")
         fleet.worker("b", *options["b"], "--partners", "partners.txt")
         assert "partner b, which is not among the job's sites" in run(["a", "c"])["message"]
-        assert "otherwise than its partners" in run(holdout_sites=["b"])["message"]
+        assert "differently from its partners" in run(holdout_sites=["b"])["message"]
         result = fleet.client.wait(fleet.client.submit({"task": table_helpers.task()}))
         assert result.record["privacy"]["secure_aggregation"]
         ours, simulated = (

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from tersefed.offers import from_typed
 from tersefed_client.owner.requests import Request
+from tersefed_core.coordinator.consent import bar_in_job, why_bytes_matter
 from tersefed_core.errors import InputError, listing
-from tersefed_core.job import parse_task
-from tersefed_core.methods import METHODS
+from tersefed_core.job import MethodChoice, parse_task
 from tersefed_core.privacy.settings import Privacy
 from tersefed_core.protocol.opening import job_of
-from tersefed_core.sections import plain
 from tersefed_core.site.offer import picked
 from tersefed_core.tables.notation.model import read_formula
 from tersefed_core.tasks.agreement import TaskSpec
@@ -115,19 +113,18 @@ def _all(task: dict[str, Any], key: str) -> list[Any]:
 
 def _masks(spec: TaskSpec, privacy: Privacy, request: Request) -> str:
     worker, (names, count) = request.worker, _members(request)
-    partners, wish = worker["partners"], privacy.secure_aggregation
+    partners, optional = worker["partners"], privacy.leaves_masks_open
     alone = request.opening.get("alone") and not partners
     trainers = count - len(names) + len(spec.trainers(names))
-    robust = plain(str(request.section("method").get("aggregate", "mean"))) != "mean"
-    if wish is False or robust or trainers < 2:
-        cause = "the job's method.aggregate is no sum" if robust else "only one site trains"
-        cause = "the job turns masks off" if wish is False else cause
+    bar = bar_in_job(privacy, request.section("method"))
+    if bar or trainers < 2:
+        cause = bar[0] if bar else "only one site trains"
         if worker["allow_unmasked"] or alone:
             return f"NONE, as {cause}. The coordinator sees this site's own sums."
         return f"None, as {cause}. So this site will refuse it, even if you approve."
     if alone:
         return "NOT ASSURED: the coordinator calls this its only site, and so may ask for none."
-    if worker["allow_unmasked"] and wish is not True and _is_about_bytes(request):
+    if worker["allow_unmasked"] and optional and _is_about_bytes(request):
         return (
             "NONE if every member allows that, as the job names a method or a codec. The "
             "coordinator then sees this site's own sums."
@@ -146,11 +143,10 @@ def _masks(spec: TaskSpec, privacy: Privacy, request: Request) -> str:
 
 
 def _is_about_bytes(request: Request) -> bool:
-    method = request.section("method")
-    with suppress(InputError):  # a plug-in's, which is not loaded here
-        if "name" not in method or not METHODS.find(str(method["name"])).published:
-            return bool(method.keys() & {"codec_up", "codec_down"})
-    return True
+    try:
+        return bool(why_bytes_matter(MethodChoice.parse(request.section("method"), "method")))
+    except InputError:  # a plug-in's, which is not loaded here
+        return True
 
 
 def _by_name(task: dict[str, Any], worker: Mapping[str, Any], is_private: bool) -> str:

@@ -6,6 +6,9 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from tersefed_core.sections import Section
 
+MASKS_OFF = "the job turns masks off", "Remove privacy.secure_aggregation"
+"""The cause and the remedy, for whoever refuses such a job."""
+
 
 class Privacy(Section):
     """A job's [privacy] section: masks, and differential privacy."""
@@ -24,6 +27,11 @@ class Privacy(Section):
         if self.epsilon is None and (self.rows or self.min_rows or self.delta != 1e-9):
             raise ValueError("delta, rows and min_rows need an epsilon. Add one, such as 1")
         return self
+
+    @property
+    def leaves_masks_open(self) -> bool:
+        """Whether the method and the owners decide on masks. A private run has them if it can."""
+        return self.secure_aggregation == "auto" and not self.epsilon
 
     @property
     def promise(self) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from tersefed_core.methods.exchange import Broadcast, Replica
 from tersefed_core.methods.method import Method, MethodSettings
 from tersefed_core.methods.private.method import PrivateMethod
 from tersefed_core.privacy.errors import discreetly
+from tersefed_core.privacy.settings import MASKS_OFF
 from tersefed_core.protocol.keys import Cohort, pieces
 from tersefed_core.protocol.messages import (
     DEAL,
@@ -205,7 +206,7 @@ class Participant:
         if gate.privacy:
             spec = spec.private()
         if request.fields.get("privacy", {}).get("secure_aggregation") is False:
-            gate.require_consent("the job turns masks off", "Remove privacy.secure_aggregation")
+            gate.require_consent(*MASKS_OFF)
         if exposure := spec.exposure():
             gate.require_consent(*exposure)
         self._keep_with_partners(spec.treatment, "task")
@@ -219,8 +220,8 @@ class Participant:
         own = treatment(self._site.name)
         if apart := [name for name in self._gate.rules.partners if treatment(name) != own]:
             self._gate.require_consent(
-                f"the job's [{section}] treats it otherwise than its partners ({listing(apart)}), "
-                "who then would not hide it",
+                f"the job's [{section}] treats it differently from its partners "
+                f"({listing(apart)}), so their sum could reveal its figures",
                 "Treat them alike",
             )
 
