@@ -75,6 +75,10 @@ class Layout:
     def size(self) -> int:
         return sum(prod(shape) for shape in self.shapes.values())
 
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
     @cached_property
     def constrained(self) -> bool:
         return any(block.within for block in self.blocks.values())

@@ -111,7 +111,7 @@ def test_a_typed_file_and_one_with_no_header_are_read_alike(tmp_path):
         ("method.name=lbfgs", "lbfgs adds no noise"),
         ("stop.rounds=5", "rounds of its own choosing"),
         ("report.every=1", "no ε to spare"),
-        ("sites.fraction=0.5", "all sites share the noise"),
+        ("sites.fraction=0.5", "every site must add its noise"),
         ("privacy.epsilon=0", "greater than or equal to 0.001"),
     ],
 )

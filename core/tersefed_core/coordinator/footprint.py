@@ -10,6 +10,8 @@ _OWN_BYTES = 150_000_000
 """The interpreter and its libraries, and the replies that wait in memory for their turn."""
 _EXACT_HESSIANS = 12
 """The matrices alive at once while a task finishes a fit by Newton's steps."""
+_BEST_MODELS = 2
+"""The best so far, and the one before it, which a checkpoint may still be writing."""
 
 Claim = Callable[[Plan], object]
 """Sets a plan's memory aside. Raises an InputError if it can never fit, or else NoRoomError."""
@@ -26,10 +28,11 @@ def default_limit() -> int:
 
 
 def footprint(plan: Plan) -> int:
-    """An upper estimate in bytes: the vectors of a round, the solver's history, and Hessians."""
-    size = plan.problem.layout.size
-    hessians = _EXACT_HESSIANS * 8 * size**2 if plan.problem.finish_after else 0
-    return plan.method.footprint() + hessians
+    """An upper estimate in bytes: the method's vectors and history, the best model and Hessians."""
+    layout = plan.problem.layout
+    best = _BEST_MODELS * layout.nbytes if plan.keeps_best else 0
+    hessians = _EXACT_HESSIANS * 8 * layout.size**2 if plan.problem.finish_after else 0
+    return plan.method.footprint() + best + hessians
 
 
 def check_fits(plan: Plan, limit: int) -> int:

@@ -39,6 +39,8 @@ class Plan:
     unmasked: str
     """Why the run has no masks, or nothing if it has."""
     notes: list[str]
+    keeps_best: bool
+    """Whether the job names a metric by which the best model is kept."""
 
     @property
     def masked(self) -> bool:
@@ -129,8 +131,8 @@ def check_job(job: Job, sites: list[str]) -> None:
         )
     if job.sites.max_share and job.task.kind != "custom":
         raise InputError(
-            "The pooled answer weighs every row the same, so only a custom task can cap a site's "
-            "share. Remove sites.max_share."
+            "This kind of task counts every row equally, as if all were in one file, so only a "
+            "custom task can cap a site's share. Remove sites.max_share."
         )
 
 
@@ -141,9 +143,13 @@ def _check_private(job: Job) -> None:
         key = job.stop.metric_key if job.stop.metric else "rounds"
         raise InputError(f"A private run has no ε to spare for metrics. Remove stop.{key}.")
     if job.sites.max_share:
-        raise InputError("In a private run no site tells its rows. Remove sites.max_share.")
+        raise InputError(
+            "In a private run no site reveals how many rows it has. Remove sites.max_share."
+        )
     if job.sites.fraction < 1:
-        raise InputError("In a private run all sites share the noise. Remove sites.fraction.")
+        raise InputError(
+            "In a private run every site must add its noise in every round. Remove sites.fraction."
+        )
     if job.method.codec_up != "auto":
         raise InputError("A private run sends its noisy sums as they are. Remove method.codec_up.")
     job.task.check_privacy(job.privacy)
@@ -164,7 +170,7 @@ def make_plan(
     sample = max(1, int(job.sites.fraction * len(problem.shares) + 0.5))
     remarks = []
     if sample == 1 and cls.samples and not unmasked:
-        sample, remarks = 2, ["Each round asks two sites, as a sum of one would hide nothing."]
+        sample, remarks = 2, ["Each round asks two sites, as masks hide nothing in a sum of one."]
     if problem.layout.statistics and not cls.averages:
         raise InputError(
             f"{name} cannot carry the model's buffers ({listing(problem.layout.statistics, 3)}). "
@@ -172,7 +178,9 @@ def make_plan(
         )
     if job.stop.metric and (cls.exact or problem.has_local):
         exact = f"{name} finds the one exact answer"
-        cause = exact if cls.exact else "The sites keep only the latest of their own tensors"
+        cause = (
+            exact if cls.exact else "The sites keep only the latest values of their local= tensors"
+        )
         key = job.stop.metric_key
         raise InputError(f"{cause}, so there is no best round to keep. Remove stop.{key}.")
     asked = job.stop.rounds
@@ -184,14 +192,25 @@ def make_plan(
         method.mask()
         if method.sums_packets:
             remarks.append(
-                "Under masks the uplink's codec saved no bytes: each site decoded its own packet, "
-                "and sent that for the sum."
+                "method.codec_up saved no bytes, because what it compresses cannot be masked and "
+                "summed. Each site undid the compression before sending. Remove method.codec_up."
             )
     default = problem.tolerance if cls.exact else 0.0
     tolerance = default if job.stop.tolerance is None else job.stop.tolerance
     description = {"tables": [asdict(table) for table in tables], "notes": notes}
-    budget = sample, tolerance, 0 if asked == 0 else rounds
-    return Plan(summaries, agreement, method, reason, *budget, description, unmasked, remarks)
+    return Plan(
+        summaries,
+        agreement,
+        method,
+        reason,
+        sample,
+        tolerance,
+        0 if asked == 0 else rounds,
+        description,
+        unmasked,
+        remarks,
+        keeps_best=bool(job.stop.metric),
+    )
 
 
 def _choose(job: Job, problem: Problem) -> tuple[str, str]:
@@ -205,19 +224,26 @@ def _choose(job: Job, problem: Problem) -> tuple[str, str]:
     if problem.finish_after == 0 and name != "direct":
         raise InputError(f"This task is solved directly, and not by {name}. Remove method.name.")
     if name == "direct" and job.report.every:
-        raise InputError("A task that is solved directly reports once. Remove report.every.")
+        raise InputError(
+            "This task is solved directly, and measured only at the end. Remove report.every."
+        )
     return name, reason
 
 
 def _settings(job: Job, name: str) -> MethodSettings:
     cls = METHODS.find(name)
     if job.privacy.epsilon and not issubclass(cls, PrivateMethod):
-        raise InputError(f"{name} adds no noise. Remove method.name, or privacy.epsilon.")
+        raise InputError(
+            f"{name} adds no noise, so it is not private. Remove method.name, or privacy.epsilon."
+        )
     if issubclass(cls, PrivateMethod) and not job.privacy.epsilon:
         raise InputError(f"{name} is for private jobs. Add [privacy] with an epsilon, such as 1.")
     settings = cls.Settings.parse(job.method.model_dump() | {"name": name}, "method")
     if job.stop.tolerance and not cls.exact:
-        raise InputError(f"{name} runs for a budget and has no tolerance. Remove stop.tolerance.")
+        raise InputError(
+            f"{name} runs for a set number of rounds and has no tolerance. Remove stop.tolerance, "
+            "and give the number as stop.rounds."
+        )
     for spec in settings.codecs():
         try:
             make_codec(spec, Space(((64, 64),)), cls.form)

@@ -6,7 +6,6 @@ from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
-import numpy as np
 from pydantic import PositiveFloat
 
 from tersefed_core.aggregation.fields import Coded, Number, PerSiteNumber, Reduction, Rounded
@@ -198,7 +197,7 @@ class Method(ABC, Generic[S]):
 
     def footprint(self) -> int:
         """The most bytes that a run holds at the coordinator. Add any history to it."""
-        return self.vectors * self.layout.size * np.dtype(self.layout.dtype).itemsize
+        return self.vectors * self.layout.nbytes
 
     def advice(self, lead: Lead) -> str | None:
         """What to try after the run has diverged, in place of the general advice."""

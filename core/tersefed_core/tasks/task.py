@@ -80,8 +80,7 @@ class Site:
 
     def require_room_for(self, layout: Layout) -> None:
         """With any method, a site holds the point, its operator and the answer."""
-        size = 3 * layout.size * np.dtype(layout.dtype).itemsize
-        self.require_memory(size, f"A model of {layout.size:,} parameters")
+        self.require_memory(3 * layout.nbytes, f"A model of {layout.size:,} parameters")
 
 
 def numbered_names(count: int) -> list[str]:
