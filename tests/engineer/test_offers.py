@@ -72,7 +72,7 @@ def test_a_job_picks_by_name(site):
     fit = solve(site, kind="linear", target="y", data="line", holdout=0, l2=0)
     x, y = np.loadtxt(site.folder / "line.csv", delimiter=",", skiprows=1).T
     assert fit.coefficients()["x"] == pytest.approx(np.polyfit(x, y, 1)[0], rel=1e-3)
-    assert "pick one of the site's large, line, small. Set task.data" in solve(site).message
+    assert "offers a choice: large, line, small. Set task.data" in solve(site).message
     assert "the site offers negated" in solve(site, name="other", data="small").message
 
 

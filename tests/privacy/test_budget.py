@@ -97,7 +97,7 @@ def test_nothing_leaves_if_its_cost_cannot_be_saved(submit, monkeypatch, draws):
         raise OSError("No space left on device")
 
     monkeypatch.setattr(budget, "replacing", full)
-    assert "cannot save what it spends" in submit(study.job(), "a")["message"]
+    assert "cannot record the ε that it spends" in submit(study.job(), "a")["message"]
     assert not draws
 
 

@@ -34,7 +34,7 @@ def test_a_revoked_sites_earlier_rounds_are_not_passed_over():
     bench.tell(bench.run.expel, "s01", "it was revoked")
     bench.play()
     assert bench.record["left_out"] == {"s01": "it was revoked"}
-    assert bench.record["notes"] == ["The model still bears the earlier rounds of s01."]
+    assert bench.record["notes"] == ["The model keeps what it learned in earlier rounds from s01."]
 
 
 def test_with_no_tolerance_the_residual_still_refers_to_the_first_point():

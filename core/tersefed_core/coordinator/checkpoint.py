@@ -16,7 +16,7 @@ from tersefed_core.methods.ends import Progress, State
 from tersefed_core.tasks.agreement import Findings, Summary
 
 CHECKPOINT_FORMAT = 2
-_BEFORE_MASKS = "the run began in a version that had none"
+_BEFORE_MASKS = "the run began under a version of tersefed that had no masks"
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from tersefed_core.coordinator.sums import Sums
 from tersefed_core.coordinator.trips import Trips
 from tersefed_core.errors import DivergedError
 from tersefed_core.job import Job
-from tersefed_core.methods.ends import Converged
+from tersefed_core.methods.ends import MORE_ROUNDS, Converged
 from tersefed_core.methods.exchange import Ask, Broadcast, Total
 from tersefed_core.methods.private.method import Spent
 from tersefed_core.protocol.messages import Kind
@@ -52,7 +52,9 @@ class Epoch:
             residual = lead.progress.best_residual
             verdict = Verdict("converged", f"The residual is at most {residual:.1e}.")
         except Spent:
-            cause = "The run's ε is used up. Rounds that were lost to faults took some of it."
+            cause = (
+                "The run's ε is used up early, as rounds that failed and were repeated cost ε too."
+            )
             verdict = Verdict("finished", cause)
         except DivergedError as error:
             if self._can_drop_spoilt():
@@ -128,8 +130,7 @@ class Epoch:
             self._trips.publish(Kind.ROUND, ask.broadcast)
         if lead.rounds < plan.rounds:
             return self._out_of_steps(f"The method took its {lead.rounds} rounds.")
-        remedy = " Raise stop.rounds, or go on from this result with --init."
-        return self._out_of_steps(f"The budget of {lead.rounds} rounds is used.", remedy)
+        return self._out_of_steps(f"The budget of {lead.rounds} rounds is used.", f" {MORE_ROUNDS}")
 
     def _round(self, ask: Ask, layout: ReplyLayout) -> Requests[Replies]:
         self._trips.publish(Kind.ROUND, ask.broadcast)
@@ -156,5 +157,8 @@ class Epoch:
         if own := self._plan.method.advice(self._lead):
             return own
         if self._plan.reason:
-            return "Check the task's signs and scales: a game must be convex-concave, or near it."
+            return (
+                "Check the scale of the task's inputs, and the sign of its operator. A game must "
+                "be convex-concave, or nearly so."
+            )
         return 'Lower method.step_size, compress less, or try method.name = "auto".'

@@ -139,7 +139,7 @@ def _on_shares(plan: Plan, shares: dict[str, float]) -> list[str]:
         return []
     if most := plan.most_rows:
         held = [site for site in rows if rows[site] > most]
-        return [f"Under sites.max_share, {most:,} rows count of each of: {listing(held)}."]
+        return [f"sites.max_share makes these sites weigh as {most:,} rows each: {listing(held)}."]
     return [
         f"{site} says that it has {rows[site]:,} rows, which makes it {share:.1%} of the model. "
         "If that is not meant, set sites.max_share."
@@ -165,14 +165,14 @@ def _attendance(plan: Plan, traffic: Traffic) -> list[str]:
     """Notes on the sites that weigh more or less in the model than their rows say."""
     notes, updates = [], _updates(plan, traffic)
     if gone := [site for site, own in traffic.sites.items() if own.updates and site not in updates]:
-        notes.append(f"The model still bears the earlier rounds of {listing(gone)}.")
+        notes.append(f"The model keeps what it learned in earlier rounds from {listing(gone)}.")
     most = max(updates.values())
     short = [f"{site} (in {own} of {most})" for site, own in updates.items() if 0 < own < most]
     if short and not plan.method.exact and plan.sample == len(updates):
         notes.append(f"Sites that missed rounds weigh less in the model: {listing(short)}.")
     for count, text in (
         ("non_finite", "Left out of the rounds in which they met a NaN or an infinity"),
-        ("hurried", "Hurried, and so sent the steps that they had taken by then"),
+        ("hurried", "Too slow to finish some rounds, which used the steps that they had taken"),
     ):
         times = {site: getattr(own, count) for site, own in traffic.sites.items()}
         if named := [f"{site} ({own}×)" for site, own in times.items() if own]:

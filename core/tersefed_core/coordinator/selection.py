@@ -21,7 +21,7 @@ class Chosen:
         """Returns whether this model is the best so far. Of two that tie, the earlier is."""
         assert stop.metric
         if stop.metric not in metrics:
-            hint = suggest(stop.metric, metrics) if metrics else "Give it a `metrics` method."
+            hint = suggest(stop.metric, metrics) if metrics else "Give the task a `metrics` method."
             raise InputError(
                 f"stop.{stop.metric_key} is '{stop.metric}', which the task does not give. {hint}"
             )
@@ -38,6 +38,6 @@ class Chosen:
     def note(self, stop: Stop) -> str:
         return (
             f"The result holds the model after round {self.chosen_round}, whose {stop.metric} of "
-            f"{self.chosen_value:.4g} was the best. As it was picked for that, the figure is a "
-            "little flattering."
+            f"{self.chosen_value:.4g} was the best. Because the model was picked by that figure, "
+            "expect it to do a little worse on new data."
         )

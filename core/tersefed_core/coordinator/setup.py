@@ -155,7 +155,7 @@ class Setup:
     def _tell_of_change(self, sites: list[str]) -> str:
         text = f"The data at {listing(sites)} changed after round {self._outbox.traffic.rounds}. "
         if self._job.task.starts_again:
-            text += "The run started again, with its whole budget, and only the new rows count."
+            text += "The run started again from the beginning, and uses only the new data."
         else:
             text += "The run went on, so the model has learned from both the old and the new."
         self._outbox.note("members", text)
@@ -164,7 +164,9 @@ class Setup:
     def _first_state(self, plan: Plan, first_point: Vector | None, notes: list[str]) -> RunState:
         if self._init:
             if self._init.fields.get("plain") and self._job.task.kind != "custom":
-                raise InputError("A table starts only from a result. Give --init its folder.")
+                raise InputError(
+                    "A table job starts only from an earlier result. Give --init that folder."
+                )
             first_point = plan.problem.layout.project(plan.agreement.adopt(self._init))
         assert first_point is not None
         state, traffic = RunState.starting(plan, first_point), self._outbox.traffic

@@ -79,7 +79,9 @@ def ask_constants(
         mean, most, root = given, given * max(shares.values()), given * hypot(*shares.values())
         roots = [root, root, given * hypot(*(p * sqrt(q(site)) for site, p in shares.items()))]
     if not mean:
-        raise InputError('The operator is constant, so theory gives no step. Use "auto".')
+        raise InputError(
+            'The operator is constant, so theory gives no step. Use step_size = "auto".'
+        )
     square, batch_square, coded_square = (len(shares) * root**2 for root in roots)
     largest = None if most is None else len(shares) * most
     return Constants(mean, square, batch_square, coded_square, largest, mu)

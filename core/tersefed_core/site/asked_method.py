@@ -27,6 +27,7 @@ def check_method(
 
 def _refusal(key: str, asked: object, given: object) -> InputError:
     return InputError(
-        f"The job that it was shown has method.{key} = {asked!r:.60}, but it is told to use "
-        f"{given!r:.60}. It runs only the job that it has logged. Submit a job that says so."
+        f"The job that the site was shown has method.{key} = {asked!r:.60}, but the coordinator "
+        f"asks for {given!r:.60}. A site runs only the job in its log. Submit the job again with "
+        "that value."
     )

@@ -77,7 +77,8 @@ class Curator:
             spent = self._budget.charge(self._run, self.privacy.promise, clipped.sum.mechanism)
         except OSError as error:
             raise InputError(
-                "It cannot save what it spends of its privacy, so it sends nothing. Free space.",
+                "It cannot record the ε that it spends, so it sends nothing. Ask its owner to free "
+                "space on the disk of the worker's state folder.",
                 f"Cannot write to the state folder: {error}",
             ) from None
         self._unreported += spent or 0.0

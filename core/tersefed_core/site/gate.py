@@ -94,7 +94,9 @@ class Release:
     """The ε that was charged for it. An allowance is charged whole, with its first sum."""
 
 
-_UNSAVED = Failure(Error.IN_TASK, "It cannot write to its disk, so it sends nothing. Free space.")
+_UNSAVED = Failure(
+    Error.IN_TASK, "It cannot write to its disk, so it sends nothing. Ask its owner to free space."
+)
 
 
 class Gate:

@@ -33,7 +33,7 @@ def picked(offered: Mapping[str, T], name: str | None, key: str, option: str) ->
         return offered.get(own)
     names = listing(sorted(filter(None, offered)), most=30)
     if not name:
-        raise InputError(f"The job must pick one of the site's {names}. Set {key}.")
+        raise InputError(f"The site offers a choice: {names}. Set {key} to one of them.")
     raise InputError(
         f"{key} is '{name}', and the site offers {names or 'nothing by name'}. Change that, or "
         f"ask its owner to start the worker with {option} {name}=..."

@@ -33,7 +33,7 @@ def count_batches(settings: MashaSettings, problem: Problem, by_default: bool) -
     if count > most:
         remedy = f"Set method.batches to {most} or less"
         if most == 1:
-            remedy = "Use masha1 or masha2 with no batches, or give your own task `rows`"
+            remedy = "Use masha1 or masha2 with no batches, or set `rows` in your task"
         raise InputError(
             f"{settings.name} cuts each site's rows into {count} batches of at least "
             f"{problem.min_batch}, but {smallest} has only {rows}. {remedy}."
