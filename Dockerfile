@@ -12,12 +12,10 @@ FROM ${BASE_IMAGE} AS libraries
 ARG PIP_INDEX_URL
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PATH=/opt/tersefed/bin:$PATH
 COPY --from=requirements /requirements.txt /
-# To keep it small, only the modules that a daemon imports get bytecode, and the libraries' tests
-# and notebook widgets go.
+# To keep it small, only the modules that a daemon imports get bytecode, and the libraries' tests go.
 RUN python3 -m venv /opt/tersefed \
     && pip install --no-compile --requirement /requirements.txt \
     && find /opt/tersefed -type d \( -name tests -o -name __pycache__ \) -prune -exec rm -r {} + \
-    && find /opt/tersefed \( -name 'labextension*' -o -name widgetbundle.js \) -prune -exec rm -r {} + \
     && python3 -c "import cryptography.x509, duckdb, fastapi, grpc, numpy.random, psutil, rich.live, rich.table, scipy.sparse, scipy.special, typer, uvicorn"
 
 FROM libraries AS product

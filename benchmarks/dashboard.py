@@ -72,7 +72,7 @@ def opening(repeats):
         for trial in range(repeats):
             url = start_dashboard(bench, f"dashboard-{trial}")
             for view, (parts, count) in {
-                "charts": ("line-chart:has(.js-line)", 4),
+                "charts": ("line-chart:has(.series)", 4),
                 "sites": ("tbody path.answered", SITES),
             }.items():
                 with browser.new_context(viewport={"width": 1360, "height": 1200}) as context:
@@ -99,7 +99,8 @@ _PAINTED = """async ([parts, count]) => {
 def _spikes_shown(page, view, spikes):
     if view == "sites":
         return page.locator("tbody path.late").get_attribute("d").count("M")
-    return len(spikes.intersection(page.evaluate("document.querySelector('.plot').data[0].x")))
+    rounds = page.evaluate("document.querySelector('line-chart').spec.series[0].x")
+    return len(spikes.intersection(rounds))
 
 
 @contextmanager

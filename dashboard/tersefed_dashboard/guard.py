@@ -7,7 +7,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tersefed_dashboard.assets import STATIC, content_policy
+from tersefed_dashboard.assets import CONTENT_POLICY
+from tersefed_dashboard.standalone import STATIC
 
 
 class Guard:
@@ -16,7 +17,7 @@ class Guard:
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
         self._headers = {
-            "Content-Security-Policy": content_policy(),
+            "Content-Security-Policy": CONTENT_POLICY,
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
         }

@@ -13,10 +13,11 @@ from pydantic import Field
 from tersefed_core.errors import InputError, TersefedError
 from tersefed_core.results import REPORT
 from tersefed_dashboard import prometheus
-from tersefed_dashboard.assets import STATIC, mount_assets
+from tersefed_dashboard.assets import mount_assets
 from tersefed_dashboard.copies import LAST_ROUND, Window
 from tersefed_dashboard.downloads import MEDIA_TYPES, download
 from tersefed_dashboard.mirror import Document, Mirror, Topic
+from tersefed_dashboard.standalone import STATIC
 from tersefed_dashboard.stream import follow
 
 MAX_FOLLOWED = 10

@@ -2,13 +2,15 @@
 
 import json
 import re
-import shutil
-import subprocess
+import struct
 
 import pytest
 
 import bowls
 import tersefed
+from browsing import browser as browser
+from browsing import drag
+from browsing import page as page
 from tersefed.comparison.trials import CURVE_POINTS
 
 AWKWARD = "</script><b id=bold>$name</b>"
@@ -51,17 +53,94 @@ def test_names_stay_text_and_nothing_is_fetched(folder):
     assert f",'={AWKWARD}" in (folder / "comparison.csv").read_text("utf-8")
 
 
-def test_a_browser_draws_every_plot(folder, tmp_path):
-    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    offline = ["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]
-    offline += ["--host-resolver-rules=MAP * ~NOTFOUND"]
-    command = [browser, "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}", *offline]
-    command += ["--enable-logging=stderr", "--dump-dom", (folder / "report.html").as_uri()]
-    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120)
-    body = shown.stdout.partition("<main>")[2].partition("</main>")[0]
-    plots = body.split("<figure")[1:]
-    curves = [plot.partition('class="legend"')[0].count('class="js-line"') for plot in plots]
-    assert curves == [2] * 6
-    assert "CONSOLE" not in shown.stderr
-    legend = re.findall(r'class="legendtext".*?>([^<>]*)</text>', plots[0])
-    assert sum("&lt;b id=bold&gt;" in name for name in legend) == 2
+@pytest.fixture
+def chart(page, folder):
+    """The report's first chart."""
+    page.context.set_offline(True)
+    page.goto((folder / "report.html").as_uri())
+    page.locator(".series").first.wait_for(state="attached")
+    return page.locator("line-chart").first
+
+
+def ticks(chart, axis):
+    """The number and the centre of each label along an axis."""
+    found = []
+    for label in chart.locator(f"text.{axis}").all():
+        box = label.bounding_box()
+        centre = box["x"] + box["width"] / 2 if axis == "x" else box["y"] + box["height"] / 2
+        found.append((float(label.text_content().replace("−", "-").replace(",", "")), centre))
+    return found
+
+
+@pytest.mark.slow
+def test_every_chart_is_drawn_and_the_legend_adds_a_line(page, chart):
+    def lines():
+        return [each.locator(".line").count() for each in page.locator("line-chart").all()]
+
+    assert lines() == [2] * 6
+    page.get_by_role("button", name=re.compile("step 0.001"), pressed=False).click()
+    assert lines() == [3] * 6
+
+
+@pytest.mark.slow
+def test_names_stay_text_in_the_legend_the_menu_and_the_reading(page, chart):
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.get_by_role("button", name=AWKWARD).count() == 2
+    page.get_by_label("Measure").select_option(f"={AWKWARD}")
+    page.get_by_role("img", name=AWKWARD).first.wait_for()
+    page.get_by_label("Measure").select_option("residual")
+    page.get_by_role("img", name="Residual by round").press("Home")
+    assert AWKWARD in page.locator(".tip").text_content()
+    assert page.locator("#bold").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@pytest.mark.slow
+def test_pointing_reads_the_round_and_dragging_zooms_to_the_box(page, chart):
+    page.get_by_role("button", name=re.compile("step 0.001")).click()
+    page.get_by_role("button", name="Linear cost").click()
+    page.get_by_role("button", name="Linear cost", pressed=True).wait_for()
+    rounds = page.locator("line-chart").nth(3)
+    rounds.scroll_into_view_if_needed()
+    along, up = ticks(rounds, "x"), ticks(rounds, "y")
+    (first, left), (last, right) = along[0], along[1]
+    (low, bottom), (high, top) = up[1], up[-1]
+
+    page.mouse.move(left, top + 5)
+    read = re.match(r"Round (\d+)", rounds.locator(".tip .quiet").text_content())
+    assert int(read[1]) == pytest.approx(first, rel=0.05)
+
+    drag(page, (left - 2, top - 2), (right + 2, bottom + 2))
+    zoomed = [value for value, _ in ticks(rounds, "x")]
+    assert (zoomed[0], zoomed[-1]) == (first, last)
+    heights = [value for value, _ in ticks(rounds, "y")]
+    assert len(heights) > 2 and low <= min(heights) < max(heights) <= high
+    assert min(heights) < high / 100  # the slow line, which alone is there, stays near 1
+    rounds.get_by_role("button", name="Show all").click()
+    assert (ticks(rounds, "x"), ticks(rounds, "y")) == (along, up)
+
+
+@pytest.mark.slow
+def test_a_saved_chart_is_a_picture_with_each_line_in_its_colour(page, chart):
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Save Bytes, both directions as PNG").click()
+    assert download.value.suggested_filename.endswith("Bytes, both directions.png")
+    picture = download.value.path().read_bytes()
+    width, _ = struct.unpack(">II", picture[16:24])
+    assert picture.startswith(b"\x89PNG") and width >= 2000
+    pixels = page.evaluate(_PIXELS_BY_COLOUR, list(picture))
+    for line in chart.locator(".line").all():
+        assert pixels[line.evaluate("line => getComputedStyle(line).stroke")] > 500
+
+
+_PIXELS_BY_COLOUR = """async (bytes) => {
+  const image = await createImageBitmap(new Blob([Uint8Array.from(bytes)]));
+  const pen = new OffscreenCanvas(image.width, image.height).getContext("2d");
+  pen.drawImage(image, 0, 0);
+  const [{ data }, counts] = [pen.getImageData(0, 0, image.width, image.height), {}];
+  for (let at = 0; at < data.length; at += 4) {
+    const colour = `rgb(${data[at]}, ${data[at + 1]}, ${data[at + 2]})`;
+    counts[colour] = (counts[colour] ?? 0) + 1;
+  }
+  return counts;
+}"""

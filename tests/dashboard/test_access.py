@@ -40,7 +40,7 @@ def test_all_but_health_and_static_files_need_the_token(history, path):
 
 
 def test_health_and_static_files_are_open_and_lead_nowhere_else(history):
-    for path in ("/healthz", "/static/js/main.js", "/static/plotly.min.js"):
+    for path in ("/healthz", "/static/js/main.js", "/static/css/base.css"):
         assert status(history.root + path) == 200
     for path in ("/static/../api/runs", "/static/%2e%2e/guard.py"):
         assert status(history.root + path) == 404

@@ -1,20 +1,21 @@
 """The page in headless Chromium, against real federations."""
 
 import re
-import shutil
 from contextlib import closing
 from urllib.parse import quote
 
 import pytest
 
 import tersefed
+from browsing import browser as browser
+from browsing import drag
+from browsing import page as page
 from fleet import Fleet, PacedBowl, paced_job
 from hub import eventually
 from survival_cases import job, made_up, write_sites
 from watching import FORMULA, MARKUP, TOKEN, Watcher
 
-playwright = pytest.importorskip("playwright.sync_api", reason="install the browser group")
-expect = playwright.expect
+expect = pytest.importorskip("playwright.sync_api", reason="install the browser group").expect
 pytestmark = pytest.mark.slow
 
 VIEWS = [
@@ -28,40 +29,14 @@ VIEWS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("there is no chromium on the PATH")
-    expect.set_options(timeout=60_000)
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test if the console has an error left in `complaints`, or a dialog opened."""
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        page = context.new_page()
-        page.set_default_timeout(60_000)
-        complaints = page.complaints = []
-        page.on(
-            "console",
-            lambda line: line.type in ("error", "warning") and complaints.append(line.text),
-        )
-        page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("dialog", lambda dialog: (complaints.append("a script ran"), dialog.dismiss()))
-        yield page
-        assert complaints == []
-
-
 def forgive(page, words):
     page.complaints[:] = [line for line in page.complaints if words not in line]
 
 
 def drawn(page):
     """The x and y of each line on the first chart."""
-    lines = "plot => (plot.data ?? []).map(({x, y}) => ({x, y}))"
-    return page.locator("line-chart .plot").first.evaluate(lines)
+    lines = "chart => chart.spec.series.map(({x, y}) => ({x, y}))"
+    return page.locator("line-chart:has(.series)").first.evaluate(lines)
 
 
 def last_round(page):
@@ -73,7 +48,7 @@ def visit(page, view):
     page.evaluate("new Promise(requestAnimationFrame)")
     expect(page.get_by_text("Loading…")).to_have_count(0)
     for chart in page.locator("line-chart").all():
-        expect(chart.locator(".trace").first).to_be_attached()
+        expect(chart.locator(".series").first).to_be_attached()
 
 
 def test_curves_grow_and_a_killed_worker_shows_up(page, tmp_path):
@@ -162,11 +137,8 @@ def test_dragging_across_a_thinned_chart_shows_every_round_there(page, history):
     page.goto(f"{history.url}#/runs/2")
     assert last_round(page) == 900
     assert len(drawn(page)[0]["x"]) < 900
-    area = page.locator(".nsewdrag").first.bounding_box()
-    page.mouse.move(area["x"] + 100, area["y"] + 50)
-    page.mouse.down()
-    page.mouse.move(area["x"] + 200, area["y"] + 50, steps=3)
-    page.mouse.up()
+    area = page.locator("line-chart").first.bounding_box()
+    drag(page, (area["x"] + 100, area["y"] + 50), (area["x"] + 200, area["y"] + 50))
     expect(page).to_have_url(re.compile(r"first=\d+&last=\d+"))
     first, last = map(int, re.findall(r"=(\d+)", page.url))
     eventually(lambda: drawn(page)[0]["x"] == list(range(first, last + 1)))
@@ -185,7 +157,7 @@ def test_names_stay_text_in_every_view_and_fit_a_phone(page, history):
         expect(page.locator("main")).to_contain_text(MARKUP)
         expect(page.locator("main img")).to_have_count(0)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), view
-    page.locator(".nsewdrag").hover(position={"x": 2, "y": 50})
+    page.locator("line-chart").hover(position={"x": 2, "y": 50})
     expect(page.locator(".tip .name")).to_have_text([f"#1 {MARKUP}", f"#2 {FORMULA}"])
 
 

@@ -1,86 +1,98 @@
-const series = JSON.parse(document.getElementById("series").textContent);
-const measure = document.getElementById("measure");
-const logarithmic = document.getElementById("logarithmic");
-const plots = [...document.querySelectorAll("[data-cost]")];
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(name).trim();
+// The report's charts, made of the dashboard's modules.
 
-function costs(curve, cost) {
-  return cost === "bytes" ? curve.bytes_up.map((up, at) => up + curve.bytes_down[at]) : curve[cost];
+import { AXES, QUANTITIES, lineChart, metricQuantity, scaleControl } from "curves.js";
+import { h, render } from "dom.js";
+import * as format from "format.js";
+import { card, choice, icon, menu, named, swatch } from "parts.js";
+import { choose, currentRoute } from "route.js";
+import { saveChart } from "save-chart.js";
+
+const COSTS = {
+  "Bytes, both directions": AXES.bytes,
+  "Bytes up, from the sites": { ...AXES.bytes, along: (curve) => curve.bytes_up },
+  "Bytes down, to the sites": { ...AXES.bytes, along: (curve) => curve.bytes_down },
+  Rounds: AXES.rounds,
+  "Operator calls": {
+    title: "passes over all data",
+    along: (curve) => curve.operator_calls,
+    show: (calls) => `After ${format.number(calls)} passes`,
+  },
+  "Seconds, with no delay on the links": AXES.seconds,
+};
+
+const entries = JSON.parse(document.getElementById("series").textContent);
+const measures = [...new Set(entries.flatMap((entry) => entry.runs.flatMap(Object.keys)))];
+const quantity = (name) => (Object.hasOwn(QUANTITIES, name) ? QUANTITIES[name] : metricQuantity(name));
+const usual = measures.includes("residual") ? "residual" : measures[0];
+const usualCost = spansDecades() ? "log" : "linear";
+
+/** On a linear axis, a method that is ten times cheaper than another is a vertical line. */
+function spansDecades() {
+  const totals = lines(usual, AXES.bytes).map(({ x }) => x.at(-1));
+  return Math.max(...totals) > 10 * Math.min(...totals);
 }
 
-function traces(cost, unit) {
-  return series.flatMap((entry, index) => {
-    const curves = entry.runs.map((run) => run[measure.value]).filter(Boolean);
-    return curves.map((curve, place) => {
-      const bold = place === curves.length >> 1;
-      return {
-        x: costs(curve, cost),
-        y: curve.value,
-        name: entry.name,
-        legendgroup: String(index),
-        visible: entry.shown || "legendonly",
-        showlegend: bold,
-        mode: curve.value.length > 1 ? "lines" : "markers",
-        line: { color: colour(entry.colour), width: bold ? 2.4 : 1 },
-        opacity: bold ? 1 : 0.35,
-        hovertemplate: `%{y:.3g} at %{x:.4~s}${unit}<extra>%{fullData.name}</extra>`,
-      };
-    });
-  });
+/** A line for each seed. All but the median one are faint. */
+function lines(measure, axis) {
+  return entries
+    .filter((entry) => entry.shown)
+    .flatMap(({ name, colour, runs }) =>
+      runs
+        .filter((run) => Object.hasOwn(run, measure))
+        .map((run, place, { length }) => ({
+          name,
+          colour,
+          x: axis.along(run[measure]),
+          y: run[measure].value,
+          faint: place !== length >> 1,
+        })),
+    );
 }
 
-function layout(plot) {
-  const axis = { gridcolor: colour("--line"), zeroline: false, automargin: true };
-  const residual = measure.value === "residual";
-  const narrow = plot.clientWidth < 700;
-  return {
-    margin: { t: 26, r: 8, b: 28, l: 44 },
-    paper_bgcolor: colour("--card"),
-    plot_bgcolor: colour("--card"),
-    font: { color: colour("--quiet"), family: getComputedStyle(document.body).fontFamily },
-    showlegend: plot === plots[0],
-    legend: { orientation: narrow ? "h" : "v", tracegroupgap: 4, font: { color: colour("--text") } },
-    hoverlabel: { namelength: -1 },
-    xaxis: {
-      ...axis,
-      ...(logarithmic.checked ? { type: "log", dtick: narrow ? 1 : "D2" } : { type: "linear" }),
-      tickformat: "~s",
-    },
-    yaxis: {
-      ...axis,
-      type: residual ? "log" : "linear",
-      nticks: 8,
-      exponentformat: "power",
-      title: { text: residual ? "residual" : "" },
-    },
+function toggle(entry) {
+  const onclick = () => {
+    entry.shown = !entry.shown;
+    draw();
   };
+  const pressed = String(entry.shown);
+  return h("button.chip", { "aria-pressed": pressed, onclick }, swatch(entry), named(entry.name));
 }
 
 function draw() {
-  for (const plot of plots) {
-    const unit = plot.dataset.cost.startsWith("bytes") ? "B" : "";
-    const config = { displaylogo: false, responsive: true, modeBarButtons: [["toImage", "resetScale2d"]] };
-    Plotly.react(plot, traces(plot.dataset.cost, unit), layout(plot), config);
-  }
+  const { options } = currentRoute();
+  const measure = measures.includes(options.y) ? options.y : usual;
+  const [y, log] = [quantity(measure), (options.cost ?? usualCost) === "log"];
+  const [first, ...others] = Object.entries(COSTS).map(([title, axis], place) => {
+    const onclick = ({ target }) =>
+      saveChart(target.closest(".card").querySelector("line-chart"), `${y.title} – ${title}`);
+    return card(
+      title,
+      h("button.button", { onclick, "aria-label": `Save ${title} as PNG` }, icon("download"), "PNG"),
+      lineChart({ series: lines(measure, axis), x: { ...axis, log }, y, options, tall: !place }),
+    );
+  });
+  const choices = measures.map((name) => [name, quantity(name).title]);
+  const costs = { log: "Log cost", linear: "Linear cost" };
+  render(document.getElementById("charts"), [
+    h(
+      "div.row",
+      null,
+      menu("Measure", measure, choices, ({ value }) => choose({ y: value })),
+      y.log && scaleControl(options),
+      choice("Cost axis", "cost", log ? "log" : "linear", costs),
+      h(
+        "span.quiet.small",
+        null,
+        "Bold is the median seed. Click a name to hide or show it, and drag a box on a chart to zoom.",
+      ),
+    ),
+    h("div.row", { role: "group", "aria-label": "Legend" }, entries.map(toggle)),
+    first,
+    h("div.pair", null, others),
+  ]);
 }
 
-const names = new Set(series.flatMap((entry) => entry.runs.flatMap(Object.keys)));
-for (const name of names) measure.add(new Option(name.replaceAll("_", " "), name));
-if (names.has("residual")) measure.value = "residual";
-
-// On a linear axis, a method that is ten times cheaper than another is a vertical line.
-const totals = series
-  .filter((entry) => entry.shown && entry.runs[0][measure.value])
-  .map((entry) => costs(entry.runs[0][measure.value], "bytes").at(-1));
-logarithmic.checked = Math.max(...totals) > 10 * Math.min(...totals);
-
-draw();
-plots[0].on("plotly_legendclick", ({ data, curveNumber }) => {
-  const entry = series[data[curveNumber].legendgroup];
-  entry.shown = !entry.shown;
+if (measures.length) {
+  addEventListener("hashchange", draw);
   draw();
-  return false;
-});
-plots[0].on("plotly_legenddoubleclick", () => false);
-document.querySelector("form").addEventListener("change", draw);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+}

@@ -8,15 +8,14 @@ from string import Template
 
 from tersefed.comparison.standings import Entry, for_reading
 from tersefed.display import traffic
+from tersefed_dashboard.standalone import import_map, styles
 
 COLOURS = 10
-"""How many report.css defines."""
+"""How many the dashboard's base.css defines."""
 _TEXT_COLUMNS = ("method", "codec", "step", "status")
 
 
 def render(entries: Sequence[Entry], notes: Sequence[str]) -> str:
-    from plotly.offline import get_plotlyjs
-
     def part(name: str) -> str:
         return files(__package__).joinpath(name).read_text("utf-8")
 
@@ -29,10 +28,10 @@ def render(entries: Sequence[Entry], notes: Sequence[str]) -> str:
         name=escape(record["name"]),
         facts=" · ".join(facts),
         table=_table(entries),
-        notes="".join(f"<li>{escape(note)}</li>" for note in notes),
+        notes="".join(f"<footer>{escape(note)}</footer>" for note in notes),
         series=json.dumps(_series(entries), separators=(",", ":")).replace("<", "\\u003c"),
-        style=part("report.css"),
-        plotly=get_plotlyjs(),
+        style=styles(),
+        modules=import_map(part("report.js")),
         script=part("report.js"),
     )
 
@@ -43,13 +42,19 @@ def _table(entries: Sequence[Entry]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         kinds = ("text" if column in _TEXT_COLUMNS else "figure" for column in columns)
         pairs = zip(kinds, cells, strict=True)
-        return "".join(f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in pairs)
+        return "".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in pairs)
 
-    body = "".join(
-        f'<tr style="--own: var(--series-{index % COLOURS})">{line("td", row)}</tr>\n'
-        for index, row in enumerate(rows)
-    )
-    return f"<thead><tr>{line('th', columns)}</tr></thead>\n<tbody>{body}</tbody>"
+    def row(index: int, cells: Sequence[str]) -> str:
+        method, *others = map(escape, cells)
+        swatch = f'<span class="swatch" style="--colour: var({_colour(index)})"></span>'
+        return line("td", [f'<b class="beside">{swatch}{method}</b>', *others])
+
+    body = "".join(f"<tr>{row(index, cells)}</tr>\n" for index, cells in enumerate(rows))
+    return f"<thead><tr>{line('th', [*map(escape, columns)])}</tr></thead>\n<tbody>{body}</tbody>"
+
+
+def _colour(index: int) -> str:
+    return f"--series-{index % COLOURS}"
 
 
 def _series(entries: Sequence[Entry]) -> list[dict[str, object]]:
@@ -60,8 +65,8 @@ def _series(entries: Sequence[Entry]) -> list[dict[str, object]]:
         trials = sorted(entry.trials, key=lambda trial: traffic(trial.record))
         series.append(
             {
-                "name": escape(entry.label, quote=False),  # plotly reads tags in names
-                "colour": f"--series-{index % COLOURS}",
+                "name": entry.label,
+                "colour": _colour(index),
                 "shown": group not in drawn,
                 "runs": [trial.curves for trial in trials],
             }

@@ -6,21 +6,19 @@ import "./line-chart.js";
 import { choice, swatch } from "./parts.js";
 import { metricLabel, metricValue } from "./runs.js";
 
-export const BYTES = { show: format.bytes, ticks: { tickformat: "~s", ticksuffix: "B" } };
+export const BYTES = { show: format.bytes, tick: format.bytesTick };
 
-const AXES = {
+export const AXES = {
   rounds: {
     title: "round",
     along: (curve) => curve.round,
     show: (round) => `Round ${format.count(round)}`,
-    ticks: { tickformat: ",~r" },
     whole: true,
   },
   seconds: {
     title: "seconds",
     along: (curve) => curve.seconds,
     show: (seconds) => `After ${format.duration(seconds)}`,
-    ticks: { tickformat: ",~r" },
   },
   bytes: {
     ...BYTES,
@@ -37,14 +35,15 @@ export const QUANTITIES = {
   round_seconds: {
     title: "Time per round",
     show: format.duration,
-    ticks: { tickformat: "~s", ticksuffix: "s", rangemode: "tozero" },
+    tick: format.secondsTick,
+    fromZero: true,
   },
 };
 
 export const metricQuantity = (name) => ({
   title: Object.hasOwn(QUANTITIES, name) ? `Measured ${name}` : format.capital(metricLabel(name)),
   show: (value) => metricValue(name, value),
-  ticks: metricValue(name, 1).endsWith("%") ? { tickformat: ".4~p" } : {},
+  tick: metricValue(name, 1).endsWith("%") ? format.percentTick : format.tick,
 });
 
 const axisName = (options) => (Object.hasOwn(AXES, options.x) ? options.x : "rounds");
@@ -59,12 +58,14 @@ export const axisControls = (options, withScale = true) =>
       seconds: "Seconds",
       bytes: "Bytes",
     }),
-    withScale &&
-      choice("Scale", "scale", options.scale === "linear" ? "linear" : "log", {
-        log: "Log",
-        linear: "Linear",
-      }),
+    withScale && scaleControl(options),
   );
+
+export const scaleControl = (options) =>
+  choice("Scale", "scale", options.scale === "linear" ? "linear" : "log", {
+    log: "Log",
+    linear: "Linear",
+  });
 
 /** The value of `to` where the ascending `from` reaches `at`. */
 export function interpolate(from, to, at) {
@@ -91,21 +92,12 @@ export function metricPoints(curve, { round, value }, axis) {
   };
 }
 
-export function lineChart({ series, y, options, tall, ...more }) {
+export function lineChart({ series, options, x = axisOf(options), y, tall, ...more }) {
   const values = series.flatMap((each) => each.y);
   const loggable = values.some((value) => value > 0) && !values.some((value) => value < 0);
   const log = Boolean(y.log) && options.scale !== "linear" && loggable;
-  const axis = axisOf(options);
-  const ends = series.flatMap((each) => (each.x.length ? [each.x[0], each.x.at(-1)] : []));
-  const [low, high] = more.range ?? [Math.min(...ends), Math.max(...ends)];
-  const x = axis.whole && high - low < 8 ? { ...axis, ticks: { ...axis.ticks, dtick: 1 } } : axis;
-  const latest = series.map((each) => `${each.name} ends at ${y.show(each.y.at(-1))}`);
-  return h("line-chart", {
-    class: tall && "tall",
-    role: "img",
-    "aria-label": `${y.title} by ${x.title}. ${latest.join(". ")}.`,
-    spec: { series, x, y, log, ...more },
-  });
+  const spec = { series, x, y: { ...y, log }, ...more };
+  return h("line-chart", { class: tall && "tall", spec });
 }
 
 export const legend = (entries) =>

@@ -1,7 +1,7 @@
 // Views describe elements with `h`, and `render` changes the page to match, keeping focus and
 // selection. Strings only ever become text nodes or attribute values, so users' text stays text.
 
-const SVG = new Set(["svg", "path"]);
+const SVG = new Set(["svg", "g", "path", "circle", "text"]);
 const PROPERTIES = /^(on|checked$|value$|spec$)/;
 
 /** `selector` is like "td.figure". Children that are null, undefined or false are left out. */

@@ -23,6 +23,27 @@ export const bytes = orNone((value) => {
   return step ? `${threeDigits(value / 1000 ** step)} ${"kMGTP"[step - 1]}B` : `${count(value)} B`;
 });
 
+/** A tick of an axis: a round number, with no trailing zeros. */
+export function tick(value) {
+  const round = Number(value.toPrecision(12)) || 0;
+  const size = Math.abs(round);
+  const text =
+    size && (size < 1e-3 || size >= 1e7)
+      ? round.toExponential().replace("+", "")
+      : round.toLocaleString("en", { maximumSignificantDigits: 12 });
+  return text.replaceAll("-", "−");
+}
+
+/** Ticks such as 500 kB or 20 ms. Each of the `units` is a thousand times the one before. */
+const ticksIn = (least, units) => (value) => {
+  const step = Math.max(0, units.findLastIndex((_, at) => value * 1.0001 >= least * 1000 ** at));
+  return value ? `${tick(value / (least * 1000 ** step))} ${units[step]}` : "0";
+};
+
+export const bytesTick = ticksIn(1, ["B", "kB", "MB", "GB", "TB"]);
+export const secondsTick = ticksIn(1e-6, ["µs", "ms", "s"]);
+export const percentTick = (share) => `${tick(100 * share)}%`;
+
 export const duration = orNone((seconds) => {
   if (seconds === 0) return "0 s";
   if (seconds < 0.0009995) return `${Math.round(1e6 * seconds)} µs`;

@@ -68,10 +68,9 @@ function curveCards(run, options, curve, metrics, events) {
         : { first: Math.floor(round(low)), last: Math.ceil(round(high)) },
     );
   };
-  const view = [options.first, options.last, curve.round[0], curve.rounds_per_bucket];
   const range = along.length > 1 ? [along[0], along.at(-1)] : undefined;
   const chart = (y, series, keys, more) =>
-    card(y.title, legend(keys), lineChart({ series, y, options, onzoom, view, range, ...more }));
+    card(y.title, legend(keys), lineChart({ series, y, options, onzoom, range, ...more }));
   const single = (y, points, { level, marks = [] } = {}) =>
     points.x.length > 0 &&
     chart(
@@ -122,7 +121,7 @@ function curveCards(run, options, curve, metrics, events) {
     column("residual", { level: zoomed ? null : run.job.stop?.tolerance, marks }),
     column("loss", { marks }),
     kinds.map(metricChart),
-    chart({ title: "Bytes sent", ...BYTES }, traffic, traffic),
+    chart({ title: "Bytes sent", ...BYTES, fromZero: true }, traffic, traffic),
     column("round_seconds", { marks }),
   ];
 }
