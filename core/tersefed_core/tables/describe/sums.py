@@ -170,8 +170,7 @@ class DescribeTask(Task):
         numbers = values[
             self._table.as_index(self._used if group is None else self._members[group])
         ]
-        known: Array = numbers[~np.isnan(numbers)]
-        return known
+        return numbers[~gaps] if (gaps := np.isnan(numbers)).any() else numbers
 
     @cached_property
     def _groups(self) -> Array:

@@ -14,6 +14,7 @@ from pydantic import FailFast, TypeAdapter
 from tersefed_core.arrays import Array
 from tersefed_core.tables.read.cells import MAX_TEXTS, NO_TEXT, Cells
 from tersefed_core.tables.read.numerals import read_numeral
+from tersefed_core.tables.read.spans import EXACT_DIGITS, SHORT, Spans
 
 _MOST_SPELLINGS = 4096
 _FLOATS = TypeAdapter(Annotated[list[float], FailFast()])
@@ -50,9 +51,16 @@ class Collector:
             self._repeats = not _seldom_repeat(len(set(texts)), len(texts))
         self._rows += len(texts)
         if not self._repeats:
-            self._chunks.append(self._split(texts))
+            if isinstance(texts, Spans) and texts.longest <= EXACT_DIGITS:
+                self._chunks.append(self._split_spans(texts))
+            else:
+                self._chunks.append(self._split(list(texts)))
             return
-        self._chunks.append((self._codes_of(texts), None))
+        if isinstance(texts, Spans) and texts.longest <= SHORT:
+            distinct, places = texts.distinct()
+            self._chunks.append((self._codes_of(distinct)[places], None))
+        else:
+            self._chunks.append((self._codes_of(texts), None))
         self._repeats = self._literal or not _seldom_repeat(len(self._texts), self._rows)
 
     def finish(self) -> Cells:
@@ -76,6 +84,22 @@ class Collector:
         if len(known) > MAX_TEXTS and not self._literal:
             texts = [t if t in known or _could_be_number(t) else _MORE for t in texts]
         return np.fromiter(map(known.__getitem__, texts), np.int32, len(texts))
+
+    def _split_spans(self, spans: Spans) -> tuple[Array | None, Array | None]:
+        """The same as `_split`, which gets only the cells that are no simple decimals."""
+        numbers, marked = spans.decimals(self._mark)
+        self._marked |= marked
+        if not len(rows := np.flatnonzero(np.isnan(numbers))):
+            return None, numbers
+        distinct, places = spans[rows].distinct()
+        own_codes, own_numbers = self._split(distinct)
+        if own_numbers is not None:
+            numbers[rows] = own_numbers[places]
+        if own_codes is None:
+            return None, numbers
+        codes = np.full(len(spans), NO_TEXT, np.int32)
+        codes[rows] = own_codes[places]
+        return codes, None if np.isnan(numbers).all() else numbers
 
     def _split(self, texts: Sequence[str]) -> tuple[Array | None, Array | None]:
         """A chunk's codes and plain numbers."""

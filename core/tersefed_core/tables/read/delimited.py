@@ -1,22 +1,24 @@
 """Text with a separator between its cells."""
 
 import csv
-import re
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, islice, repeat
+from itertools import chain, islice
 from typing import TYPE_CHECKING, TextIO
 
 from tersefed_core.errors import InputError
-from tersefed_core.tables.read.grid import SAMPLE_ROWS, Chunk, Columns, Grid, has_text
+from tersefed_core.tables.read.grid import SAMPLE_ROWS, Chunk, Grid, has_text
 from tersefed_core.tables.read.header import MAX_TITLE_ROWS, Hints, Row, usual_width
 from tersefed_core.tables.read.numerals import parse_number
+from tersefed_core.tables.read.spans import Lines
 
 if TYPE_CHECKING:
     from _csv import Reader
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
-_CHUNK_ROWS, _CHUNK_CELLS, _CELL_CHARACTERS = 256, 1 << 14, 6
+_CHUNK_CELLS, _CELL_CHARACTERS, _FEWEST_ROWS, _MOST_ROWS = 1 << 16, 6, 256, 4096
+"""A chunk stays in the cache, and a column soon shows whether its values repeat."""
 _SAMPLE_CHARACTERS = 1 << 18
 """Fewer rows of a wide table show its layout, as each is read several times."""
 _CHUNK_CHARACTERS = 1 << 23
@@ -131,23 +133,14 @@ def _untangle(row: Row, lines: list[str], separator: str) -> list[Row]:
 
 
 def _chunks(file: TextIO, separator: str, grid: Grid) -> Iterator[Chunk]:
-    cells = max(_CHUNK_ROWS * grid.width, _CHUNK_CELLS)
-    while lines := file.readlines(min(_CELL_CHARACTERS * cells, _CHUNK_CHARACTERS)):
-        _check_width(lines[-1], [separator])  # the others fit in a chunk
-        columns = _unquoted(lines, separator, grid.width)
-        if columns and grid.is_all_data(columns):
-            yield columns
+    rows = min(max(_CHUNK_CELLS // max(grid.width, 1), _FEWEST_ROWS), _MOST_ROWS)
+    size = min(_CELL_CHARACTERS * rows * max(grid.width, 1), _CHUNK_CHARACTERS)
+    while text := file.read(size):
+        _check_width(rest := file.readline(), [separator])  # the other lines fit in a chunk
+        text += rest
+        if regular := Lines.of(text, separator, grid.width, grid.header.row):
+            yield regular
         else:
+            lines = io.StringIO(text, newline="").readlines()
+            _check_width(lines[-1], [separator])
             yield grid.to_chunk(_rows(lines, file, separator))
-
-
-def _unquoted(lines: list[str], separator: str, width: int) -> Columns | None:
-    """With no quotes and `width` cells in each line, one split does the csv reader's work."""
-    if separator == " " or set(map(str.count, lines, repeat(separator))) != {width - 1}:
-        return None
-    text = separator.join(map(str.rstrip, lines, repeat("\r\n")))
-    if '"' in text:
-        return None
-    if " " in text:  # the reader skips those before a cell, and a value must have one spelling
-        text = re.sub(f"{re.escape(separator)} +", separator, text)
-    return Columns(text.lstrip(" ").split(separator), width)

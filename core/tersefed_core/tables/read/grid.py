@@ -60,7 +60,7 @@ class Grid(Source):
             self.marks = frozenset().union(*map(marks_proved, samples))
             self.point = self.marks == {"."} or (self.point and not self.marks)
 
-    def is_all_data(self, columns: Columns) -> bool:
+    def _is_all_data(self, columns: Columns) -> bool:
         """A quick proof that no row is empty or repeats the header."""
         first, last = columns[0], columns[self.width - 1]
         if (names := self.header.row) and names[0].strip() in map(str.strip, first):
@@ -69,7 +69,7 @@ class Grid(Source):
 
     def to_chunk(self, rows: list[Row]) -> Chunk:
         width = self.width
-        if set(map(len, rows)) == {width} and self.is_all_data(columns := _columns(rows, width)):
+        if set(map(len, rows)) == {width} and self._is_all_data(columns := _columns(rows, width)):
             return columns
         # Files that were joined end to end repeat their header.
         rows = [row for row in rows if has_text(row) and row != self.header.row]

@@ -44,6 +44,7 @@ _TOP = 0x7FF << 52
 _EVEN, _FIRST, _AIMED = 16, 32, 48
 """Cuts over a whole bracket, which bound the trips at 18; over the middle; and near an answer."""
 _ROWS_TO_A_CELL, _FARTHEST = 20, 3.0
+_BLOCK = 1 << 13
 _DIGITS = ((0, 3), (3, 8))
 """Where the sums of the keys and of their squares lie, among digits of 32 bits."""
 
@@ -215,16 +216,16 @@ def _ranks(size: int, chance: float) -> tuple[int, int, float]:
 
 
 def _grid(first: int, last: int, points: int) -> list[int]:
-    return [first + (last - first) * step // max(points - 1, 1) for step in range(points)]
+    span, steps = last - first, max(points - 1, 1)
+    return [first + span * step // steps for step in range(points)]
 
 
 def sorted_keys(values: ArrayLike) -> Array:
     """NaN is left out."""
-    numbers = np.asarray(values, float)
-    bits = np.sort(numbers[~np.isnan(numbers)]).view(np.int64)
-    negative = bits < 0
-    bits[negative] = -(bits[negative] & np.iinfo(np.int64).max)
-    return bits
+    numbers = np.sort(np.asarray(values, float))  # NaN comes last
+    bits = numbers[: np.searchsorted(numbers, nan)].view(np.int64)
+    # A negative number's bits are its size's, less 2⁶³. Both zeros get the key 0.
+    return np.subtract(np.iinfo(np.int64).min, bits, out=bits, where=bits < 0)
 
 
 def _value(key: int) -> float:
@@ -235,11 +236,11 @@ def _value(key: int) -> float:
 def _sum_keys(keys: Array) -> list[int]:
     """Σ|key| and Σ key², exactly, in digits that a sum of floats keeps."""
     total = squares = 0
-    for start in range(0, len(keys), 1 << 14):
-        pieces = abs(keys[start : start + (1 << 14)]).astype("<i8").view("<u2").reshape(-1, 4)
-        block = np.ones((5, len(pieces)))
-        block[:4] = pieces.T
-        *products, sums = (block @ block[:4].T).astype(np.int64).tolist()
+    for start in range(0, len(keys), _BLOCK):
+        sizes = abs(keys[start : start + _BLOCK]).astype("<i8", copy=False)
+        pieces = sizes.view("<u2").reshape(-1, 4).astype(float)
+        products = (pieces.T @ pieces).astype(np.int64).tolist()
+        sums = (np.ones(len(pieces)) @ pieces).astype(np.int64).tolist()
         total += sum(own << 16 * i for i, own in enumerate(sums))
         squares += sum(products[i][j] << 16 * (i + j) for i in range(4) for j in range(4))
     return [
