@@ -92,7 +92,9 @@ def agree(spec, opened, method="auto", heard=None):
 def readable(heard):
     """What came by name, and the sums of names as text, divided by any few sites."""
     names = [totals.sums["texts"] for _, totals in heard if "texts" in totals.sums]
-    texts = [(own // sites).astype("<u4").tobytes() for own in names for sites in range(1, 9)]
+    texts = [
+        (own // sites % 2**32).astype("<u4").tobytes() for own in names for sites in range(1, 9)
+    ]
     return str([totals.per_site for _, totals in heard]) + b"".join(texts).decode("latin-1")
 
 
