@@ -3,12 +3,11 @@
 A site holds the pooled fit's dialogue with itself, and sends what rests on enough of its rows.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue, Query, Reply, T, Totals
+from tersefed_core.aggregation.fields import Query, Reply
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
@@ -19,14 +18,13 @@ from tersefed_core.tables.inference.conclusion import answer, count_coefficients
 from tersefed_core.tables.inference.likelihood import Likelihood, count_contrasts
 from tersefed_core.tables.inference.newton import MOST_ROUNDS, Fit
 from tersefed_core.tables.inference.summary import contrasts
-from tersefed_core.tables.inference.sums import SiteRows
+from tersefed_core.tables.inference.sums import ALONE, SiteRows, alone
 from tersefed_core.tables.settings import SITE, TableSettings
 
 SITE_ESTIMATES = "site estimates"
 MAX_ESTIMATES = 200
 _ROWS_PER_COEFFICIENT = 3
 """A model with fewer rows than this for each comes close to repeating them."""
-_ALONE = "alone"
 
 
 def tell_site_estimates(
@@ -41,7 +39,7 @@ def tell_site_estimates(
         rows = replace(rows, roles={n: own for n, own in rows.roles.items() if n != "cluster"})
     figures = np.zeros((2, design.width, count_contrasts(design.schema.outputs)))
     if _is_enough(design, family, rows, floor):
-        figures = _estimate(SiteRows(design, rows, _ALONE), family, settings, floor)
+        figures = _estimate(SiteRows(design, rows, ALONE), family, settings, floor)
     return {"own": Document(arrays={"figures": figures})}
 
 
@@ -59,32 +57,21 @@ def _is_enough(design: Design, family: Family, rows: Rows, floor: int) -> bool:
 
 
 def _estimate(site: SiteRows, family: Family, settings: TableSettings, floor: int) -> Array:
-    design, rows = site.design, {_ALONE: len(site.rows)}
+    design, rows = site.design, {ALONE: len(site.rows)}
     start = design.layout.zeros()
 
     def reply(query: Query) -> Reply:
         point = start if query.point is None else query.point
         return answer(site, family, point, query.topic, query.given)
 
-    solution = _alone(solve(design, family, settings, rows, start, MOST_ROUNDS), reply)
-    errors = _alone(infer(design, family, settings, rows, solution), reply).extras.arrays
+    solution = alone(solve(design, family, settings, rows, start, MOST_ROUNDS), reply)
+    errors = alone(infer(design, family, settings, rows, solution), reply).extras.arrays
     assert solution.fit
     values = contrasts(design.to_units(solution.fit.point))
     figures = np.array([values, errors["standard_errors"]])[:, : design.width]
     shown = np.isfinite(figures).all(axis=0) & ~_is_rare(design, site.rows, floor)[:, None]
     shown &= _effective_rows(site, family, solution.fit) >= floor - 1e-6
     return np.where(shown, figures, 0)
-
-
-def _alone(dialogue: Dialogue[T], reply: Callable[[Query], Reply]) -> T:
-    try:
-        query = next(dialogue)
-        while True:
-            sums = {name: np.asarray(own, float) for name, own in reply(query).items()}
-            query = dialogue.send(Totals(sums, {}, [_ALONE]))
-    except StopIteration as done:
-        result: T = done.value
-        return result
 
 
 def _is_rare(design: Design, rows: Rows, floor: int) -> Array:

@@ -1,16 +1,18 @@
 """What the dialogues share: a site's rows, symmetric matrices as triangles, and whole sums."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from tersefed_core.aggregation.fields import Dialogue, Query, Sum
+from tersefed_core.aggregation.fields import Dialogue, Query, Reply, Sum, T, Totals
 from tersefed_core.arrays import Array
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.design.rows import Rows
 
+ALONE = "alone"
+"""What a site is called in a dialogue with itself."""
 _SAMPLE = 512
 
 
@@ -23,6 +25,18 @@ def whole(query: Query, trainers: Collection[str]) -> Dialogue[dict[str, Array]]
     if set(trainers).difference(totals.sites):
         raise IncompleteError
     return totals.sums
+
+
+def alone(dialogue: Dialogue[T], reply: Callable[[Query], Reply]) -> T:
+    """What the coordinator's half finds where one site's replies are all of the sums."""
+    try:
+        query = next(dialogue)
+        while True:
+            sums = {name: np.asarray(own, float) for name, own in reply(query).items()}
+            query = dialogue.send(Totals(sums, {}, [ALONE]))
+    except StopIteration as done:
+        result: T = done.value
+        return result
 
 
 def symmetric(size: int, within: tuple[float, float] | None = None) -> Sum:

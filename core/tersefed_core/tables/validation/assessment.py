@@ -64,7 +64,7 @@ def tell_by_site(family: Family, scores: Array, rows: Rows, min_count: int) -> R
     counts = np.bincount(rows.targets) if family.labelled else np.zeros(0)
     if len(rows) and not ((counts > 0) & (counts < min_count)).any():
         own = _figures(family, {name: float(total[0]) for name, total in sums.items()})
-        own |= calibrate_here(family, scores, rows) if len(scores) == 1 else {}
+        own |= calibrate_here(family, scores, rows)
     told = {name: float(f"{value:.8g}") for name, value in own.items()}
     return {"sums": np.column_stack([*sums.values()]), "own": OwnFigures({"figures": told})}
 

@@ -5,7 +5,6 @@ is the a with b held at 1, also called calibration in the large. Both come from 
 several lengths of each tried in one trip.
 """
 
-from collections.abc import Generator
 from math import inf
 
 import numpy as np
@@ -16,6 +15,7 @@ from tersefed_core.documents import Document
 from tersefed_core.errors import PacketError
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families.family import Family
+from tersefed_core.tables.inference.sums import alone
 from tersefed_core.tasks.agreement import Metrics
 
 CALIBRATION = "calibration"
@@ -24,25 +24,6 @@ _MOST_STEPS, _SUMS = 12, 6
 _CLOSE = 1e-4
 """After a step so short, what is left is about its square."""
 _NAMES = "calibration_intercept", "calibration_slope"
-
-Search = Generator[Array, Array, Metrics]
-"""Yields lines (a, b), and gets the sums of each."""
-
-
-def calibrate(family: Family) -> Dialogue[Metrics]:
-    """The coordinator's half. Many classes have no one score."""
-    if family.schema.outputs > 1:
-        return {}
-    search = _search(family)
-    try:
-        lines = next(search)
-        while True:
-            given = Document(arrays={"lines": lines})
-            totals = yield Query(CALIBRATION, {"sums": Sum((len(lines), _SUMS))}, given)
-            lines = search.send(totals.sums["sums"])
-    except StopIteration as done:
-        found: Metrics = done.value
-        return found
 
 
 def tell_calibration(family: Family, scores: Array, rows: Rows, given: Document) -> Reply:
@@ -53,23 +34,22 @@ def tell_calibration(family: Family, scores: Array, rows: Rows, given: Document)
 
 def calibrate_here(family: Family, scores: Array, rows: Rows) -> Metrics:
     """On one site's rows alone."""
-    search = _search(family)
-    try:
-        lines = next(search)
-        while True:
-            lines = search.send(_sums(family, scores, rows, lines))
-    except StopIteration as done:
-        found: Metrics = done.value
-        return found
+    return alone(
+        calibrate(family), lambda query: tell_calibration(family, scores, rows, query.given)
+    )
 
 
-def _search(family: Family) -> Search:
-    """A figure that has no finite estimate is left out."""
+def calibrate(family: Family) -> Dialogue[Metrics]:
+    """The coordinator's half. A figure that has no finite estimate is left out."""
+    if family.schema.outputs > 1:  # many classes have no one score
+        return {}
     found: Metrics = {}
     tries = {name: np.array([[0.0, 1.0]]) for name in _NAMES}
     losses, units = dict.fromkeys(_NAMES, inf), (family.schema.target.scale, 1.0)
     for _ in range(_MOST_STEPS):
-        sums = yield np.vstack([*tries.values()])
+        asked = np.vstack([*tries.values()])
+        fields, given = {"sums": Sum((len(asked), _SUMS))}, Document(arrays={"lines": asked})
+        sums = (yield Query(CALIBRATION, fields, given)).sums["sums"]
         for name, lines in list(tries.items()):
             own, sums, size = sums[: len(lines)], sums[len(lines) :], 1 + _NAMES.index(name)
             best, _ = own[:, 0].argmin(), tries.pop(name)
