@@ -8,15 +8,15 @@ import pytest
 from table_helpers import table, write
 from tersefed_core.floor import Floor
 from tersefed_core.job import parse_task
-from tersefed_core.tables.local_data import read, settled
-from tersefed_core.tables.schema.sample import Selection
+from tersefed_core.tables.local_data import read
+from tersefed_core.tables.schema.sample import LocalTable, Selection
 from tersefed_core.tasks.task import Site
 
 
 def split(file, selection=Selection(), seed=0, floor=10, **keys):  # noqa: B008
     spec = parse_task({"kind": "linear", "target": "y"} | keys)
     site = Site("a", file, seed=seed, floor=Floor(floor, 5))
-    sample = settled(read(spec, site), spec, site).select(selection)
+    sample = LocalTable(read(spec, site), spec, site).select(selection)
     return frozenset(sample.train.tolist()), frozenset(sample.test.tolist())
 
 

@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from tersefed_core.aggregation.fields import Dialogue
-from tersefed_core.arrays import Vector
+from tersefed_core.arrays import Tensors, Vector
 from tersefed_core.documents import Document
 from tersefed_core.errors import InputError, listing
 from tersefed_core.floor import Floor
@@ -23,7 +23,7 @@ from tersefed_core.tables.objectives.sketch import count_groups
 from tersefed_core.tables.report.carry import carry
 from tersefed_core.tables.report.metrics import measure
 from tersefed_core.tables.report.model import Model
-from tersefed_core.tables.schema.describe import Description
+from tersefed_core.tables.schema.description import Description
 from tersefed_core.tables.schema.negotiation import Negotiated
 from tersefed_core.tables.schema.sample import Selection
 from tersefed_core.tables.schema.schema import Fields, Schema
@@ -58,6 +58,12 @@ class Settlement(Fields):
     """The highest of the sites' floors."""
     groups: int
     """In the sites' sketches of their Hessians."""
+
+    def model_file(self, settings: TableSettings, design: Design, tensors: Tensors) -> Document:
+        named = settings.named_sites().items()
+        own_ways = any(sites for key, sites in named if key != "holdout_sites")
+        sites, filled = [*self.rows] * own_ways, self.description.filled
+        return Model(settings, design, tensors, sites, filled).to_document()
 
 
 def settle(settings: TableSettings, negotiated: Negotiated, method: str) -> Settlement:
@@ -159,11 +165,9 @@ class TableAgreement(Agreement):
         return self._settlement.description.tables, self._settlement.description.notes
 
     def export(self, point: Vector) -> Document:
-        own_ways = any(
-            sites for key, sites in self._settings.named_sites().items() if key != "holdout_sites"
+        return self._settlement.model_file(
+            self._settings, self.design, self.design.layout.split(point)
         )
-        tensors = self.design.layout.split(point)
-        return Model(self._settings, self.design, tensors, [*self.rows] * own_ways).to_document()
 
     def adopt(self, model: Document) -> Vector:
         return carry(Model.from_document(model), self._settings.kind, self.design)

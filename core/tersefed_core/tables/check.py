@@ -7,7 +7,7 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
-from tersefed_core.tables.local_data import read, settled, summarise
+from tersefed_core.tables.local_data import read, summarise
 from tersefed_core.tables.read.header import NamesError
 from tersefed_core.tables.read.levels import Levels, is_missing
 from tersefed_core.tables.read.table import RawTable
@@ -15,6 +15,7 @@ from tersefed_core.tables.schema.columns import looks_serial
 from tersefed_core.tables.schema.kinds import Typed, settle
 from tersefed_core.tables.schema.profile import ColumnProfile
 from tersefed_core.tables.schema.records import count_pair, is_pair
+from tersefed_core.tables.schema.sample import LocalTable
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Table
 from tersefed_core.tasks.task import Site
@@ -49,7 +50,7 @@ def inspect(site: Site, settings: TableSettings | None) -> Inspection:
     table, problems, least = _read(site, settings), [], site.floor.min_count
     used: Array | slice = slice(None)
     if settings is not None or table.sparse is not None:
-        local = settled(table, settings or TableSettings(kind="logistic"), site)
+        local = LocalTable(table, settings or TableSettings(kind="logistic"), site)
         typed, used = [local.target, *local.columns], local.with_target
         rows, summary = len(used), summarise(local.profile(), site).to_document().fields
     else:

@@ -1,7 +1,6 @@
 """A first codebook, from a sample or a dummy file."""
 
 import json
-import re
 from math import ceil, floor, log10
 from textwrap import wrap
 
@@ -14,6 +13,7 @@ from tersefed_core.tables.read.levels import Levels
 from tersefed_core.tables.read.table import RawColumn
 from tersefed_core.tables.schema.kinds import settle
 from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.spelling import as_key
 from tersefed_core.tasks.task import Site
 
 WARNING = (
@@ -36,8 +36,7 @@ def draft(site: Site, settings: TableSettings) -> str:
 
 
 def _line(column: RawColumn, is_feature: bool) -> str:
-    name = column.cells.name
-    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+    key = as_key(column.cells.name)
     try:
         values = settle(column).values
     except InputError as error:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tersefed_core.tables.read.numerals import parse_number
 from tersefed_core.tables.report.first_version import level_key
-from tersefed_core.tables.schema.describe import Description
+from tersefed_core.tables.schema.description import Description
 from tersefed_core.tables.schema.negotiation import Negotiated
 from tersefed_core.tables.schema.profile import ColumnProfile, Profile
 from tersefed_core.tables.schema.sample import Selection

@@ -25,7 +25,7 @@ MakeTask = Callable[[Design, Site, Mapping[str, Rows]], Task]
 
 
 def open_table(settings: TableSettings, site: Site, make_task: MakeTask) -> LocalData:
-    table = settled(read(settings, site), settings, site)
+    table = LocalTable(read(settings, site), settings, site)
     return opened(table, partial(_build, table, make_task, site))
 
 
@@ -43,10 +43,6 @@ def read(settings: TableSettings, site: Site) -> RawTable:
         raise InputError(f"A {settings.kind} job needs a table. Start the worker with --data FILE.")
     labels = settings.labelled and settings.positive_above is None
     return read_table(site.data, settings, site, labels)
-
-
-def settled(table: RawTable, settings: TableSettings, site: Site) -> LocalTable:
-    return LocalTable(table, settings, site)
 
 
 def summarise(profile: Profile, site: Site) -> Summary:

@@ -1,5 +1,7 @@
 """Text without what cannot be seen, and columns found by name in any letter case."""
 
+import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,6 +20,11 @@ def tidy(text: str) -> str:
 def fold(name: str) -> str:
     """With letter case and spacing taken out."""
     return tidy(unicodedata.normalize("NFKC", name)).casefold()
+
+
+def as_key(name: str) -> str:
+    """As a job's file spells it: in quotes, unless TOML lets it stand bare."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
 
 class Names:

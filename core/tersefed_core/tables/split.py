@@ -12,7 +12,7 @@ from tersefed_core.arrays import Array
 from tersefed_core.csv_text import csv_lines
 from tersefed_core.errors import InputError
 from tersefed_core.seeds import derive_seed
-from tersefed_core.tables.local_data import read, settled
+from tersefed_core.tables.local_data import read
 from tersefed_core.tables.notation.functions import columns_in
 from tersefed_core.tables.read.choice import locate
 from tersefed_core.tables.read.formats import open_source
@@ -22,7 +22,7 @@ from tersefed_core.tables.read.levels import Levels, Values, as_levels
 from tersefed_core.tables.read.libsvm import is_libsvm, lines_of
 from tersefed_core.tables.read.source import Source
 from tersefed_core.tables.read.table import hints_of
-from tersefed_core.tables.schema.sample import Selection
+from tersefed_core.tables.schema.sample import LocalTable, Selection
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, fold
 from tersefed_core.tasks.task import Site, numbered_names
@@ -102,7 +102,7 @@ def _deal(
 ) -> Array:
     """Each row's site."""
     whole = settings.model_copy(update={"holdout": 0.0, "holdout_sites": []})
-    table = settled(read(whole, replace(owner, data=path)), whole, owner)
+    table = LocalTable(read(whole, replace(owner, data=path)), whole, owner)
     features = [own.name for own in table.columns if own.kind in ("number", "category")]
     selection = Selection(complete=features if settings.missing_rule == "drop" else [])
     usable, floor = table.select(selection).train, owner.floor.min_rows

@@ -17,7 +17,7 @@ from tersefed_core.tables.describe.comparisons import (
 )
 from tersefed_core.tables.describe.sums import Outline, Sample, Variable
 from tersefed_core.tables.describe.withholding import Ranges, withhold_cells, withhold_groups
-from tersefed_core.tables.design.terms import MISSING, OTHER
+from tersefed_core.tables.schema.schema import MISSING, OTHER
 
 MOST_CELLS = 1000
 """A larger cross-tab that has small cells gives only its overall column."""

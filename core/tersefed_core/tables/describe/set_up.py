@@ -7,7 +7,7 @@ from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.errors import InputError, listing
 from tersefed_core.floor import Floor
 from tersefed_core.tables.describe.sums import BY, Outline, Variable, find_codes
-from tersefed_core.tables.schema.describe import Description
+from tersefed_core.tables.schema.description import CONSTANT, Description, on_left_out
 from tersefed_core.tables.schema.negotiation import Negotiated, negotiate, read_profile
 from tersefed_core.tables.schema.schema import Column, Fields
 from tersefed_core.tables.settings import SITE, TableSettings
@@ -15,16 +15,6 @@ from tersefed_core.tables.spelling import fold
 from tersefed_core.tasks.agreement import Summary, Table
 
 MOST_GROUPS = 200
-_TELLING = (
-    *("With categories too rare", "Mostly missing", "Constant at some sites only"),
-    *("Some labels", "Too few rows have these levels"),
-)
-"""How those of a model's notes begin that count rows, or bound a count."""
-_COMPARING = (
-    *("Small whole numbers that start", "Two sites each have", "With no value in common"),
-    "On very different scales",
-)
-"""Those that bound a site's own counts. A table by site shows such differences by itself."""
 
 
 class SetUp(Fields):
@@ -51,13 +41,13 @@ def set_up(settings: TableSettings, summaries: Mapping[str, Summary]) -> Dialogu
             "Merge them with `recode` in [task.columns], or change task.by."
         )
     if not (columns := [_in_order(own.column) for own in found.seen[:-1]]):
-        left_out = (note for note in found.description.notes if note.startswith("Left out"))
+        left_out = on_left_out(found.left_out)
         raise InputError(" ".join(["The tables have no column to describe.", *left_out]))
     variables = yield from find_codes(found.selection, columns)
     least = max(own.min_count for own in sites)
     # To say that a count is under 2 would be to give it.
     floor = Floor(max(own.min_rows for own in sites), 3 if least == 2 else least)
-    description, ungrouped = _account(found, variables, floor, settings.groupings.get(BY) == SITE)
+    description, ungrouped = _account(found, variables, floor)
     return SetUp(
         outline=Outline(selection=found.selection, groups=groups, variables=variables),
         description=description,
@@ -95,7 +85,7 @@ def _known_gaps(settings: TableSettings, variables: Sequence[Variable]) -> list[
 
 
 def _account(
-    found: Negotiated, variables: Sequence[Variable], floor: Floor, by_site: bool
+    found: Negotiated, variables: Sequence[Variable], floor: Floor
 ) -> tuple[Description, str]:
     sites, groups = found.profiles, found.schema.groups.get(BY)
     used = sum(own.rows for own in sites.values())
@@ -115,7 +105,7 @@ def _account(
     theirs = (note for note in found.description.notes if note != found.description.rows)
     notes = [
         *[rows] * bool(left_out),
-        *(note for note in theirs if not note.startswith(_TELLING + _COMPARING * by_site)),
+        *theirs,
         *_on_variables(found, variables),
     ]
     return Description(tables=tables, notes=notes, rows=rows), ungrouped
@@ -134,7 +124,4 @@ def _on_variables(found: Negotiated, variables: Sequence[Variable]) -> Iterator[
         )
     numbers = (own for own, variable in pairs if own.constant and not variable.levels)
     if constant := [f"'{own.column.name}' ({listing(own.constant, 4)})" for own in numbers]:
-        yield (
-            f"Constant at some sites only: {listing(constant, 50)}. If that value means "
-            '"not measured", declare it in task.missing.'
-        )
+        yield CONSTANT.format(listing(constant, 50))

@@ -60,9 +60,10 @@ class DescribeSpec(TableSpec):
 
     def open(self, site: Site, factory: TaskFactory | None) -> LocalData:
         from tersefed_core.tables.describe.sums import CODES, DescribeTask, tell_codes
-        from tersefed_core.tables.local_data import opened, read, settled
+        from tersefed_core.tables.local_data import opened, read
+        from tersefed_core.tables.schema.sample import LocalTable
 
-        table = settled(read(self, site), self, site)
+        table = LocalTable(read(self, site), self, site)
         data = opened(table, partial(DescribeTask, table, self.by == SITE))
 
         def answer(topic: str, given: Document, secret: bytes) -> Reply:

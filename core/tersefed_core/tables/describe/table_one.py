@@ -12,10 +12,9 @@ from tersefed_core.tables.describe import comparisons as tests
 from tersefed_core.tables.describe.comparisons import Comparison
 from tersefed_core.tables.describe.figures import STATISTICS, Counts, Figures, Numbers
 from tersefed_core.tables.describe.fisher import DRAWS
-from tersefed_core.tables.design.terms import MISSING
 from tersefed_core.tables.exhibits import Cell, Exhibit, shown
 from tersefed_core.tables.page.wording import MINUS, p_value
-from tersefed_core.tables.schema.schema import Column
+from tersefed_core.tables.schema.schema import MISSING, Column
 from tersefed_core.tables.settings import SITE
 
 OVERALL, WITHHELD, _INDENT = "(overall)", "withheld", "  "

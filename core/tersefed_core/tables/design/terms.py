@@ -7,10 +7,8 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.tables.read.levels import Levels, Values
-from tersefed_core.tables.schema.schema import OTHER as OTHER
-from tersefed_core.tables.schema.schema import Column
+from tersefed_core.tables.schema.schema import MISSING, OTHER, Column
 
-MISSING = "(missing)"
 Slot = tuple[int | Array, Array]
 """Which of the term's features each row fills, and with what."""
 Lookup = Callable[[str], Values | None]

@@ -48,9 +48,8 @@ def recurrence(powers: Array) -> tuple[Array, Array] | None:
     lengths = factor.diagonal()
     if (lengths**2 < _DISTINCT * hankel.diagonal()).any():
         return None
-    return np.diff(factor.diagonal(-1) / lengths[:-1], prepend=0), lengths / np.append(
-        1, lengths[:-1]
-    )
+    centres = np.diff(factor.diagonal(-1) / lengths[:-1], prepend=0)
+    return centres, lengths / np.append(1, lengths[:-1])
 
 
 def orthogonal(x: Array, centres: Sequence[float], norms: Sequence[float]) -> Array:

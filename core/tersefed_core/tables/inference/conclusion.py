@@ -33,6 +33,7 @@ from tersefed_core.tables.inference.residuals import (
 )
 from tersefed_core.tables.inference.sandwich import read_meat
 from tersefed_core.tables.inference.summary import (
+    CONFIRMED,
     UNSETTLED,
     Conclusion,
     contrasts,
@@ -207,7 +208,7 @@ def infer(
 
 
 def finish_of(fit: Fit, rows: int, faults: Array) -> Finish:
-    message = "An exact Newton step confirms the optimum."
+    message = CONFIRMED
     if not fit.settled:
         message = UNSETTLED
     elif faults.all() and (faults == Fault.SEPARATION).any():

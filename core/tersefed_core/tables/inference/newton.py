@@ -141,9 +141,8 @@ class Newton:
                 shares, turn = np.linalg.eigh(here.whitener.T @ ridge @ here.whitener)
                 directions = directions @ turn
                 if not settled:
-                    finite = self._step(directions[:, shares <= HELD_BY_THE_RIDGE], here.gradient)[
-                        0
-                    ]
+                    held = directions[:, shares <= HELD_BY_THE_RIDGE]
+                    finite, _ = self._step(held, here.gradient)
                     rest = yield from self._try(point, finite, search=False, counts=False)
                     if settled := not rest["moves"]:
                         step, trial = finite, rest

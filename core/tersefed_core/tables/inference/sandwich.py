@@ -58,27 +58,30 @@ def read_meat(
     """As R's sandwich::vcovCL by default: HC1 where a variance has `freedom`, and otherwise HC0."""
     meat, kind = from_triangle(sums["meat"]), "HC0" if freedom is None else "HC1"
     groups = int(sums["clusters"]) if cluster else rows
-    if cluster and groups < 2:
-        raise InputError(ONE_CLUSTER)
     if freedom is not None:
         meat *= (rows - bool(cluster)) / max(freedom, 1)
     if not cluster:
         return Sandwich(meat, None, [], f"Standard errors were robust (sandwich, {kind}).")
     by = "site" if cluster == SITE else f"'{cluster}'"
-    notes = []
-    if cluster != SITE:
-        notes.append(
-            f"The {groups:,} clusters of {by} are taken to lie within sites: one value at two "
-            "sites counts as two clusters. If a cluster has rows at several sites, the errors may "
-            "be too small."
-        )
-    if groups < _FEW:
-        notes.append(
-            f"There are only {groups} clusters. With fewer than {_FEW}, clustered errors tend to "
-            "be too small. Consider task.random_intercept."
-        )
+    notes = on_clusters(cluster, groups, " Consider task.random_intercept.")
     method = (
         f"Standard errors were clustered by {by} ({groups:,} clusters; sandwich, {kind}, with the "
         "factor G/(G − 1))."
     )
     return Sandwich(meat * groups / (groups - 1), groups, notes, method)
+
+
+def on_clusters(cluster: str, groups: int, remedy: str = "") -> list[str]:
+    """Notes for any model's clustered errors. `remedy` is what to do if the clusters are few."""
+    if groups < 2:
+        raise InputError(ONE_CLUSTER)
+    within = (
+        f"The {groups:,} clusters of '{cluster}' are taken to lie within sites: one value at two "
+        "sites counts as two clusters. If a cluster has rows at several sites, the standard errors "
+        "may be too small."
+    )
+    few = (
+        f"There are only {groups} clusters. With fewer than {_FEW}, clustered standard errors tend "
+        f"to be too small.{remedy}"
+    )
+    return [within] * (cluster != SITE) + [few] * (groups < _FEW)

@@ -10,12 +10,12 @@ from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
 from tersefed_core.errors import listing
 from tersefed_core.tables.design.design import Design
-from tersefed_core.tables.design.terms import OTHER
 from tersefed_core.tables.exhibits import Exhibit, joined, shown
 from tersefed_core.tables.inference.estimability import Fault
 from tersefed_core.tables.inference.newton import Fit
 from tersefed_core.tables.inference.sandwich import Sandwich
 from tersefed_core.tables.inference.wald import covariance_root, joint_test
+from tersefed_core.tables.schema.schema import OTHER
 from tersefed_core.tasks.agreement import Finish, Metrics
 
 MAX_COVARIANCE = 200
@@ -30,8 +30,9 @@ _FAULTS = {
     "whatever differs only between sites, so these cannot be estimated. Remove "
     "task.site_intercepts, or list them in task.ignore.",
     Fault.SEPARATION: "Separation: {}. In some rows these predict the target perfectly, so they "
-    "have no finite estimate. Merge rare levels, ignore the column, or use {}.",
+    "have no finite estimate. Merge rare levels, ignore the column, or use a penalty (task.l2).",
 }
+CONFIRMED = "An exact Newton step confirms the optimum."
 UNSETTLED = (
     "Exact Newton steps did not settle, so no coefficient is given. The columns are too nearly "
     "collinear for 16 digits, or the budget ran out. Centre any powers, look for a row with "
@@ -123,7 +124,7 @@ def fault_warnings(design: Design, faults: Array) -> list[str]:
     for fault, text in _FAULTS.items():
         named = [design.names[place] for place in np.flatnonzero((faults == fault).any(axis=1))]
         if named:
-            warnings.append(text.format(listing(named, most=20), "a penalty (task.l2)"))
+            warnings.append(text.format(listing(named, most=20)))
     return warnings
 
 

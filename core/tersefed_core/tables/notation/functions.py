@@ -24,21 +24,8 @@ POOLED = ("scale", "poly", "ns")
 """These rest on all rows together, so each is a whole variable of a formula."""
 MAX_VALUES, MAX_DEGREE, MAX_KNOTS = 200, 8, 30
 
-_ANY_NUMBER = (
-    "+",
-    "-",
-    SUBTRACTED,
-    "*",
-    "/",
-    "^",
-    "(",
-    "!",
-    "&",
-    "|",
-    "pmin",
-    "pmax",
-    *COMPARISONS,
-)
+_ARITHMETIC = ("+", "-", SUBTRACTED, "*", "/", "^", "pmin", "pmax")
+_ANY_NUMBER = (*_ARITHMETIC, *COMPARISONS, "(", "!", "&", "|")
 _OF_ONE = ("I", "log2", "log10", "log1p", "exp", "sqrt", "abs", "is.na", "as.numeric", "as.factor")
 _SIGNATURES: dict[str, tuple[str, str]] = {
     # The arguments that have a value in each row, and then the constants.
@@ -291,12 +278,8 @@ def _count(call: Call, name: str, most: int) -> int:
 
 
 def _flag(call: Call, name: str, default: bool) -> bool:
-    if (text := str(_arguments(call).get(name, Literal(default)))) not in (
-        "TRUE",
-        "T",
-        "FALSE",
-        "F",
-    ):
+    text = str(_arguments(call).get(name, Literal(default)))
+    if text not in ("TRUE", "T", "FALSE", "F"):
         raise ValueError(f"in {call}, '{name}' is TRUE or FALSE")
     return text[0] == "T"
 

@@ -1,7 +1,6 @@
 """Expressions in R's notation, as trees. A text that cannot be used raises a ValueError."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from math import inf, isinf
@@ -154,12 +153,6 @@ def bare(node: Node) -> Node:
 def label(node: Node) -> str:
     """What results call it."""
     return node.name if isinstance(node, Name) else str(node)
-
-
-def walk(node: Node) -> Iterator[Node]:
-    yield node
-    for argument in node.arguments if isinstance(node, Call) else ():
-        yield from walk(argument)
 
 
 class _Tree:

@@ -1,6 +1,5 @@
 """A result as the page's parts ask about it."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from tersefed_core.tables.design.terms import Term
 from tersefed_core.tables.exhibits import UNFITTED, Exhibit, exhibits_of
 from tersefed_core.tables.report.coefficients import coefficient_table
 from tersefed_core.tables.report.model import Model
+from tersefed_core.tasks import TASKS
 
 _KINDS = {
     "logistic": "logistic regression",
@@ -94,8 +94,13 @@ class Analysis:
 
     @property
     def has_exceptions(self) -> bool:
-        """Whether the owners let the coordinator see more than masks usually do."""
-        return "consent" in self.privacy.get("summary", "")
+        """Whether the job itself shows more than masked sums do, with the owners' consent."""
+        return bool(TASKS.find(self.kind).model_validate(self.model.fields["task"]).exposure())
+
+    @property
+    def is_partly_masked(self) -> bool:
+        """Whether a masked run had a sum of only one site. The record has that in words alone."""
+        return "not throughout" in self.privacy.get("summary", "")
 
     @property
     def is_private(self) -> bool:
@@ -131,9 +136,16 @@ class Analysis:
 
     @property
     def filled(self) -> int | None:
-        """How many rows had a value filled in, if the notes say."""
-        found = re.search(r"^Rows: .*?, ([\d,]+) filled in", "\n".join(self.notes), re.MULTILINE)
-        return int(found[1].replace(",", "")) if found else None
+        """How many rows had a value filled in, if the model file says."""
+        return self.model.fields.get("filled")
+
+    @property
+    def all_sites_test(self) -> bool:
+        """Whether each site had enough rows to hold some out."""
+        if not (sites := self.agreed("Sites")):
+            return True
+        counts = (dict(zip(sites["columns"], row, strict=True)) for row in sites["rows"])
+        return all(own.get("test rows", "0") != "0" for own in counts)
 
     @property
     def notes(self) -> list[str]:

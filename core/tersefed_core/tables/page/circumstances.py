@@ -1,12 +1,12 @@
 """How the run went: what a reader must know first, what was protected, and the job."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 
 from tersefed_core.tables.page.analysis import Analysis
 from tersefed_core.tables.page.markup import Html, h
 from tersefed_core.tables.page.wording import capital, plural, power, series
+from tersefed_core.tables.spelling import as_key
 
 MOST_NOTES = 500
 _ENDINGS = {
@@ -107,7 +107,7 @@ def job(analysis: Analysis) -> Html:
 def _pairs(values: Mapping[str, object]) -> Iterator[str]:
     for key, value in values.items():
         if value is not None:
-            yield f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else _toml(key)} = {_toml(value)}"
+            yield f"{as_key(key)} = {_toml(value)}"
 
 
 def _toml(value: object) -> str:

@@ -177,5 +177,5 @@ def _on_the_formula(formula: str) -> Iterator[str]:
             "A colon marks an interaction. The row of a term that has one holds only where the "
             "other is 0 or at its reference."
         )
-    if re.search(r"\b(ns|bs|poly)\(", formula):
+    if re.search(r"\b(ns|poly)\(", formula):
         yield "The rows of a spline or a polynomial make up one curve, and mean little singly."

@@ -38,7 +38,7 @@ def _setting(analysis: Analysis) -> Iterator[str]:
             f"the coordinator received only their sums over {over} sites."
         )
         yield from _by_name(analysis)
-    elif analysis.has_exceptions:
+    elif analysis.is_partly_masked:
         yield "Secure aggregation was used, but the coordinator saw some figures of single sites."
     else:
         yield "Secure aggregation was not used, so the coordinator saw each site's statistics."
@@ -83,8 +83,7 @@ def _sample(analysis: Analysis) -> Iterator[str]:
         yield from _missing(analysis)
     if share := task.get("holdout"):
         which = "The last" if task.get("holdout_rows") == "last" else "A random"
-        whole = any(note.startswith("No test metrics at") for note in analysis.notes)
-        but = ", except at sites with too few" * whole
+        but = ", except at sites with too few" * (not analysis.all_sites_test)
         yield f"{which} {100 * share:g}% of each site's records were held out for testing{but}."
     if held_out := task.get("holdout_sites"):
         yield f"The records of {series(held_out)} served only to test the model."

@@ -10,7 +10,8 @@ from tersefed_core.privacy import noise
 from tersefed_core.privacy.clipped import clipping
 from tersefed_core.tables.private.lines import read_lines
 from tersefed_core.tables.private.study import Study
-from tersefed_core.tables.private.values import ABSENT, Values
+from tersefed_core.tables.private.values import Values
+from tersefed_core.tables.read.levels import ABSENT
 from tersefed_core.tables.spelling import tidy
 from tersefed_core.tasks.agreement import LocalData, Summary
 from tersefed_core.tasks.task import Site, Task

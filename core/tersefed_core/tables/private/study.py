@@ -37,7 +37,7 @@ class Study:
         _require_supported(settings)
         names = Names(settings.columns)
         _require_known(settings)
-        target, *features = _spelled([settings.target or "", *(settings.features or ())], names)
+        target, *features = map(names.spelling, [settings.target or "", *(settings.features or ())])
         if target in features:
             raise PublicError(f"'{target}' is the target. Take it out of task.features.")
         left_out = {target, *(names.names[n] for own in settings.ignore for n in names.find(own))}
@@ -198,11 +198,6 @@ def _require_known(settings: TableSettings) -> None:
                     f"task.{key} has '{name}', which [task.columns] lacks. Correct or remove it. "
                     + hint
                 )
-
-
-def _spelled(wanted: list[str], names: Names) -> list[str]:
-    """As the codebook spells them, if it has them."""
-    return [next((names.names[place] for place in names.find(name)), name) for name in wanted]
 
 
 def _require_range(name: str, entry: Entry | None) -> None:

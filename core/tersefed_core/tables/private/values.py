@@ -8,12 +8,11 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.tables.private.lines import Lines
 from tersefed_core.tables.private.study import Study
+from tersefed_core.tables.read.levels import ABSENT
 from tersefed_core.tables.read.numerals import is_blank, parse_number
 from tersefed_core.tables.read.quantities import without_unit
 from tersefed_core.tables.read.spellings import Vocabulary
 from tersefed_core.tables.spelling import tidy
-
-ABSENT = -1
 
 
 class Values:

@@ -1,6 +1,5 @@
 """Cells as numbers. A cell is one only in the way that its whole column and file agree on."""
 
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
 from tersefed_core.tables.codebook import Entry
 from tersefed_core.tables.read.cells import Cells
-from tersefed_core.tables.spelling import fold, tidy
+from tersefed_core.tables.spelling import as_key, fold, tidy
 
 LARGEST = 1e100
 NO_VALUE = "."
@@ -120,8 +119,7 @@ def fault(cells: Cells, rows: Array, what: str, remedy: str) -> InputError:
 
 def entry_for(name: str, keys: str) -> str:
     """A line of the codebook, ready to be pasted."""
-    key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-    return f"{key} = {{ {keys} }} in [task.columns]"
+    return f"{as_key(name)} = {{ {keys} }} in [task.columns]"
 
 
 def code_or_quantity(name: str) -> str:

@@ -18,30 +18,8 @@ from tersefed_core.tables.read.numerals import parse_number, spell
 from tersefed_core.tables.spelling import fold, tidy
 
 YES_OR_NO = frozenset(("1", "yes", "y", "true", "t", "0", "no", "n", "false", "f"))
-_SHORT_WORDS = frozenset(
-    [
-        "no",
-        "y",
-        "n",
-        "m",
-        "f",
-        "ok",
-        "on",
-        "ja",
-        "si",
-        "да",
-        "old",
-        "ill",
-        "off",
-        "dry",
-        "two",
-        "any",
-        "end",
-        "arm",
-        "flu",
-        "pre",
-    ]
-)
+_SHORT_WORDS = frozenset(("no", "y", "n", "m", "f", "ok", "on", "ja", "si", "да", "old", "ill"))
+_SHORT_WORDS |= {"off", "dry", "two", "any", "end", "arm", "flu", "pre"}
 _CONSONANTS = re.compile("[b-df-hj-np-tv-xz]+")
 _SYLLABLE = re.compile(r"(?!.?(.)\1)([^aeiou][aeiou].|[aeiou].[aeiou])")
 """Three letters that can be spoken, as in cat, sea or age, and unlike cde or Baa."""

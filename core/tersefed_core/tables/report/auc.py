@@ -45,12 +45,6 @@ def sum_scores(scores: Array) -> dict[str, float]:
     return dict(zip(SCORE_SUMS, (float(tamed.sum()), float(tamed @ tamed)), strict=True))
 
 
-def pooled_auc(
-    sums: Mapping[str, Mapping[str, float]], floor: int, point: Vector
-) -> Dialogue[dict[str, float]]:
-    return {part: own.area for part, own in (yield from pooled_ranking(sums, floor, point)).items()}
-
-
 def pooled_ranking(
     sums: Mapping[str, Mapping[str, float]], floor: int, point: Vector
 ) -> Dialogue[dict[str, Ranking]]:

@@ -48,8 +48,8 @@ class Own(Fields):
 def measure(
     family: Family,
     point: Vector,
-    floor: int = 1,
-    roles: Collection[str] = (),
+    floor: int,
+    roles: Collection[str],
     parts: Sequence[str] = PARTS,
 ) -> Dialogue[Findings]:
     """The coordinator's half. `floor` is the highest --min-count, and `roles` the `quantities`."""

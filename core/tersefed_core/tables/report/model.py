@@ -24,6 +24,8 @@ class Model:
     tensors: Tensors
     sites: list[str] = field(default_factory=list)
     """The members, where the job reads some sites' files in a way of their own."""
+    filled: int | None = None
+    """The rows that had a value filled in, where they were counted."""
 
     @classmethod
     def from_document(cls, document: Document) -> Self:
@@ -39,7 +41,8 @@ class Model:
                 keys = TASKS.find(fields["task"]["kind"])
                 settings = cast(TableSettings, keys.model_validate(fields["task"]))
                 design.layout.join({name: document.arrays[name] for name in design.layout.blocks})
-                return cls(settings, design, document.arrays, list(fields.get("sites", ())))
+                sites = list(fields.get("sites", ()))
+                return cls(settings, design, document.arrays, sites, fields.get("filled"))
         except (KeyError, ValueError, InputError):
             raise InputError("The model file is damaged. Export it again.") from None
         raise InputError("A newer tersefed wrote this model. Upgrade this one.")
@@ -48,6 +51,7 @@ class Model:
         task = self.settings.model_dump(mode="json", exclude_defaults=True)
         fields: dict[str, Any] = {"kind": self.settings.kind, "task": task}
         fields |= {"schema": self.schema.dump()} | ({"sites": self.sites} if self.sites else {})
+        fields |= {} if self.filled is None else {"filled": self.filled}
         return Document(fields, self.tensors)
 
     @property

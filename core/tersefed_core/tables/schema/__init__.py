@@ -4,5 +4,5 @@ At a site, `kinds` settles each column by its content, `sample` picks the rows i
 and `profile` is what the site says by name. `negotiation` leads the exchanges, which are all sums:
 the `survey`, the `census` of `records` through a `lookup` table, the `counts` and the `moments`. It
 joins them with `columns` and `target`, stops where `codings` finds one thing written in two ways,
-and has `describe` put the outcome into words.
+and puts the outcome into words in a `description`.
 """

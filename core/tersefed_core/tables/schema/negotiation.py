@@ -13,8 +13,8 @@ Each is a sum over the sites, so the floor applies to the pooled rows, wherever 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import frexp, ldexp
 from typing import cast
@@ -45,7 +45,7 @@ from tersefed_core.tables.schema.columns import (
     too_thin,
     without,
 )
-from tersefed_core.tables.schema.describe import Description, Seen, describe, odd_ways
+from tersefed_core.tables.schema.description import Description, Seen, describe, odd_ways
 from tersefed_core.tables.schema.profile import Profile, RowCounts
 from tersefed_core.tables.schema.records import Record, Scope, Spelling, Way
 from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection, input_key, role_key
@@ -73,6 +73,8 @@ class Negotiated:
     description: Description
     seen: Sequence[Seen] = ()
     """The columns in the order of the files, and then the target."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """The other columns, each with the reason."""
 
 
 def negotiate(settings: TableSettings, profiles: Profiles) -> Dialogue[Negotiated]:
@@ -238,7 +240,7 @@ class _Negotiation:
         description = describe(
             settings, schema, profiles, self._left_out, seen, found, holders, self._notes
         )
-        return Negotiated(schema, self._selection, profiles, description, seen)
+        return Negotiated(schema, self._selection, profiles, description, seen, self._left_out)
 
     def _count_cells(self) -> Dialogue[cells.Cells]:
         interactions = [own for own in variables.expand(self._settings, self._columns) if own[1:]]

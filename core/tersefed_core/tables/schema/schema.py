@@ -11,7 +11,7 @@ from tersefed_core.tables.notation.functions import MAX_DEGREE, MAX_KNOTS
 
 VERSION = 2
 NO, YES = "no", "yes"
-OTHER = "(other)"
+OTHER, MISSING = "(other)", "(missing)"
 
 
 class Fields(BaseModel):

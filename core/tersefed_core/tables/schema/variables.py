@@ -30,7 +30,7 @@ from tersefed_core.tables.schema.columns import (
     no_such_level,
     require_one_kind,
 )
-from tersefed_core.tables.schema.describe import Seen
+from tersefed_core.tables.schema.description import Seen
 from tersefed_core.tables.schema.schema import Basis, Column, ModelTerm
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, fold

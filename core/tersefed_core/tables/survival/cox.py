@@ -13,10 +13,9 @@ from tersefed_core.tables.exhibits import joined, shown
 from tersefed_core.tables.inference.conclusion import MAX_COEFFICIENTS
 from tersefed_core.tables.inference.estimability import Fault
 from tersefed_core.tables.inference.newton import Fit
-from tersefed_core.tables.inference.sandwich import Sandwich
-from tersefed_core.tables.inference.summary import criteria, summarise
+from tersefed_core.tables.inference.sandwich import Sandwich, on_clusters
+from tersefed_core.tables.inference.summary import CONFIRMED, criteria, summarise
 from tersefed_core.tables.inference.sums import from_triangle
-from tersefed_core.tables.report.model import Model
 from tersefed_core.tables.settings import SITE
 from tersefed_core.tables.survival.agreement import SurvivalAgreement
 from tersefed_core.tables.survival.follow_up import MOVES, Move
@@ -27,7 +26,7 @@ from tersefed_core.tasks.agreement import Findings, Finish
 
 _MOST_VALUES = 25_000_000
 """Of the risk sets' means, which travel in one message."""
-_FEW_CLUSTERS, _LAST_TRIPS = 30, 3
+_LAST_TRIPS = 3
 _UNSETTLED = (
     "Newton's steps did not settle, so no coefficient is given. A term may put the events in "
     "perfect order (monotone likelihood), a row may have an extreme value, or the budget ran out. "
@@ -75,8 +74,7 @@ class CoxAgreement(SurvivalAgreement):
         for term, places in self.design.terms.items():
             means[places] *= not isinstance(term, Category)
         tensors["intercepts"][:] = -means @ tensors["weights"] / self.totals["weight"]
-        own_ways = any(self.keys.named_sites().values())
-        return Model(self.keys, self.design, tensors, [*self.rows] * own_ways).to_document()
+        return self.settlement.model_file(self.keys, self.design, tensors)
 
     def adopt(self, model: Document) -> Vector:
         raise InputError("Cox's model starts from 0, and takes few rounds. Remove --init.")
@@ -97,7 +95,7 @@ class CoxAgreement(SurvivalAgreement):
             statistics = self._statistics(found, closing)
             sandwich = self._sandwich(closing, sampled) if "meat" in closing else None
         findings = self._findings(found, statistics, sandwich)
-        message = "An exact Newton step confirms the optimum." if found.settled else _UNSETTLED
+        message = CONFIRMED if found.settled else _UNSETTLED
         if found.settled and findings.extras.arrays["faults"][:-1].all():
             message = "No coefficient has an estimate."
         residual, loss = norm(last.score) / weight, -last.value / weight
@@ -165,21 +163,9 @@ class CoxAgreement(SurvivalAgreement):
                 "Some weights are no whole numbers, so the errors are robust. If the weights count "
                 'rows, set task.errors = "model".'
             ] * sampled
-        elif groups < 2:
-            raise InputError(
-                "Clustered errors need at least two clusters, and there is one. Name a finer "
-                'task.cluster, or set task.errors = "robust" in its place.'
-            )
         else:
             method += f", clustered by {cluster} ({groups:,} clusters)"
-            notes += [
-                f"The {groups:,} clusters of '{cluster}' are taken to lie within sites: one value "
-                "at two sites counts as two clusters."
-            ] * (cluster != SITE)
-            notes += [
-                f"There are only {groups} clusters. With fewer than {_FEW_CLUSTERS}, clustered "
-                "errors tend to be too small."
-            ] * (groups < _FEW_CLUSTERS)
+            notes += on_clusters(cluster, groups)
         return Sandwich(from_triangle(closing["meat"]), None, notes, f"{method}.")
 
     def _method(self) -> str:

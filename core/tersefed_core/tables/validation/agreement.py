@@ -111,12 +111,8 @@ class ValidationAgreement(TableAgreement):
         if not all(fit.settled for fit in fits):
             findings = yield from self.evaluate(point)
             return replace(findings, notes=[*findings.notes, wording.FOLDS_UNSETTLED])
-        family, settings, floors, oracle = (
-            self._family,
-            self._settings,
-            self._settlement,
-            models.oracle,
-        )
+        family, settings, oracle = self._family, self._settings, models.oracle
+        floors = self._settlement
         dialogues: list[Dialogue[Any]] = [
             measure(family, point, floors.min_count, settings.quantities, (*PARTS, CV)),
             assess(family, 1 if settings.folds == SITE else len(fits)),

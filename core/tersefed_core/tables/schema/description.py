@@ -1,4 +1,8 @@
-"""The schema as people see it before round 1, with all that was done to the data or looks wrong."""
+"""The schema as people see it before round 1, with all that was done to the data or looks wrong.
+
+A job with no target is a Table 1, which withholds small counts. It gets no note that counts rows or
+bounds a count, as that could give a withheld one back.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,12 +21,35 @@ from tersefed_core.tables.schema.moments import Moments
 from tersefed_core.tables.schema.profile import Profile
 from tersefed_core.tables.schema.records import Record, Way
 from tersefed_core.tables.schema.schema import Column, Fields, Schema
-from tersefed_core.tables.settings import TableSettings
+from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tables.spelling import tidy
 from tersefed_core.tasks.agreement import Table
 
 _COMPARED, _SIDE_BY_SIDE = 10, 6
 _MOST_NAMED = 50
+CONSTANT = (
+    'Constant at some sites only: {}. If that value means "not measured", declare it in '
+    "task.missing."
+)
+_MOSTLY_MISSING = (
+    "Mostly missing: {}. Leave such a column out with task.ignore, or choose in task.on_missing "
+    "what becomes of its missing values."
+)
+_SCALES = "On very different scales between sites: {}. Check the units."
+_DATES = "Numbers that could be a spreadsheet's dates: {}. If they are, list them in task.ignore."
+_STRANGERS = "With no value in common between two sites: {}. Check the spelling."
+_SWAPPED = (
+    "Two sites each have a level that the other lacks: {}. If those mean the same, recode one in "
+    "[task.columns]."
+)
+_FROM_ONE = (
+    "Small whole numbers that start at 0 at some sites, but at 1 at others: {}. If they are "
+    "numbered differently, recode them in [task.columns]."
+)
+_NA = (
+    "NA is read as missing, though it looks like one of the codes: {}. If it is one, list the "
+    "levels in [task.columns]."
+)
 
 
 class Description(Fields):
@@ -31,6 +58,8 @@ class Description(Fields):
     """Each is a reason to look at the data. Clean data has none."""
     rows: str = ""
     """How many rows are used, left out and filled in."""
+    filled: int | None = None
+    """The last of those."""
 
 
 @dataclass(frozen=True)
@@ -63,18 +92,18 @@ def describe(
     tables = [_sites(profiles), _columns(seen[:-1], missing)]
     tables += [_target(settings, schema)] if settings.has_target else []
     tables += [_bases(schema), _steps(profiles)]
-    rows, touched = _rows(
-        profiles, counts.filled * settings.has_target, missing, schema, _idle(settings)
-    )
+    filled = counts.filled * settings.has_target
+    rows, touched = _rows(profiles, filled, missing, schema, _idle(settings))
     notes = [
         *[rows] * touched,
-        *_left_out(left_out),
+        *on_left_out(left_out),
         *doubts,
         *_on_sites(settings, schema, profiles, counts),
-        *_on_levels(seen),
-        *_on_columns(seen, holders),
+        *_on_levels(seen, settings.has_target),
+        *_on_columns(settings, seen, holders),
     ]
-    return Description(tables=[table for table in tables if table.rows], notes=notes, rows=rows)
+    tables = [table for table in tables if table.rows]
+    return Description(tables=tables, notes=notes, rows=rows, filled=filled)
 
 
 def odd_ways(seen: Sequence[Seen]) -> Iterator[Way]:
@@ -184,7 +213,7 @@ def _target(settings: TableSettings, schema: Schema) -> Table:
     return Table("Target", ["column", "values"], [row])
 
 
-def _left_out(left_out: Mapping[str, str]) -> Iterator[str]:
+def on_left_out(left_out: Mapping[str, str]) -> Iterator[str]:
     by_reason = defaultdict(list)
     for name, reason in left_out.items():
         by_reason[reason].append(f"'{name}'")
@@ -206,7 +235,9 @@ def _on_sites(
         "train. Raise task.holdout.": lambda p: settings.holdout and not p.test_rows,
         f"Some labels{' or groups' * bool(schema.groups)} are too rare to report at {{}} "
         "(--min-count), and their rows are left out. "
-        "Recode them in [task.columns] to keep them.": lambda p: p.unlabelled,
+        "Recode them in [task.columns] to keep them.": lambda p: (
+            p.unlabelled and settings.has_target
+        ),
         "Index 0 is in use, but not at {}. If only the other sites count from 0, list them in "
         "task.zero_based.": lambda p: (
             schema.indices and p.indices and p.indices.first > schema.indices[0]
@@ -220,14 +251,14 @@ def _on_sites(
             f"Only one class is reported at {listing(sites)}. With no other there, its intercept "
             "has no finite value."
         )
-    if counts.unknown:
+    if counts.unknown and settings.has_target:
         yield (
             "Some labels are too rare to report (--min-count). Those that are not in "
             "task.positive count as negative."
         )
 
 
-def _on_levels(seen: Sequence[Seen]) -> Iterator[str]:
+def _on_levels(seen: Sequence[Seen], may_count: bool) -> Iterator[str]:
     for own in (own for own in seen if own.column.levels is not None):
         column, name = own.column, own.column.name
         declared = own.shared.entry.levels or []
@@ -238,12 +269,13 @@ def _on_levels(seen: Sequence[Seen]) -> Iterator[str]:
             apart = listing((" / ".join(in_order(alike)) for alike in groups), _MOST_NAMED)
             yield f"Kept apart in '{name}': {apart}. To join them, recode them in [task.columns]."
         absent = [level for level in declared if tidy(level) not in column.known]
-        if absent and column.reference:
+        if absent and column.reference and may_count:
             yield (
                 f"Too few rows have these levels of '{name}' (--min-count), so they have no term: "
                 f"{listing(absent, _MOST_NAMED)}. The reference is {column.reference}."
             )
-    if counted := [f"'{own.column.name}' ({own.rare:,} rows)" for own in seen if own.rare]:
+    counted = [f"'{own.column.name}' ({own.rare:,} rows)" for own in seen if own.rare]
+    if counted and may_count:
         yield (
             'With categories too rare to report (--min-count), which count as "(other)": '
             f"{listing(counted, _MOST_NAMED)}. Recode them in [task.columns] to keep them apart."
@@ -263,7 +295,9 @@ def _merges(seen: Seen) -> list[str]:
     return [" = ".join([level, *others]) for level, others in spellings.items() if others]
 
 
-def _on_columns(seen: Sequence[Seen], holders: Mapping[Record, list[str]]) -> Iterator[str]:
+def _on_columns(
+    settings: TableSettings, seen: Sequence[Seen], holders: Mapping[Record, list[str]]
+) -> Iterator[str]:
     def one_of_each(check: Callable[[Ways], list[Way]]) -> Callable[[Seen], list[str]]:
         return lambda own: sorted(s for way in check(own.shared.ways) for s in holders[way][:1])
 
@@ -277,34 +311,30 @@ def _on_columns(seen: Sequence[Seen], holders: Mapping[Record, list[str]]) -> It
         ends = (own.moments.mean + side * own.moments.deviation for side in (-2, 2))
         return list(own.shared.views) if all(round(end) in SERIAL_DATES for end in ends) else []
 
-    checks: dict[str, Callable[[Seen], Sequence[str]]] = {
-        'Constant at some sites only: {}. If that value means "not measured", declare it in '
-        "task.missing.": lambda own: own.constant,
-        "Mostly missing: {}. Consider task.on_missing or task.ignore.": lambda own: (
-            own.shared.facts.mostly_missing
-        ),
-        "On very different scales between sites: {}. Check the units.": furthest,
-        "Numbers that could be a spreadsheet's dates: {}. If they are, list them in "
-        "task.ignore.": like_dates,
-        "With no value in common between two sites: {}. Check the spelling.": one_of_each(
-            _strangers
-        ),
-        "Two sites each have a level that the other lacks: {}. If those mean the same, recode one "
-        "in [task.columns].": one_of_each(_swapped),
-        "Small whole numbers that start at 0 at some sites, but at 1 at others: {}. If they are "
-        "numbered differently, recode them in [task.columns].": lambda own: sorted(
-            site for way in _from_one(own.shared.ways) for site in holders[way]
-        ),
-        "NA is read as missing, though it looks like one of the codes: {}. If it is one, list the "
-        "levels in [task.columns].": lambda own: [
-            site for site, view in own.shared.views.items() if view.could_be_na
-        ],
-    }
-    for text, check in checks.items():
+    def from_one(own: Seen) -> list[str]:
+        return sorted(site for way in _from_one(own.shared.ways) for site in holders[way])
+
+    def could_be_na(own: Seen) -> list[str]:
+        return [site for site, view in own.shared.views.items() if view.could_be_na]
+
+    may_count = settings.has_target
+    # A comparison bounds a site's own counts, which a Table 1 by site has as its columns.
+    may_compare = may_count or settings.groupings.get("by") != SITE
+    checks: list[tuple[str, Callable[[Seen], Sequence[str]], bool]] = [
+        (CONSTANT, lambda own: own.constant, may_count),
+        (_MOSTLY_MISSING, lambda own: own.shared.facts.mostly_missing, may_count),
+        (_SCALES, furthest, may_compare),
+        (_DATES, like_dates, True),
+        (_STRANGERS, one_of_each(_strangers), may_compare),
+        (_SWAPPED, one_of_each(_swapped), may_compare),
+        (_FROM_ONE, from_one, may_compare),
+        (_NA, could_be_na, True),
+    ]
+    for text, check, may_tell in checks:
         found = [
             f"'{own.column.name}' ({listing(sites, 4)})" for own in seen if (sites := check(own))
         ]
-        if found:
+        if found and may_tell:
             yield text.format(listing(found, _MOST_NAMED))
 
 
