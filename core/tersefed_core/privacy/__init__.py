@@ -1,4 +1,4 @@
-"""Differential privacy, for one row added or removed. See docs/analyst/differential-privacy.md.
+"""Differential privacy, for one row added or removed. See docs/researcher/private-training.md.
 
 settings.py    a job's [privacy] section
 accountant.py  the noise that a sum needs for its part of an ε
