@@ -13,12 +13,25 @@ import shell
 import tersefed
 from tersefed import cli
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def links(page):
+    """The file and the heading, if any, that each link within the repository names."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_readmes_commands_run(tmp_path):
@@ -76,11 +89,18 @@ def test_every_public_name_and_every_command_is_in_the_reference():
     assert [name for name in names if f"| `{name} " not in commands] == []
 
 
+def test_the_index_links_to_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {index, *(target for target, _ in links(index))}
+    assert [page for page in (ROOT / "docs").rglob("*.md") if page not in listed] == []
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_options_exist(page):
     text, commands = page.read_text(), cli.build().commands
-    for target in re.findall(r"\]\((?!https?:)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    for target, anchor in links(page):
+        assert target.exists(), target
+        assert not anchor or anchor in anchors(target), (target, anchor)
     for name, rest in re.findall(r"^\s*tersefed ([a-z]+)\b(.*)", text.replace("\\\n", " "), re.M):
         if "--" in rest:
             known = {option for each in commands[name].params for option in each.opts}
