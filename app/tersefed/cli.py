@@ -26,7 +26,7 @@ COMMANDS = {
         "check": "tables",
         "codebook": "tables",
     },
-    "A federation that stays up": {
+    "Across machines": {
         "serve": "daemons",
         "invite": "operator",
         "worker": "daemons",
@@ -39,7 +39,7 @@ COMMANDS = {
         "dashboard": "dashboard",
     },
     "For a site's owner": {"site": "site"},
-    "Looking after it": {
+    "Maintenance": {
         "audit": "upkeep",
         "delete": "upkeep",
         "backup": "upkeep",
@@ -71,9 +71,13 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Train one model, or solve one game, over data that stays on its machines.
+    """Fit one model to data that stays on several machines.
 
-    Start with `tersefed demo`. Each option --like-this can also come from TERSEFED_LIKE_THIS.
+    Each machine with data is a site, and runs a worker. A coordinator combines the sites'
+    answers. A job is a TOML file that says what to compute, and a run is one execution of a job.
+
+    Start with `tersefed demo`. For a command's options and an example, add --help to it. Every
+    option can also be an environment variable: --min-rows 20 is TERSEFED_MIN_ROWS=20.
     """
 
 
@@ -127,7 +131,8 @@ def main() -> None:
     except OSError as error:
         _fail(error, 1)
     except MemoryError:
-        _fail(TersefedError("There is not enough memory. Use a smaller file, or allow more."), 1)
+        remedy = "Use a smaller file, or give this command more memory."
+        _fail(TersefedError(f"There is not enough memory. {remedy}"), 1)
     except ImportError as error:
         _fail(TersefedError(_explain_import(error)), 1)
 
@@ -140,8 +145,8 @@ def _explain_import(error: ImportError) -> str:
     own = [place for place, package in enumerate(packages) if package.startswith("tersefed")]
     library = next(filter(None, packages[own[-1] + 1 :]), "a library")
     return (
-        f"Cannot import {library}: {brief(error).rstrip('.')}. Install what that names, or install "
-        "tersefed again in a new virtual environment."
+        f"Cannot import {library}: {brief(error).rstrip('.')}. Install the missing package, or "
+        "install tersefed again in a new virtual environment."
     )
 
 

@@ -83,7 +83,8 @@ class Client:
             return self._remote.submit(parsed, model)
         except UnreachableError as error:
             raise UnreachableError(
-                f"{error} It may have accepted the job: see `tersefed status` before you repeat it."
+                f"{error} It may have accepted the job, so check `tersefed status` before you "
+                "submit it again."
             ) from None
 
     def stop(self, run: int) -> None:
@@ -138,8 +139,8 @@ class Client:
             news = remote.persist(ask, inf)
             if (uid := uid or news["uid"]) != news["uid"]:
                 raise TersefedError(
-                    f"Run {run} is another job now, as the coordinator was restored from a backup. "
-                    "Submit the job again."
+                    f"Run {run} was lost when the coordinator was restored from a backup, and "
+                    "another job has its number. Submit the job again."
                 )
             if watch:
                 watch(news)
@@ -164,7 +165,8 @@ class Client:
         if not description["ended"]:
             if not now:
                 raise InputError(
-                    f"Run {run} is {record['status']}. Add --wait, or --now for its model so far."
+                    f"Run {run} is {record['status']}, so it has no result yet. Add --wait to wait "
+                    "for it, or --now to take its current model."
                 )
             message = f"This is its model after about {record['rounds']:,} rounds. The run goes on."
             sites = {name: own | {"metrics": {}} for name, own in record["sites"].items()}
@@ -182,7 +184,9 @@ class Client:
         try:
             return self._remote.persist(partial(call, *arguments), _PATIENCE_SECONDS)
         except UnreachableError as error:
-            raise UnreachableError(f"{error} Check on `tersefed serve` there.") from None
+            raise UnreachableError(
+                f"{error} Check that `tersefed serve` is running there."
+            ) from None
 
 
 def _checked(run: int) -> int:

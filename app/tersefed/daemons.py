@@ -51,17 +51,18 @@ class Worker(worker.Worker):
         task: For custom jobs, a function from a `Site` to a `Task`, or its "MODULE:NAME".
             Or a dict of them, by name.
         part: (index, count), where the site takes one part of a data set. The index is from 0.
-        min_rows: Compute on no table, holdout part or batch of fewer rows.
-        min_count: Report no category, label or column statistic that rests on fewer values.
-        encoding: That of a text file, if it is not UTF-8.
+        min_rows: Refuse a table, held-out part or batch that has fewer rows than this.
+        min_count: Do not report a category, label or statistic that is based on fewer values.
+        encoding: The encoding of a text file, if it is not UTF-8.
         sheet: The sheet to read, where the data is a workbook.
         exclude: Columns that no job may use.
         address: Where to reach the coordinator, if not where the token says.
         health_file: A file that exists while the worker is connected.
-        max_memory: The most that a job may hold, as "8GB" or in bytes. By default, three quarters
-            of what the machine or its container has.
+        max_memory: The most memory that a job may use, as "8GB" or in bytes. By default, three
+            quarters of what the machine or its container has.
         allow_unmasked: Consent to jobs that show the coordinator this site's own figures.
-        partners: A file of other sites' keys. It then answers only sums that hold all of them.
+        partners: A file with the keys of trusted sites. This site then contributes only to sums
+            that include all of them.
         approve: Hold each new job until the owner accepts it, with `tersefed site approve`.
         max_epsilon: The budget of differential privacy for the life of the data. Once given, it
             holds in later starts too.
@@ -103,7 +104,7 @@ class Worker(worker.Worker):
         tasks: dict[str, TaskFactory | str] = by_name(task, "--task")
         files: dict[str, str | Path] = by_name(data, "--data")
         if not (files or tasks):
-            raise InputError("A worker needs something to work on. Give --data, --task or both.")
+            raise InputError("The worker has no data and no task. Give --data, --task or both.")
         for path in files.values():
             if not Path(path).exists():
                 raise InputError(f"There is no file {path}. Check the path given to --data.")
@@ -164,7 +165,11 @@ def _budget_in_force(state: Path, given: float | None) -> float | None:
     kept = Decisions.load(state).max_epsilon
     if given is None:
         if kept is not None:
-            log.info("--max-epsilon %g still holds. `tersefed site budget --lift` ends it.", kept)
+            log.info(
+                "--max-epsilon %g still holds from an earlier start. To remove the limit, run "
+                "`tersefed site budget --lift`.",
+                kept,
+            )
         return kept
     if given != kept:
         with deciding(state, "budget", max_epsilon=given) as decisions:

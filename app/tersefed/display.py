@@ -158,15 +158,21 @@ def show_summary(
         if note not in shown:
             say(console, note)
     if shown:
-        say(console, f"Notes on the schema, above and in result.json: {len(shown)}.", "yellow")
+        say(
+            console,
+            f"More notes on how the data was read are above, and in result.json ({len(shown)}).",
+            "yellow",
+        )
     if privacy := record.get("privacy"):
         say(console, privacy["summary"], "" if privacy["secure_aggregation"] else "yellow")
     if record["rounds"] and not _is_unfitted(record):
         up, down = decimal(record["bytes_up"]), decimal(record["bytes_down"])
         ratio = saving(record)
-        saved = f", {ratio:.1f} times less than in float32" if ratio >= 1.05 else ""
+        saved = (
+            f", {ratio:.1f} times fewer bytes than uncompressed float32" if ratio >= 1.05 else ""
+        )
         cost = f"{record['rounds']:,} rounds in {record['seconds']:.1f} s"
-        say(console, f"{cost}. {up} up and {down} down{saved}.")
+        say(console, f"{cost}. The sites sent {up} and received {down}{saved}.")
 
 
 def _is_unfitted(record: Record) -> bool:
@@ -271,7 +277,11 @@ def show_status(console: Console, status: Record) -> None:
         say(console, "No runs yet. `tersefed submit JOB` starts one.")
     if runs and (hidden := status["run_count"] - len(runs)):
         earlier, behind = hidden - len(far_back), len(far_back)
-        say(console, f"Not shown: {earlier:,} ended runs and {behind:,} queued. --json lists all.")
+        say(
+            console,
+            f"Not shown: {earlier:,} ended runs and {behind:,} queued. Add --json to list all "
+            "runs.",
+        )
     for run in shown:
         if run["message"] and run["status"] not in ("converged", "finished", "stopped"):
             say(console, f"Run {run['id']}: {run['message']}")

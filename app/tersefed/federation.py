@@ -60,7 +60,9 @@ class Setup:
         if self.sites is not None and self.sites < 1:
             raise InputError(f"--sites must be at least 1, but is {self.sites}.")
         if self.split_by is not None and (self.sites is not None or self.skew is not None):
-            raise InputError("--split-by makes the sites by itself. Leave out --sites and --skew.")
+            raise InputError(
+                "--split-by cannot be combined with --sites or --skew. Leave those out."
+            )
         path = next(iter(files.values()), None)
         if job.task.kind == "custom" and self.skew is None and self.split_by is None:
             return sites_of_parts(path, self.sites or DEFAULT_PARTS, owner)
@@ -72,7 +74,9 @@ class Setup:
         from tersefed_core.tables.split import split_file
 
         if path is None or not isinstance(job.task, TableSpec):
-            raise InputError("Only a table can be split that way. Give --data for each site.")
+            raise InputError(
+                "Only a job on tables can split its file that way. Give --data once for each site."
+            )
         count = None if self.split_by is not None else self.sites or DEFAULT_PARTS
         return split_file(
             path,

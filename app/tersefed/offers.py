@@ -35,7 +35,10 @@ def _checked(pairs: Iterable[tuple[str, T]], option: str) -> dict[str, T]:
         if name and not OFFERED_NAME.fullmatch(name):
             raise InputError(f"{option} has the name {name!r}. Use letters, digits, - and _.")
         if name.lower() in named or value == "":
-            raise InputError(f"Give each {option} its own name and a value, as NAME=VALUE.")
+            raise InputError(
+                f"One {option} has no value, or two have the same name. Give each {option} its "
+                "own name and a value, as NAME=VALUE."
+            )
         named[name.lower()] = value
     return named
 

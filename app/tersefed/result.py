@@ -217,7 +217,8 @@ def save(result: Result, folder: Path, overwrite: bool) -> dict[str, str]:
 def renamings(folder: Path, names: dict[str, str]) -> list[str]:
     """A note on each file that did not get its usual name."""
     return [
-        f"{folder / usual} is no file of a result, so it stays. This result's is {name}."
+        f"{folder / usual} is not part of an earlier result, so it was left alone. This "
+        f"result's file is called {name} instead."
         for usual, name in names.items()
         if name != usual
     ]

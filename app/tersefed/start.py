@@ -50,8 +50,8 @@ def _from_file(path: Path) -> Document:
         return _plain(read_state(path))
     except pickle.UnpicklingError:
         raise InputError(
-            f"{path} is no state dict. Loading more than tensors could run code, so save it with "
-            "torch.save(model.state_dict(), FILE)."
+            f"{path} is not a plain state dict, and loading other objects could run code. Save it "
+            "with torch.save(model.state_dict(), FILE)."
         ) from None
     except (
         *(OSError, ValueError, RuntimeError, EOFError, LookupError),

@@ -176,7 +176,7 @@ def test_a_revoked_worker_can_stay_up_idle_and_unhealthy(fleet):
     worker = fleet.worker("north", "--task", TASK, "--stay-up", "--health-file", "up", "--log-json")
     begin(fleet, step="one C call")
     fleet.client.revoke("north")
-    worker.says("It does nothing more")
+    worker.says("The worker stays idle")
     assert "revoked" in json.loads(worker.output.splitlines()[-1])["message"]
     assert worker.poll() is None
     assert not alive(family(worker))

@@ -180,6 +180,6 @@ def check_edge_worker(demo, client, folder):
 
         # It does not bring back one that is revoked, again and again.
         client.revoke("edge")
-        eventually(lambda: "It does nothing more" in edge("logs", "worker"))
+        eventually(lambda: "The worker stays idle" in edge("logs", "worker"))
         state = edge.inspect("worker")
         assert (state["RestartCount"], state["State"]["Status"]) == (1, "running")

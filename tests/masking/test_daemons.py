@@ -64,7 +64,7 @@ def test_partners_from_the_command_line_on_unlike_processors(tmp_path, monkeypat
     files = dict(zip("abc", table_helpers.write_sites(tmp_path / "data", rows), strict=True))
     with closing(Fleet(tmp_path)) as fleet:
         fleet.serve()
-        assert "holds no site" in shell.tersefed("site", "key", "--state", "a", code=2).stderr
+        assert "is not a site" in shell.tersefed("site", "key", "--state", "a", code=2).stderr
         lines = ""
         for name in "ab":
             shell.tersefed("join", fleet.client.invite(name), "--state", name)

@@ -60,7 +60,7 @@ def test_an_overwrite_removes_our_stale_files_and_never_the_users(fitted, tmp_pa
     data = "days,died\n3,1\n"
     for name in ("survival.csv", "mine.csv"):
         (tmp_path / name).write_text(data)
-    with pytest.warns(tersefed.DataWarning, match=r"This result's is survival\.tersefed\.csv"):
+    with pytest.warns(tersefed.DataWarning, match=r"file is called survival\.tersefed\.csv"):
         having(fitted, TESTS, CURVE).save(tmp_path)
     users = {"survival.csv", "mine.csv"}
     assert tables_in(tmp_path) == users | {"joint_tests.csv", "survival.tersefed.csv"}

@@ -75,7 +75,7 @@ def test_a_number_used_again_is_another_run_to_the_worker_and_to_one_who_waits(h
             roll_back(hub, tmp_path / "hub.tar")
             assert hub.client.submit(paced_job(0.5)) == 1
 
-    with pytest.raises(tersefed.TersefedError, match="another job now"):
+    with pytest.raises(tersefed.TersefedError, match="another job has its number"):
         hub.client.wait(1, restore_once)
     np.testing.assert_allclose(hub.client.wait(1).tensors["x"], bowls.centre(0) + 100, atol=1e-2)
 

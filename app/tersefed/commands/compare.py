@@ -12,28 +12,43 @@ def compare(
     given: LocalJob,
     methods: Annotated[
         list[str] | None,
-        Option("--method", metavar="NAME", help="Or 'NAME KEY=VALUE ...'."),
+        Option(
+            "--method",
+            metavar="NAME",
+            help="A method to try. To give it settings, write 'NAME KEY=VALUE ...'.",
+        ),
     ] = None,
     codecs: Annotated[
         list[str] | None,
-        Option("--codec", metavar="CODEC", help="Used both ways."),
+        Option(
+            "--codec",
+            metavar="CODEC",
+            help="A compression to try in both directions, as in int8 or none.",
+        ),
     ] = None,
     steps: Annotated[
         list[str] | None,
-        Option("--step", metavar="STEP", help="A number, auto or theory."),
+        Option("--step", metavar="STEP", help="A step size to try: a number, auto or theory."),
     ] = None,
-    seeds: Annotated[int, Option(metavar="N", help="Runs of each, from the job's seed on.")] = 3,
-    processes: Annotated[bool, Option("--processes", help="Over real workers, as `run`.")] = False,
+    seeds: Annotated[
+        int, Option(metavar="N", help="Run each combination with this many seeds.")
+    ] = 3,
+    processes: Annotated[
+        bool, Option("--processes", help="Use a worker process for each site, as `run` does.")
+    ] = False,
     scheduler: Annotated[
         str | None,
-        Option(metavar="ADDRESS", help="Copy the data to a Dask cluster."),
+        Option(
+            metavar="ADDRESS",
+            help="Spread the runs over this Dask cluster, which gets a copy of the data.",
+        ),
     ] = None,
 ) -> None:
-    """Run several methods and codecs on one job, with a report.
+    """Run one job with several methods and codecs, and write a report that compares them.
 
     Repeat --method, --codec and --step, or list their values with commas.
-    With none named, the job's method meets the usual rivals.
-    Ctrl-C keeps the runs that have ended.
+    If you name none, the job's method is compared with the usual alternatives.
+    After Ctrl-C, the report covers the runs that have ended.
 
     Example: tersefed compare job.toml --data a.npz --data b.npz --method masha1,masha2 --out report
     """
@@ -59,5 +74,5 @@ def compare(
     make_console(stderr=False).print("", table(columns, rows, most=len(rows)), "")
     for note in comparison.notes:
         say(console, note, "yellow")
-    say(console, f"The report is {given.out / 'report.html'}")
+    say(console, f"The report is in {given.out / 'report.html'}")
     raise Exit(3 if comparison.missing else 0)

@@ -23,27 +23,45 @@ _LOOPBACK = "127.0.0.1:7433"
 
 Threads = Annotated[
     int | None,
-    Option(min=1, metavar="N", help="For linear algebra. Default: 1, but every core for PyTorch."),
+    Option(
+        min=1,
+        metavar="N",
+        help="The number of threads for linear algebra. Default: 1, but PyTorch gets every core.",
+    ),
 ]
 
 
 def serve(
     state: o.OwnState,
     listen: Annotated[
-        str, Option(metavar="HOST:PORT", help="0.0.0.0:7433 lets other machines in.")
+        str,
+        Option(
+            metavar="HOST:PORT",
+            help="The address to listen on. Use 0.0.0.0:7433 to let other machines connect.",
+        ),
     ] = _LOOPBACK,
     advertise: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="The address that tokens carry.")
+        str | None,
+        Option(
+            metavar="HOST:PORT",
+            help="The address at which the sites reach this machine. It goes into join tokens.",
+        ),
     ] = None,
     plugins: o.Plugins = None,
     threads: Threads = None,
     max_memory: Annotated[
         str | None,
-        Option(metavar="SIZE", help="For all runs together. Default: nearly 3/4 of all."),
+        Option(
+            metavar="SIZE",
+            help="The most memory for all runs together, as in 8GB. Default: nearly 3/4 of the "
+            "machine's.",
+        ),
     ] = None,
     log_json: o.LogJson = False,
 ) -> None:
-    """Start the coordinator. The first start makes its certificate authority.
+    """Start the coordinator, which queues jobs and combines the sites' answers.
+
+    It runs until you stop it, and sets up TLS by itself. Add sites with `tersefed invite`.
 
     Example: tersefed serve --state hub --listen 0.0.0.0:7433 --advertise hub.example.org:7433
     """
@@ -57,13 +75,17 @@ def serve(
     with suppress(KeyboardInterrupt), coordinator:
         log.info("The coordinator is at %s, with its state in %s.", coordinator.address, state)
         if is_first:
-            log.info("This is its first start, so it knows no site yet.")
+            log.info("This is its first start, so it has no sites. Add one with `tersefed invite`.")
         if before not in (None, _own_address(state)):
-            log.warning("It last listened on %s. Its sites will not follow it here.", before)
+            log.warning(
+                "It last listened on %s, and its sites still look for it there. Use the earlier "
+                "--listen, or start each worker with --address.",
+                before,
+            )
         if listen == _LOOPBACK:
-            log.info("Only this machine can reach it. --listen 0.0.0.0:7433 lets others in.")
+            log.info("Only this machine can reach it. To let others in, add --listen 0.0.0.0:7433.")
         sleep_until_stopped()
-    log.info("The coordinator has stopped. Its runs go on when it starts again.")
+    log.info("The coordinator has stopped. Unfinished runs continue when it starts again.")
 
 
 def worker(
@@ -72,22 +94,33 @@ def worker(
     join_file: o.JoinFile = None,
     data: Annotated[
         list[str] | None,
-        Option(metavar="[NAME=]PATH", help="This site's data. Name each, to offer several."),
+        Option(
+            metavar="[NAME=]PATH",
+            help="This site's data file or folder. To offer several, repeat this with a name for "
+            "each.",
+        ),
     ] = None,
     task: Annotated[
         list[str] | None,
         Option(
-            metavar="[NAME=]FILE.py:FUNCTION", help="Your own task. Name each, to offer several."
+            metavar="[NAME=]FILE.py:FUNCTION",
+            help="The code for custom jobs. To offer several tasks, repeat this with a name for "
+            "each.",
         ),
     ] = None,
     part: Annotated[
-        str, Option(metavar="I/N", help="Tell --task to take part I of N, from 1.")
+        str,
+        Option(metavar="I/N", help="Tell --task to use only part I of N of its data, as in 2/4."),
     ] = "1/1",
     plugins: o.Plugins = None,
     address: o.Address = None,
     threads: Threads = None,
     health_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Touched every few seconds while connected.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="For health checks: touch this file every few seconds while connected.",
+        ),
     ] = None,
     min_rows: o.MinRows = Floor.min_rows,
     min_count: o.MinCount = Floor.min_count,
@@ -97,33 +130,53 @@ def worker(
     max_memory: Annotated[
         str | None,
         Option(
-            metavar="SIZE", help="The most that a job may hold, as in 8GB. Default: 3/4 of all."
+            metavar="SIZE",
+            help="The most memory that a job may use, as in 8GB. Default: 3/4 of the machine's.",
         ),
     ] = None,
     allow_unmasked: Annotated[
         bool,
         Option(
             "--allow-unmasked",
-            help="Consent to jobs that show the coordinator this site's own figures.",
+            help="Allow jobs in which the coordinator sees this site's own figures, and not only "
+            "sums over sites.",
         ),
     ] = False,
     partners: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Other sites' keys. Answer only sums that hold all of them."),
+        Option(
+            metavar="FILE",
+            help="A file with the keys of sites that you trust, from `tersefed site key`. This "
+            "site then contributes only to sums that include all of them.",
+        ),
     ] = None,
     approve: Annotated[
-        bool, Option("--approve", help="Hold each new job until `tersefed site approve`.")
+        bool,
+        Option(
+            "--approve", help="Hold each new job until you accept it with `tersefed site approve`."
+        ),
     ] = False,
     max_epsilon: Annotated[
         float | None,
-        Option(metavar="E", help="Run only private jobs, and at most this ε in all, for good."),
+        Option(
+            metavar="E",
+            help="Run only differentially private jobs, and only until their ε adds up to E. The "
+            "limit also holds after a restart.",
+        ),
     ] = None,
     stay_up: Annotated[
-        bool, Option("--stay-up", help="Once revoked or replaced, idle and do not exit.")
+        bool,
+        Option(
+            "--stay-up",
+            help="If the site is revoked or replaced, stay idle instead of exiting. Use this "
+            "under Docker.",
+        ),
     ] = False,
     log_json: o.LogJson = False,
 ) -> None:
-    """Serve one site's data. It only dials out, and reconnects for ever.
+    """Start a site's worker, which runs jobs on the data of this machine.
+
+    It opens no port. It connects to the coordinator, and reconnects whenever the link is lost.
 
     Example: tersefed worker --state site --join TOKEN --data patients.csv
     """
@@ -162,17 +215,19 @@ def _staying_up() -> Iterator[None]:
     except InputError:
         raise  # a new start may mend it, as when the data's disk is mounted late
     except TersefedError as error:
-        log.error("%s It does nothing more until it is started again.", printable(str(error)))
+        log.error("%s The worker stays idle until it is started again.", printable(str(error)))
         sleep_until_stopped()
 
 
 def join(
     state: o.OwnState,
-    token: Annotated[str | None, Argument(help="From `tersefed invite`.")] = None,
+    token: Annotated[str | None, Argument(help="The join token from `tersefed invite`.")] = None,
     join_file: o.JoinFile = None,
     address: o.Address = None,
 ) -> None:
-    """Enrol with a token: as an operator or a viewer, or as a site before its worker starts.
+    """Join a federation with a token, and save your identity in a state folder.
+
+    Operators and viewers do this once. A site need not, because `worker --join` does the same.
 
     Example: tersefed join TOKEN --state me
     """
@@ -180,9 +235,14 @@ def join(
     from tersefed_client.enrolment import enrol
 
     if not (token := read_token(token, join_file)):
-        raise InputError("Give the token from `tersefed invite`, or --join-file.")
+        raise InputError(
+            "The join token is missing. Give the one from `tersefed invite`, or --join-file."
+        )
     identity = enrol(state, token, address)
-    say(make_console(), f"{state} now holds the identity of {identity.name} ({identity.role}).")
+    say(
+        make_console(),
+        f"Joined as {identity.name} ({identity.role}). Give --state {state} to later commands.",
+    )
 
 
 def read_token(token: str | None, file: Path | None, state: Path | None = None) -> str | None:
@@ -194,9 +254,13 @@ def read_token(token: str | None, file: Path | None, state: Path | None = None) 
     if file is None:
         return token
     if token:
-        raise InputError("Give the token once: either itself or --join-file.")
+        raise InputError("You gave both a token and --join-file. Give only one of them.")
     if state and (state / IDENTITY_FILE).exists() and not file.exists():
-        log.info("There is no token in %s, so the identity in %s serves.", file, state)
+        log.info(
+            "The token file %s is gone, but %s has already joined and does not need it.",
+            file,
+            state,
+        )
         return None
     try:
         return file.read_text("utf-8-sig", "replace")

@@ -22,28 +22,43 @@ _File = Path | None
 def dashboard(
     state: o.State,
     listen: Annotated[
-        str, Option(metavar="HOST:PORT", help="0.0.0.0:8470 lets other machines in, over TLS.")
+        str,
+        Option(
+            metavar="HOST:PORT",
+            help="The address to listen on. Use 0.0.0.0:8470 to let other machines connect, over "
+            "HTTPS.",
+        ),
     ] = "127.0.0.1:8470",
     join: o.Join = None,
     join_file: o.JoinFile = None,
     address: o.Address = None,
     token_file: Annotated[
-        _File, Option(metavar="FILE", help="The page's token. Default: one kept in --state.")
+        _File,
+        Option(
+            metavar="FILE",
+            help="A file with the page's password. Default: dashboard.token in the state folder.",
+        ),
     ] = None,
     tls_cert: Annotated[
-        _File, Option(metavar="FILE", help="A certificate in PEM. Default: self-signed.")
+        _File,
+        Option(metavar="FILE", help="Your HTTPS certificate, in PEM. Default: a self-signed one."),
     ] = None,
-    tls_key: Annotated[_File, Option(metavar="FILE", help="That certificate's key.")] = None,
+    tls_key: Annotated[
+        _File, Option(metavar="FILE", help="The private key for --tls-cert.")
+    ] = None,
     behind_proxy: Annotated[
         bool,
         Option(
             "--behind-proxy",
-            help="Serve plain HTTP, as a proxy or a port mapping guards it.",
+            help="Serve plain HTTP on any address. Use this only if a reverse proxy or a port "
+            "mapping guards the port.",
         ),
     ] = False,
     log_json: o.LogJson = False,
 ) -> None:
-    """Watch a federation in a browser. Prints the page's URL, which holds its token.
+    """Serve a read-only web page that shows the sites and runs live.
+
+    It prints the page's URL. The token in that URL is the page's password.
 
     Example: tersefed dashboard --state hub
     """
@@ -123,8 +138,8 @@ def _check_identity(state: Path, invitation: str | None, address: str | None) ->
     split_address(address or found.address)
     if found.role == "site":
         raise InputError(
-            f"{found.name} is a site, and may not watch. Give the coordinator's folder, or join "
-            "a new folder with a token from `tersefed invite NAME --role viewer`."
+            f"{found.name} is a site, so it may not run the dashboard. Give the coordinator's "
+            "folder, or join with a token from `tersefed invite NAME --role viewer`."
         )
 
 

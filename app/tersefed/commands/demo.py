@@ -22,7 +22,7 @@ _TERMS = {
 
 
 def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
-    """Fit three models across four made-up clinics, over real workers.
+    """See tersefed at work: fit three models across four made-up clinics.
 
     --out gets the model of readmission, and a folder inside it for each of the others.
 
@@ -66,7 +66,7 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
             _heading(console, "Where is the report?")
             say(console, "Click a job's name in the dashboard for its report to co-authors.")
             if out:
-                say(console, f"To read or to send on: {out / REPORT}")
+                say(console, f"The report is in {out / REPORT}")
                 say(console, f"The results are in {out}")
             else:
                 say(console, f"`tersefed demo --out clinics` keeps it, as clinics/{REPORT}.")

@@ -40,7 +40,7 @@ def conclude(result: Result, out: Path | None, overwrite: bool, watched: bool = 
         for note in renamings(out, names):
             say(console, note, "yellow")
         if REPORT in names:
-            say(console, f"To read or to send on: {out / names[REPORT]}")
+            say(console, f"The report is in {out / names[REPORT]}")
         say(console, f"The result is in {out}")
     raise Exit(exit_code(result))
 

@@ -13,10 +13,14 @@ from tersefed.commands.local_job import LocalJob, takes_local_job
 @takes_local_job
 def run(
     given: LocalJob,
-    dashboard: Annotated[bool, Option("--dashboard", help="Watch it in a browser.")] = False,
+    dashboard: Annotated[
+        bool, Option("--dashboard", help="Also serve a web page that shows the run live.")
+    ] = False,
     curves: o.Curves = None,
 ) -> None:
-    """Run a job with one worker process for each site, over gRPC.
+    """Run a job on this machine, with a coordinator and a worker process for each site.
+
+    Ctrl-C stops the run and keeps its best model.
 
     Example: tersefed run job.toml --data north.csv --data south.csv --out result
     """
@@ -43,7 +47,9 @@ def run(
 
 @takes_local_job
 def simulate(given: LocalJob, curves: o.Curves = None) -> None:
-    """Run a job in one process, with the same bits and bytes as `run`.
+    """Run a job inside one process, which suits many sites or a debugger.
+
+    The result and the byte counts are exactly those of `run`.
 
     Example: tersefed simulate job.toml --data all.csv --sites 8 --out result
     """

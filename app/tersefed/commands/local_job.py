@@ -28,12 +28,20 @@ class LocalJob:
     init: o.Init = None
     overwrite: o.Overwrite = False
     plugins: o.Plugins = None
-    sites: Annotated[int | None, Option(metavar="N", help="Split one file into N sites.")] = None
+    sites: Annotated[int | None, Option(metavar="N", help="Split one data file into N sites.")] = (
+        None
+    )
     skew: Annotated[
-        float | None, Option(metavar="A", help="Split labels by Dirichlet(A); low is uneven.")
+        float | None,
+        Option(
+            metavar="A",
+            help="Split one file so that the sites get different mixes of labels, in Dirichlet(A) "
+            "shares. A lower A is more uneven.",
+        ),
     ] = None
     split_by: Annotated[
-        str | None, Option(metavar="COLUMN", help="Split into one site for each value.")
+        str | None,
+        Option(metavar="COLUMN", help="Split one file into a site for each value of this column."),
     ] = None
     min_rows: o.MinRows = Floor.min_rows
     min_count: o.MinCount = Floor.min_count

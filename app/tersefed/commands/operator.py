@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from tersefed.result import Result
     from tersefed.rounds import OnRound
 
-Name = Annotated[str, Argument(metavar="NAME", help="A site's or a person's.", show_default=False)]
+Name = Annotated[
+    str, Argument(metavar="NAME", help="The name of the site or person.", show_default=False)
+]
 _ENDED_RUNS_SHOWN = 20
 
 
@@ -23,11 +25,21 @@ def invite(
     name: Name,
     state: o.State,
     role: Annotated[
-        str, Option("--role", metavar="ROLE", help="site, operator or viewer.")
+        str,
+        Option(
+            "--role",
+            metavar="ROLE",
+            help="site (runs a worker), viewer (may see every run) or operator (may also submit "
+            "jobs and invite others).",
+        ),
     ] = "site",
-    expires: Annotated[float, Option(metavar="HOURS", help="How long the token lasts.")] = 168,
+    expires: Annotated[
+        float, Option(metavar="HOURS", help="The token must be used within this many hours.")
+    ] = 168,
 ) -> None:
-    """Print a join token, which enrols one worker or person.
+    """Print a join token, which lets one site or person join.
+
+    The token works once. Until it is used, keep it as secret as a password.
 
     Example: tersefed invite north --state hub
     """
@@ -38,16 +50,21 @@ def invite(
     print(token, flush=True)
     if sys.stderr.isatty():
         invited = Identity.from_token(token)
-        tell(f"It enrols {name} at {invited.address}, once, within {expires:g} hours:")
+        tell(
+            f"Send this token to {name}. It works once, for the coordinator at "
+            f"{invited.address}, and must be used within {expires:g} hours:"
+        )
         if invited.role == "site":
             tell("  tersefed worker --state DIR --join TOKEN --data FILE")
-            tell(f"New jobs wait for {name}, unless they set sites.names or it is revoked.")
+            tell(f"New jobs will wait for {name}, unless their sites.names leaves it out.")
         else:
             tell("  tersefed join TOKEN --state DIR")
 
 
 def revoke(name: Name, state: o.State) -> None:
-    """Shut a site or a person out, at once. A run that needs the site fails.
+    """Remove the access of a site or a person, at once.
+
+    A run that needs that site fails. To let the name back in, invite it again.
 
     Example: tersefed revoke north --state hub
     """
@@ -55,7 +72,10 @@ def revoke(name: Name, state: o.State) -> None:
         voided = client.revoke(name)
     tell(f"{name} is revoked.")
     if voided:
-        tell(f"The unused invitations of {', '.join(voided)} went with it. Invite them again.")
+        tell(
+            f"This also cancelled the unused invitations that {name} made for "
+            f"{', '.join(voided)}. Invite them again if they should still join."
+        )
 
 
 def submit(
@@ -69,7 +89,9 @@ def submit(
     plugins: o.Plugins = None,
     curves: o.Curves = None,
 ) -> None:
-    """Queue a job, and print its run's id. --out and --tensorboard imply --wait.
+    """Send a job to the coordinator, and print the number of its run.
+
+    With --wait, --out or --tensorboard, the command also waits until the run ends.
 
     Example: tersefed submit job.toml --state hub --wait --out result
     """
@@ -95,11 +117,13 @@ def export(
     state: o.State,
     out: o.Out,
     wait: o.Wait = False,
-    now: Annotated[bool, Option("--now", help="Take the model so far; the run goes on.")] = False,
+    now: Annotated[
+        bool, Option("--now", help="Take the current model of a run that is still going.")
+    ] = False,
     overwrite: o.Overwrite = False,
     curves: o.Curves = None,
 ) -> None:
-    """Write a run's result folder.
+    """Download the result of a run into a folder.
 
     Example: tersefed export 7 --state hub --wait --out result
     """
@@ -109,7 +133,9 @@ def export(
     from tersefed_core.results import check_vacant
 
     if wait and now:
-        raise InputError("--wait takes the run's last model, and --now its present one. Give one.")
+        raise InputError(
+            "Give only one of --wait, for the final model, and --now, for the current one."
+        )
     check_vacant(out, overwrite)
     on_round = TensorBoard(curves) if curves else None
     with connect(state) as client:
@@ -121,7 +147,7 @@ def export(
 
 
 def stop(run: o.RunId, state: o.State) -> None:
-    """End a run. Its best model is kept for `export`.
+    """Stop a run, and keep its best model for `export`.
 
     Example: tersefed stop 7 --state hub
     """
@@ -132,7 +158,7 @@ def stop(run: o.RunId, state: o.State) -> None:
 
 def status(
     state: o.State,
-    as_json: Annotated[bool, Option("--json", help="Every run and site, for programs.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print every run and site as JSON.")] = False,
 ) -> None:
     """Show the sites and the runs, and why a run is waiting.
 
@@ -156,7 +182,10 @@ def _follow(client: "Client", run: int, on_round: "OnRound | None") -> "Result":
         with progress(make_console()) as watch:
             return client.wait(run, watch, on_round)
     except KeyboardInterrupt:
-        tell(f"Run {run} goes on. `tersefed export {run} --wait` gets it; `tersefed stop` ends it.")
+        tell(
+            f"Run {run} goes on. Get its result with `tersefed export {run} --wait`, or end "
+            f"it with `tersefed stop {run}`."
+        )
         raise Exit(130) from None
 
 

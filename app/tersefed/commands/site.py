@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from tersefed_client.owner.requests import Request
 
 site = Typer(
-    help="""Look after one site, on its own machine.
+    help="""See and control what jobs do with your site's data.
+
+    Run these commands on the site's own machine. The worker need not be running.
 
     Example: tersefed site log --state site
     """,
@@ -24,9 +26,16 @@ site = Typer(
 
 State = Annotated[Path, Option(metavar="DIR", help="The worker's state folder.")]
 Which = Annotated[
-    str, Argument(metavar="JOB", help="A job's id or its run's number.", show_default=False)
+    str,
+    Argument(
+        metavar="JOB",
+        help="The job's id or its run's number, from `tersefed site pending`.",
+        show_default=False,
+    ),
 ]
-Reason = Annotated[str, Option(metavar="TEXT", help="For the log. The operator sees it too.")]
+Reason = Annotated[
+    str, Option(metavar="TEXT", help="Your reason. It goes into the log, and the operator sees it.")
+]
 _MOST_REASON = 500
 _LEAST_ID = 8
 
@@ -34,15 +43,27 @@ _LEAST_ID = 8
 @site.command()
 def log(
     state: State,
-    run: Annotated[int | None, Option("--run", metavar="RUN", help="Only this run.")] = None,
+    run: Annotated[int | None, Option("--run", metavar="RUN", help="Show only this run.")] = None,
     html: Annotated[
-        Path | None, Option(metavar="FILE", help="Write a page for an officer instead.")
+        Path | None,
+        Option(
+            metavar="FILE",
+            help="Write the log as a web page instead, such as for a data protection officer.",
+        ),
     ] = None,
     seal: Annotated[
-        str | None, Option("--seal", metavar="SEAL", help="Also check a seal that you kept.")
+        str | None,
+        Option(
+            "--seal",
+            metavar="SEAL",
+            help="Also check the log against the seal that this command printed earlier.",
+        ),
     ] = None,
 ) -> None:
-    """Show who asked for what, what was used, and what left. It fails if the log was altered.
+    """Show each job's use of your data.
+
+    For each run, the log says who asked, which rows and columns were used, and what was sent.
+    The command exits with 1 if the log has been altered.
 
     Example: tersefed site log --state site --html log.html
     """
@@ -53,7 +74,10 @@ def log(
     from tersefed_core.masking.site_keys import key_line
 
     if html and html.is_file() and html.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{html} exists, and is no page. Give --html a name that ends in .html.")
+        raise InputError(
+            f"{html} exists and is not a web page, so it was left alone. Give --html a name "
+            "that ends in .html."
+        )
     name, site_log = _name_of(state), open_to_read(state)
     reading, console = site_log.read(), make_console(stderr=False)
     if seal is not None:
@@ -72,17 +96,19 @@ def log(
     else:
         terminal.show_history(console, found)
         if not found.runs:
-            say(console, f"{name} was asked for no run{'' if run is None else f' {run}'}.")
+            say(console, f"The log of {name} has no run{'' if run is None else f' {run}'}.")
     terminal.show_facts(console, about)
     if faults := reading.faults:
         more = f" And {len(faults) - 5:,} more." if len(faults) > 5 else ""
         raise TersefedError(f"The log has been altered. {' '.join(faults[:5])}{more}")
-    say(console, f"The log is intact: {len(reading.entries):,} entries, each checked.", "green")
+    say(console, f"The log is intact: all {len(reading.entries):,} entries were checked.", "green")
 
 
 @site.command()
 def pending(state: State) -> None:
-    """Show the jobs that wait for approval, with what each would use and send.
+    """Show the jobs that await your approval.
+
+    For each job, it says what would be read and what would be sent.
 
     Example: tersefed site pending --state site
     """
@@ -103,17 +129,27 @@ def pending(state: State) -> None:
             say(console, f"This site will refuse it even if you approve. {refusal}", "yellow")
     if by_job:
         say(console, f"Privacy budget: {_budget_line(state)}")
-        say(console, "No row has been read for these. A job's name proves nothing.")
+        say(
+            console,
+            "No row has been read for these jobs. Judge each by what it reads and sends, "
+            "because its author can give it any name.",
+        )
         say(console, f"Decide with `tersefed site approve JOB --state {state}`, or `refuse`.")
     else:
         say(console, "No job waits for approval.")
     if decisions.paused is not None:
-        say(console, "The site is paused, so it hears of no new job.", "yellow")
+        say(
+            console,
+            "The site is paused, so new jobs appear only after `tersefed site resume`.",
+            "yellow",
+        )
 
 
 @site.command()
 def approve(which: Which, state: State) -> None:
-    """Let a job run, now and whenever the same person asks the same sites for it again.
+    """Let a job run on your data.
+
+    The approval also holds whenever the same person submits that job to the same sites again.
 
     Example: tersefed site approve 3f9a1c2b77de --state site
     """
@@ -125,7 +161,10 @@ def approve(which: Which, state: State) -> None:
 
 @site.command()
 def refuse(which: Which, state: State, reason: Reason = "") -> None:
-    """Turn a job down for good, or withdraw its approval. A run of it that is under way stops here.
+    """Refuse a job, or withdraw your approval.
+
+    The refusal also holds if the job is submitted again. If the job is running, this site stops
+    working on it.
 
     Example: tersefed site refuse 3f9a1c2b77de --state site --reason "hiv is not in the protocol"
     """
@@ -141,19 +180,23 @@ def leave(
     state: State,
     reason: Reason = "",
 ) -> None:
-    """Leave one run for good. It goes on without this site if its quorum allows, or else fails.
+    """Take this site out of one run.
+
+    You cannot undo this. The run goes on without the site if its quorum allows, or else fails.
 
     Example: tersefed site leave 7 --state site
     """
     request = _asked(state, str(run), by_run=True)[-1]
     with _deciding(state, "left", **_about(request), reason=_checked(reason)) as decisions:
         decisions.left[request.uid] = reason
-    _tell(f"The site does no more for run {run}. What it has sent cannot be taken back.")
+    _tell(f"The site has left run {run}. What it has already sent cannot be taken back.")
 
 
 @site.command()
 def pause(state: State, reason: Reason = "") -> None:
-    """Stop all work until `resume`, even through a restart. Runs treat the site as offline.
+    """Stop all work at this site until you resume it.
+
+    Runs treat the site as offline. The pause also holds after the worker restarts.
 
     Example: tersefed site pause --state site --reason "audit until Friday"
     """
@@ -165,7 +208,7 @@ def pause(state: State, reason: Reason = "") -> None:
 
 @site.command()
 def resume(state: State) -> None:
-    """End a pause. The runs that waited go on.
+    """End a pause, so that waiting runs continue.
 
     Example: tersefed site resume --state site
     """
@@ -176,17 +219,23 @@ def resume(state: State) -> None:
         return _tell(f"{name} is not paused.")
     with _deciding(state, "resumed") as decisions:
         decisions.paused = None
-    return _tell(f"{name} works again.")
+    return _tell(f"{name} is no longer paused.")
 
 
 @site.command()
 def budget(
     state: State,
     lift: Annotated[
-        bool, Option("--lift", help="Allow exact jobs again, once the worker restarts.")
+        bool,
+        Option(
+            "--lift",
+            help="Remove the limit. Once the worker restarts, jobs without noise run again.",
+        ),
     ] = False,
 ) -> None:
-    """Show what is left of the privacy budget that `worker --max-epsilon` set.
+    """Show what is left of the privacy budget.
+
+    You set the budget with `tersefed worker --max-epsilon`.
 
     Example: tersefed site budget --state site
     """
@@ -196,15 +245,19 @@ def budget(
     if lift and Decisions.load(state).max_epsilon is not None:
         with _deciding(state, "budget", max_epsilon=None) as decisions:
             decisions.max_epsilon = None
-        return _tell("The budget is lifted, once the worker starts again with no --max-epsilon.")
+        return _tell(
+            "The budget is lifted. For this to take effect, restart the worker without "
+            "--max-epsilon."
+        )
     return _tell(f"Privacy budget: {_budget_line(state)}")
 
 
 @site.command()
 def key(state: State) -> None:
-    """Print the line that partners put in their --partners file. It is no secret.
+    """Print this site's public key, for its partners.
 
-    Give it to them yourself, and not through the coordinator's operator.
+    Each partner puts the line in its --partners file. The key is not secret, but give it to them
+    yourself, because the coordinator's operator could swap it for another.
 
     Example: tersefed site key --state site
     """
@@ -219,12 +272,15 @@ def _name_of(state: Path) -> str:
 
     if not (state / IDENTITY_FILE).exists():
         raise InputError(
-            f"{state} holds no site. Give the worker's --state, or first enrol the site with "
+            f"{state} is not a site's state folder. Give the worker's --state, or first run "
             f"`tersefed join TOKEN --state {state}`."
         )
     identity = Identity.load(state / IDENTITY_FILE)
     if identity.role != "site":
-        raise InputError(f"{state} has the role {identity.role}. Give the worker's --state.")
+        raise InputError(
+            f"{state} has the role {identity.role}, so it is not a site's state folder. Give "
+            "the worker's --state."
+        )
     return identity.name
 
 
@@ -235,8 +291,8 @@ def _deciding(state: Path, event: str, **facts: object) -> AbstractContextManage
     owner = (state / IDENTITY_FILE).stat().st_uid
     if hasattr(os, "geteuid") and os.geteuid() != owner:
         raise InputError(
-            f"The worker could not read what this user writes to {state}. Run the command as the "
-            f"worker's user, as with `sudo -u '#{owner}'`."
+            f"The worker would not be able to read what this user writes to {state}. Run the "
+            f"command as the worker's user, as with `sudo -u '#{owner}'`."
         )
     return deciding(state, event, **facts)
 
@@ -264,7 +320,7 @@ def _budget_line(state: Path) -> str:
     except InputError as error:  # the log must still be readable
         return str(error)
     if own.max_epsilon is None:
-        return f"None is set, so exact jobs run too. {spent}"
+        return f"None is set, so jobs without differential privacy run too. {spent}"
     return f"ε = {own.left():g} of {own.max_epsilon:g} is left. {spent}"
 
 
@@ -282,7 +338,7 @@ def _asked(state: Path, which: str, by_run: bool = False) -> list["Request"]:
         found = [request for request in asked if request.job.startswith(start)]
     if not found:
         raise InputError(
-            f"{name} was asked for no {'run' if by_run else 'job or run'} '{which}'. "
+            f"The log of {name} has no {'run' if by_run else 'job or run'} '{which}'. "
             "`tersefed site pending` and `tersefed site log` list them."
         )
     return found
@@ -293,7 +349,7 @@ def _find(state: Path, which: str) -> "Request":
     found = _asked(state, which)
     if len(jobs := sorted({request.job for request in found})) > 1:
         raise InputError(
-            f"'{which}' has stood for {len(jobs)} different jobs. Read `tersefed site pending` "
+            f"'{which}' matches {len(jobs)} different jobs. Read `tersefed site pending` "
             f"again, and give the id of one: {', '.join(jobs)}."
         )
     return found[-1]

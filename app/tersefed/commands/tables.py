@@ -14,22 +14,35 @@ if TYPE_CHECKING:
     from tersefed_core.job import Job
     from tersefed_core.tables.spec import TableSpec
 
-File = Annotated[Path, Argument(metavar="FILE", help="The table.", show_default=False)]
+File = Annotated[
+    Path,
+    Argument(metavar="FILE", help="The table to read, such as a CSV file.", show_default=False),
+]
 
 
 def predict(
-    result: Annotated[Path, Argument(metavar="RESULT_DIR", help="A result.", show_default=False)],
+    result: Annotated[
+        Path,
+        Argument(
+            metavar="RESULT_DIR", help="The result folder that holds the model.", show_default=False
+        ),
+    ],
     file: File,
     site: Annotated[
-        str | None, Option(metavar="NAME", help="Whose intercept and codes apply.")
+        str | None,
+        Option(metavar="NAME", help="Use this site's intercept and its codes for categories."),
     ] = None,
     keep: Annotated[
-        list[str] | None, Option(metavar="COLUMN", help="Copy this column too; repeat for more.")
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="Copy this column, such as an identifier, to the output. Repeat for more.",
+        ),
     ] = None,
     encoding: Encoding = None,
     sheet: Sheet = None,
 ) -> None:
-    """Apply a model to a table, and print one CSV row for each of its rows.
+    """Apply a fitted model to a table, and print each row's prediction as CSV.
 
     Example: tersefed predict result new.csv --keep patient_id > predictions.csv
     """
@@ -55,17 +68,21 @@ def check(
         Path | None, Option("--job", metavar="JOB", help="Read the file as this job would.")
     ] = None,
     sets: Sets = None,
-    as_json: Annotated[bool, Option("--json", help="Print the summary as it is sent.")] = False,
+    as_json: Annotated[
+        bool, Option("--json", help="Print the exact summary that a worker would send, as JSON.")
+    ] = False,
     min_rows: MinRows = Floor.min_rows,
     min_count: MinCount = Floor.min_count,
     encoding: Encoding = None,
     sheet: Sheet = None,
     exclude: Exclude = None,
     site: Annotated[
-        str | None, Option(metavar="NAME", help="The site's name, if not the file's.")
+        str | None, Option(metavar="NAME", help="The site's name. Default: the file's name.")
     ] = None,
 ) -> None:
-    """Show how a file is read, and what a worker would send about it. Nothing is sent.
+    """Show how a table is read, and what a worker would send about it.
+
+    This command itself sends nothing.
 
     Example: tersefed check patients.csv --exclude postcode
     """
@@ -111,7 +128,11 @@ def check(
 def codebook(
     file: Annotated[
         Path,
-        Argument(metavar="SAMPLE", help="A dummy file or a public sample.", show_default=False),
+        Argument(
+            metavar="SAMPLE",
+            help="A made-up or public table with the same columns as the real data.",
+            show_default=False,
+        ),
     ],
     job: Annotated[
         Path | None, Option("--job", metavar="JOB", help="Read the file as this job would.")
@@ -120,7 +141,9 @@ def codebook(
     encoding: Encoding = None,
     sheet: Sheet = None,
 ) -> None:
-    """Draft a private job's ranges and levels from a file that holds no secrets.
+    """Draft the columns' ranges and categories for a differentially private job.
+
+    The draft is printed as TOML, and shows values from SAMPLE. Use a file that holds no secrets.
 
     Example: tersefed codebook dummy.csv --job job.toml >> job.toml
     """
@@ -141,5 +164,8 @@ def _table_job(job: Path | None, sets: list[str] | None) -> "tuple[Job, TableSpe
 
     loaded = Job.load(job or {"task": {"kind": "logistic"}}, sets or ())
     if not isinstance(loaded.task, TableSpec):
-        raise InputError("This command reads tables. Give a logistic or a linear job.")
+        raise InputError(
+            "This command reads tables, but the job is of another kind. Give a job on "
+            "tables, such as a logistic or a linear one."
+        )
     return loaded, loaded.task

@@ -19,13 +19,14 @@ if TYPE_CHECKING:
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _STREAM = Path("-")
 
-AsJson = Annotated[bool, Option("--json", help="For programs.")]
+AsJson = Annotated[bool, Option("--json", help="Print the output as JSON.")]
 
 
 def audit(
     state: o.State,
     since: Annotated[
-        str | None, Option(metavar="AGE", help="Only the entries since, as in 12h or 30d.")
+        str | None,
+        Option(metavar="AGE", help="List only entries newer than this, as in 12h or 30d."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -52,12 +53,19 @@ def audit(
 def delete(
     state: o.State,
     runs: Annotated[
-        list[int] | None, Argument(metavar="[RUN]...", help="Their ids.", show_default=False)
+        list[int] | None,
+        Argument(metavar="[RUN]...", help="The numbers of the runs to delete.", show_default=False),
     ] = None,
     older_than: Annotated[
-        str | None, Option(metavar="AGE", help="All that ended longer ago, as in 12h or 90d.")
+        str | None,
+        Option(
+            metavar="AGE",
+            help="Delete every run that ended longer ago than this, as in 12h or 90d.",
+        ),
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say which runs would go.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="List the runs, but do not delete them.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete ended runs, with their models and curves.
@@ -71,39 +79,48 @@ def delete(
         print(json.dumps(gone))
     verb = "Would delete" if dry_run else "Deleted"
     which = f"{verb} {_runs(len(gone))}: {listing(map(str, gone), 30)}."
-    tell(which if gone else "No run ended so long ago.")
+    tell(which if gone else "No run ended that long ago, so there is nothing to delete.")
 
 
 def backup(
     state: Annotated[
-        Path, Option(metavar="DIR", help="The coordinator's own folder.", show_default=False)
+        Path, Option(metavar="DIR", help="The coordinator's own state folder.", show_default=False)
     ],
     out: Annotated[
-        Path, Option(metavar="FILE", help="The backup, or - for stdout.", show_default=False)
+        Path,
+        Option(metavar="FILE", help="The tar file to write, or - for stdout.", show_default=False),
     ],
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace that file.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --out if it exists.")] = False,
 ) -> None:
-    """Write a verified backup of a coordinator, running or not. Keep it secret.
+    """Write a backup of the coordinator's state folder, and verify it.
+
+    The coordinator may be running. Keep the backup secret, because whoever holds it can pose as
+    the coordinator.
 
     Example: tersefed backup --state hub --out hub.tar
     """
     from tersefed_server.backup import backup
 
     if out == _STREAM and sys.stdout.isatty():
-        raise InputError("A backup is not for a terminal. Redirect it, or name a file.")
+        raise InputError(
+            "A backup cannot be written to a terminal. Redirect stdout, or give --out FILE."
+        )
     made = backup(state, sys.stdout.buffer if out == _STREAM else out, overwrite)
     place = "" if out == _STREAM else f" It is in {out}"
     tell(f"The backup is verified: {_contents(made)}.{place}")
 
 
 def restore(
-    file: Annotated[Path, Argument(metavar="FILE", help="From `backup`, or - for stdin.")],
+    file: Annotated[
+        Path,
+        Argument(metavar="FILE", help="The file that `tersefed backup` wrote, or - for stdin."),
+    ],
     state: Annotated[
-        Path | None, Option(metavar="DIR", help="A new or empty folder, for `serve`.")
+        Path | None, Option(metavar="DIR", help="The new or empty folder to restore into.")
     ] = None,
-    check: Annotated[bool, Option("--check", help="Only verify the backup.")] = False,
+    check: Annotated[bool, Option("--check", help="Verify the backup, and write nothing.")] = False,
 ) -> None:
-    """Make a coordinator's folder from a backup.
+    """Restore the coordinator's state folder from a backup.
 
     Example: tersefed restore hub.tar --state hub
     """
@@ -115,8 +132,11 @@ def restore(
     if check:
         tell(f"The backup is whole: {_contents(made)}.")
     else:
-        tell(f"{state} is restored: {_contents(made)}. `tersefed serve` goes on from there.")
-        tell("Revoke again whoever was revoked since, and invite again whoever joined since.")
+        tell(f"{state} is restored: {_contents(made)}. Start it with `tersefed serve`.")
+        tell(
+            "Revoke again everyone who was revoked after the backup, and invite again "
+            "everyone who joined after it."
+        )
 
 
 def _parse_age(text: str, option: str) -> float:

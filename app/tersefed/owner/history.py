@@ -10,7 +10,7 @@ from tersefed_client.owner.chain import Entry
 from tersefed_client.owner.requests import Request
 
 _VERDICTS = {
-    "undecided": "It waited for the owner",
+    "undecided": "It waited for the owner's approval",
     "refused": "It was turned down, as the owner had refused this job before",
     "left": "It was turned down, as the owner had left the run",
 }
@@ -24,14 +24,14 @@ _ACTS = {
 }
 _KINDS = {
     "open": "Summary of the data",
-    "query": "Answer in the set-up",
+    "query": "Answer before the first round",
     "round": "Answer in a round",
     "probe": "Gradient at a point",
     "report": "Report on the model",
-    "unmask": "Keys that open a sum",
+    "unmask": "Keys that remove the masks from a sum",
     "error": "Error",
     "lost": "Request to catch up",
-    "non_finite": "Word that an answer was not finite",
+    "non_finite": "Notice that an answer was NaN or infinite",
 }
 
 
@@ -56,7 +56,7 @@ class Sending:
             sums += f" (masked among {self.among:,})" if self.among > 1 else " (NOT masked)"
         by_name = ["all of it"] if entry["what"] in ("open", "error") else entry.get("by_name", ())
         if self.is_private and entry["what"] == "open":
-            what, by_name = "That it takes part", ["nothing on the rows"]
+            what, by_name = "That it takes part", ["nothing about the rows"]
         if by_name and entry.get("topic") == "metrics":
             by_name = ["how well the model does here"]
         count = f"{'at most ' * (self.size is None)}{self.count:,}"
@@ -69,7 +69,7 @@ class Sending:
         ]
 
 
-COLUMNS = ["What left", "Parts of sums", "By name", "Times", "Bytes"]
+COLUMNS = ["What was sent", "As part of a sum", "Under this site's name", "Times", "Bytes"]
 
 
 @dataclass
@@ -96,7 +96,7 @@ class Run:
     def masks(self) -> str:
         sums = [own for own in self.sendings if own.entry.get("sums") or own.among]
         if not sums:
-            return "No sums left"
+            return "No sums were sent"
         fewest, most = min(own.among for own in sums), max(own.entry["among"] for own in sums)
         if fewest < 2:
             return "NOT masked" if most < 2 else "Partly NOT masked"
@@ -128,7 +128,7 @@ class Run:
             ("Members", prospect.members(request)),
             ("Worker", prospect.options(request.worker)),
             ("Decision", " ".join([f"{self._first_verdict()}.", *map(act, self.acts)])),
-            ("Rows used", self.rows or ("None, but for an error" if entries else "None")),
+            ("Rows used", self.rows or ("None. Only an error was sent" if entries else "None")),
             ("Columns used", ", ".join(columns)),
             ("Method", ", ".join(methods)),
             ("Masks", self.masks if entries else ""),

@@ -34,7 +34,9 @@ def render(site: str, reading: Reading, history: History, about: prospect.Facts)
         tone="bad" if reading.faults else "good",
         verdict=verdict,
         about=_facts(about),
-        overview=_table(["Run", *_OVERVIEW], overview) if runs else "<p>None was asked for.</p>",
+        overview=_table(["Run", *_OVERVIEW], overview)
+        if runs
+        else "<p>This site has not been asked to run a job.</p>",
         acts=_list(acts[::-1]) if acts else "<p>None.</p>",
         runs="\n".join(map(_section, range(len(runs)), runs)),
     )
