@@ -13,7 +13,7 @@ from tersefed.start import Start, starting_model
 from tersefed_client.connection import UnreachableError
 from tersefed_client.remote import Remote
 from tersefed_core.coordinator.record import Record
-from tersefed_core.errors import InputError, TersefedError
+from tersefed_core.errors import InputError, TersefedError, no_such_run
 from tersefed_core.job import Job, JobSource
 from tersefed_core.results import CurvePoint
 from tersefed_proto.curves import curve_points
@@ -191,5 +191,5 @@ class Client:
 
 def _checked(run: int) -> int:
     if not 0 < run < _BEYOND:
-        raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+        raise no_such_run(run)
     return run

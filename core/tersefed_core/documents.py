@@ -12,7 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from tersefed_core.arrays import Tensors
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, too_new
 
 _METADATA_KEY = "tersefed"
 _CHECKSUM = "checksum"
@@ -78,7 +78,7 @@ class Document:
         if not unchecked and stated != document.checksum():
             raise DamagedError(f"{path} is damaged: its checksum does not match.")
         if is_newer:
-            raise InputError(f"A newer tersefed wrote {path} (format {written}). Upgrade this one.")
+            raise too_new(f"{path} (format {written})")
         return document
 
     @classmethod

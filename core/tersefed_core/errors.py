@@ -44,6 +44,15 @@ class DataWarning(UserWarning):
     """
 
 
+def too_new(what: object) -> InputError:
+    """For something stored in a format that this version does not know."""
+    return InputError(f"A newer tersefed wrote {what}. Upgrade tersefed to read it.")
+
+
+def no_such_run(run: int) -> InputError:
+    return InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     options = sorted(known)

@@ -14,7 +14,7 @@ from tersefed_core.coordinator.instructions import Row
 from tersefed_core.coordinator.record import RESULT_FORMAT, Outcome
 from tersefed_core.csv_text import as_text, write_columns
 from tersefed_core.documents import Document
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, InputError, too_new
 from tersefed_core.files import file_checksum, sync_file, sync_folder, writing_to
 
 RECORD, MODEL, CURVE = "result.json", "model.safetensors", "metrics.csv"
@@ -219,4 +219,4 @@ def _read_curve(path: Path) -> list[CurvePoint]:
 
 def _check_format(found: int, known: int, path: Path) -> None:
     if found > known:
-        raise InputError(f"A newer tersefed wrote {path} (format {found}). Upgrade this one.")
+        raise too_new(f"{path} (format {found})")

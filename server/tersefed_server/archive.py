@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, too_new
 from tersefed_core.files import sync_file
 
 BACKUP_FORMAT = 1
@@ -87,7 +87,7 @@ def read(file: IO[bytes], name: object, folder: Path | None = None) -> Backup:
 
 def _checked(manifest: Mapping[str, object], found: object, size: int, name: object) -> Backup:
     if int(manifest["format"]) > BACKUP_FORMAT:  # type: ignore[call-overload]
-        raise InputError(f"A newer tersefed wrote {name}. Upgrade this one.")
+        raise too_new(name)
     if manifest["files"] != found:
         raise DamagedError(f"{name} is damaged: its checksums do not match. Use another backup.")
     return Backup(float(str(manifest["time"])), int(str(manifest["runs"])), size)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from zlib import crc32
 
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, too_new
 from tersefed_core.files import file_checksum
 from tersefed_server.run_files import RunFiles
 
@@ -142,7 +142,7 @@ def open_database(folder: Path, state: Path | None = None) -> sqlite3.Connection
     try:
         [version] = database.execute("PRAGMA user_version").fetchone()
         if version > len(MIGRATIONS):
-            raise InputError(f"A newer tersefed wrote {path}. Upgrade this one.")
+            raise too_new(path)
         if database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
             raise sqlite3.DatabaseError("its pages do not fit together")
         database.execute("PRAGMA journal_mode = WAL")

@@ -15,7 +15,7 @@ from typing import Any
 import grpc
 
 from tersefed_core.codecs import self_test
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, InputError, no_such_run
 from tersefed_core.job import Job
 from tersefed_core.memory import show_size
 from tersefed_core.results import MODEL, load_model, save_model
@@ -194,7 +194,7 @@ class Service:
         if bool(runs) == (request.older_than_seconds > 0):
             raise InputError("Say which runs to delete: either their ids, or --older-than AGE.")
         for run in sorted(set(runs).difference(self.store.numbers())):
-            raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+            raise no_such_run(run)
         for run in sorted(self.scheduler.unfinished.keys() & runs):
             raise InputError(f"Run {run} has not ended. `tersefed stop {run}` ends it.")
         runs = runs or self.store.numbers(time.time() - request.older_than_seconds)

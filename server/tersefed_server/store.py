@@ -13,7 +13,7 @@ from typing import Any
 
 from tersefed_core.coordinator.record import Outcome, Record, headline, make_record
 from tersefed_core.documents import Document
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, no_such_run
 from tersefed_core.files import file_checksum
 from tersefed_core.job import Job
 from tersefed_core.protocol.opening import UID_LENGTH
@@ -163,7 +163,7 @@ class Store:
     def row(self, run: int) -> Any:
         row = self._database.execute(f"{_SELECT} WHERE id = ?", (min(run, LARGEST),)).fetchone()
         if row is None:
-            raise InputError(f"There is no run {run}. `tersefed status` lists the runs.")
+            raise no_such_run(run)
         if not row["sound"]:
             raise damaged(f"Run {run}'s entry")
         return row

@@ -17,7 +17,7 @@ from typing import IO, Any
 from cryptography.exceptions import InvalidSignature
 from filelock import FileLock
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, too_new
 from tersefed_core.files import replacing, sync_folder
 from tersefed_core.masking.site_keys import KEY_FILE, own_key
 
@@ -174,7 +174,7 @@ class SiteLog:
             return None
         entry: Entry = json.loads(text + b"}")
         if entry["format"] > LOG_FORMAT:
-            raise InputError(f"A newer tersefed wrote the site's {LOG_FILE}. Upgrade this one.")
+            raise too_new(f"the site's {LOG_FILE}")
         return entry
 
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, too_new
 from tersefed_core.files import replacing
 
 FORMAT = 1
@@ -26,7 +26,7 @@ class Stored(BaseModel):
         try:
             fields = json.loads(path.read_bytes())
             if fields.pop("format") > FORMAT:
-                raise InputError(f"A newer tersefed wrote {path}. Upgrade this one.")
+                raise too_new(path)
             return cls.model_validate(fields)
         except FileNotFoundError:
             return cls()

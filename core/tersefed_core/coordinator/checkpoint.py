@@ -9,7 +9,7 @@ from tersefed_core.coordinator.plan import Plan, make_plan
 from tersefed_core.coordinator.selection import Chosen
 from tersefed_core.coordinator.traffic import SiteTraffic, Traffic
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import too_new
 from tersefed_core.faults import own_code
 from tersefed_core.job import Job
 from tersefed_core.methods.ends import Progress, State
@@ -154,7 +154,7 @@ class Checkpoint:
 def _migrated(fields: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has other names for two fields, no notes and no saved agreement."""
     if fields["format"] > CHECKPOINT_FORMAT:
-        raise InputError("A newer tersefed wrote this run's checkpoint. Upgrade this one.")
+        raise too_new("this run's checkpoint")
     if fields["format"] == 1:
         return fields | {"traffic": fields["ledger"], "aside": fields["skipped"], "notes": []}
     return fields

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, InputError, too_new
 from tersefed_core.files import replacing
 from tersefed_core.privacy.accountant import Mechanism
 
@@ -100,7 +100,7 @@ class Budget:
         try:
             stored = json.loads(self._path.read_bytes())
             if stored["format"] > FORMAT:
-                raise InputError(f"A newer tersefed wrote the site's {FILE}. Upgrade this one.")
+                raise too_new(f"the site's {FILE}")
             if stored["checksum"] != _checksum(stored["accounts"]):
                 raise ValueError
             return [_Account(**own) for own in stored["accounts"]]
