@@ -106,18 +106,19 @@ class Connection:
             )
         if "not yet valid" in details or "has expired" in details:
             return UnreachableError(
-                f"The certificate at {address} is not valid at this time. Check both clocks."
+                f"The certificate at {address} is not valid at this time. Check both clocks: this "
+                "machine's and the coordinator's."
             )
         if "CERTIFICATE_VERIFY_FAILED" in details:
             return UnreachableError(
                 f"The server at {address} has a certificate from another authority, so it is not "
-                "this identity's coordinator, and was told nothing. If that lasts, check the "
-                "address and any proxy, or ask for a new token."
+                "the coordinator that invited you. Nothing was sent to it. If this goes on, "
+                "check the address and any proxy, or ask for a new token."
             )
         if "is not in peer certificate" in details or "Hostname Verification" in details:
             return UnreachableError(
-                f"The coordinator's certificate does not name {address}, which the router before "
-                "it needs. Give that name to `tersefed serve --advertise`."
+                f"The coordinator's certificate does not name {address}, and the proxy or router "
+                "in front of it needs that name. Give that name to `tersefed serve --advertise`."
             )
         cause = details.rpartition("last error: ")[2].rpartition("remote host: ")[2]
         cause = cause.removeprefix("UNKNOWN: ").rstrip(".")

@@ -30,7 +30,7 @@ def enrol(state: Path, token: str, address: str | None = None) -> Identity:
         if identity.name != invitation.name:
             raise InputError(
                 f"{state} holds the identity of {identity.name}, and the token is for "
-                f"{invitation.name}. Give each its own state folder."
+                f"{invitation.name}. Give each identity its own state folder with --state."
             )
     earlier = Identity.load(pending) if pending.exists() else None
     secret = earlier.secret if earlier and earlier.token_hash == token_hash else new_secret()

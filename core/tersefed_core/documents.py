@@ -71,7 +71,9 @@ class Document:
             written = fields.get("format", 0)
             is_newer = newest is not None and written > newest
         except (SafetensorError, KeyError, TypeError, ValueError):
-            raise DamagedError(f"{path} is damaged: it does not parse.") from None
+            raise DamagedError(
+                f"{path} is damaged: it cannot be read as a tersefed file."
+            ) from None
         stated = fields.pop(_CHECKSUM, None)
         unchecked = stated is None and (is_newer or written == _UNCHECKED_FORMAT)
         # The checksum comes first, as damage can hit the format's number too.

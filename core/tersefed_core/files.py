@@ -60,5 +60,6 @@ def writing_to(place: object) -> Iterator[None]:
         yield
     except OSError as error:
         raise TersefedError(
-            f"Cannot write to {place}: {error.strerror or error}. Free space, or use another place."
+            f"Cannot write to {place}: {error.strerror or error}. Free some disk space, or write "
+            "somewhere else."
         ) from None

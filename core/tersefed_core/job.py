@@ -70,7 +70,9 @@ class Sites(Section):
     def chosen(self, known: list[str]) -> list[str]:
         for name in set(self.names or ()) - set(known):
             hint = suggest(name, known) if known else "Invite it first."
-            raise InputError(f"sites.names has '{name}', which is no site here. {hint}")
+            raise InputError(
+                f"sites.names has '{name}', which is not a site of this coordinator. {hint}"
+            )
         return sorted(set(self.names or known))
 
 
@@ -228,7 +230,10 @@ def _read_toml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             content = file.read(MAX_JOB_BYTES + 1)  # a pipe has no size to ask for
         if len(content) > MAX_JOB_BYTES:
-            raise InputError(f"{path} is over 1 MiB, so it is no job. Give the job's TOML file.")
+            raise InputError(
+                f"{path} is over 1 MiB, which is too large for a job file. Give the job's TOML "
+                "file."
+            )
         text = re.sub("\r\n?", "\n", content.decode("utf-8-sig"))
         values = parse_toml(text, f"The job file {path}")
     except OSError as error:

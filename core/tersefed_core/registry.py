@@ -34,7 +34,11 @@ class Registry(Generic[T]):
         for spelling in spellings:
             if spelling in self._entries:
                 return spelling
-        hint = " Your own needs --plugin, or an install, on each machine." if self._group else ""
+        hint = (
+            " If it is your own, load it with --plugin, or install its package, on every machine."
+            if self._group
+            else ""
+        )
         raise InputError(
             f"Unknown {self._noun} '{name}'. {suggest(spellings[0], self._entries)}{hint}"
         )

@@ -53,9 +53,13 @@ def load_model(path: Path) -> Document:
     try:
         model = Document.load(path, MODEL_FORMAT)
     except OSError:
-        raise InputError(f"{path} is missing or is no tersefed model. Export it again.") from None
+        raise InputError(
+            f"{path} is missing or is not a tersefed model. Export it again."
+        ) from None
     except DamagedError:
-        raise DamagedError(f"{path} is damaged or is no tersefed model. Export it again.") from None
+        raise DamagedError(
+            f"{path} is damaged or is not a tersefed model. Export it again."
+        ) from None
     model.fields.pop("format", None)
     return model
 
@@ -66,7 +70,9 @@ def check_vacant(folder: Path, overwrite: bool, files: Sequence[str] = FILES) ->
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write a result under {nearest}. Name another folder.")
     if not overwrite and any((folder / name).exists() for name in files):
-        raise InputError(f"{folder} already holds a result. Name another folder, or --overwrite.")
+        raise InputError(
+            f"{folder} already holds a result. Name another folder, or add --overwrite."
+        )
 
 
 @contextmanager

@@ -81,7 +81,8 @@ def read(file: IO[bytes], name: object, folder: Path | None = None) -> Backup:
     except (tarfile.TarError, zlib.error, EOFError, ValueError, KeyError, TypeError):
         pass
     raise DamagedError(
-        f"{name} is cut short or damaged, or `tersefed backup` did not write it. Use another."
+        f"{name} is cut short or damaged, or `tersefed backup` did not write it. Use another "
+        "backup."
     )
 
 

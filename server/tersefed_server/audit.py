@@ -45,7 +45,12 @@ class Audit:
         self._unsaved.append((time.time(), who, action, subject, detail))
         self.flush()
         if self._unsaved:
-            log.warning("%s: %s %s. This entry waits for the disk.", who, action, subject)
+            log.warning(
+                "%s: %s %s. This audit entry is not saved yet.",
+                who,
+                action,
+                subject,
+            )
 
     def flush(self) -> None:
         with suppress(*WRITE_ERRORS):

@@ -64,8 +64,13 @@ def backup(state: str | Path, out: str | Path | IO[bytes], overwrite: bool = Fal
                 made = _write(state, Path(staging), out)
     except sqlite3.Error as error:
         if type(error) is sqlite3.DatabaseError:
-            raise DamagedError(f"{state / DATABASE_FILE} is damaged: {error}.") from None
-        raise TersefedError(f"Cannot copy the database: {error}. Free space.") from None
+            raise DamagedError(
+                f"{state / DATABASE_FILE} is damaged: {error}. Restore an earlier backup with "
+                "`tersefed restore`."
+            ) from None
+        raise TersefedError(
+            f"Cannot copy the database: {error}. Free some disk space, and try again."
+        ) from None
     # A full disk or a read-only mount must not cost the backup, nor must an older schema.
     with suppress(sqlite3.Error), closing(connect(state / DATABASE_FILE)) as database:
         keep_checksums(database)
@@ -77,8 +82,9 @@ def backup(state: str | Path, out: str | Path | IO[bytes], overwrite: bool = Fal
 def _check_folder(state: Path) -> None:
     if Identity.load(state / IDENTITY_FILE).name != OWN_OPERATOR:
         raise InputError(
-            f"{state} is not a coordinator's own folder. A backup holds the authority's key, so it "
-            "is made on the coordinator's machine, from the folder of `tersefed serve`."
+            f"{state} is not a coordinator's own folder. A backup includes the coordinator's "
+            "private key, so make it on the coordinator's machine, from the state folder of "
+            "`tersefed serve`."
         )
     check_files(state)
     check_authority(state, Authority(state).pem)
@@ -91,7 +97,7 @@ def _to_file(state: Path, out: Path, overwrite: bool) -> Backup:
             f"Cannot write {out}. Name a plain file in a folder that exists, or - for stdout."
         )
     if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Name another file, or --overwrite.")
+        raise InputError(f"{out} exists. Name another file, or add --overwrite.")
     for _ in range(_ATTEMPTS):
         with suppress(_MovedOnError), _staging(out) as staging, replacing(out) as scratch:
             with scratch.open("wb") as file:

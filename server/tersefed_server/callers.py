@@ -42,10 +42,13 @@ class Callers:
         """A token's secret. An earlier identity of that name works until the token is used."""
         if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or name != name.strip():
             raise InputError(
-                f"A name needs 1 to {MAX_NAME_LENGTH} printable characters, with no outer spaces."
+                f"A name needs 1 to {MAX_NAME_LENGTH} printable characters, with no space at "
+                "either end."
             )
         if name in (OWN_OPERATOR, OWN_VIEWER):
-            raise InputError(f"The name {name} is the coordinator's own. Choose another.")
+            raise InputError(
+                f"The name {name} is reserved for the coordinator's own use. Choose another."
+            )
         if role not in get_args(Role):
             raise InputError(f"Unknown role '{role}'. {suggest(role, get_args(Role))}")
         if not valid_seconds > 0:
@@ -74,13 +77,15 @@ class Callers:
         self.save_revocations()
         row = self._find("token_hash", hash_secret(token_secret))
         if row is None or row["revoked"]:
-            raise RefusedError("The join token is unknown, replaced or revoked. Ask for a new one.")
+            raise RefusedError(
+                "The join token is unknown, replaced or revoked. Ask the operator for a new one."
+            )
         if row["token_used"]:
             if row["secret_hash"] == secret_hash:
                 return None
-            raise RefusedError("The join token was already used. Ask for a new one.")
+            raise RefusedError("The join token was already used. Ask the operator for a new one.")
         if time.time() > row["token_expires"]:
-            raise RefusedError("The join token has expired. Ask for a new one.")
+            raise RefusedError("The join token has expired. Ask the operator for a new one.")
         if not re.fullmatch("[0-9a-f]{64}", secret_hash) or self._find("secret_hash", secret_hash):
             raise InputError("Enrolment needs the SHA-256 of a new secret.")
         with self._database as database:
@@ -104,7 +109,9 @@ class Callers:
     def identify(self, secret: str) -> Caller:
         row = self._find("secret_hash", hash_secret(secret))
         if row is None:
-            raise RefusedError("The coordinator does not know this identity. Ask for a new token.")
+            raise RefusedError(
+                "The coordinator does not know this identity. Ask the operator for a new token."
+            )
         if row["revoked"] or row["name"] in self._unsaved:
             raise RefusedError(REVOKED)
         return Caller(row["name"], row["role"])

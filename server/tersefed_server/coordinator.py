@@ -115,7 +115,9 @@ class Coordinator:
             if self._started.done():
                 raise
             if isinstance(error, WRITE_ERRORS):
-                error = TersefedError(f"Cannot use {self.state}: {error}. Free space on its disk.")
+                error = TersefedError(
+                    f"Cannot use {self.state}: {error}. Check that its disk has free space."
+                )
             self._started.set_exception(error)
 
     async def _main(self) -> None:

@@ -30,7 +30,7 @@ class Crashes:
         self._file = path.open("rb+", buffering=0)
         run, round = _MARK.unpack(self._file.read(_MARK.size).ljust(_MARK.size, b"\0"))
         if run:
-            text = "Run %d was executing its round %d when the last coordinator died."
+            text = "Run %d was in round %d when the coordinator last died."
             log.warning(text, run, round, extra={"run": run})
             with suppress(*WRITE_ERRORS, OverflowError), database:
                 database.execute("INSERT INTO crashes VALUES (?, ?)", (run, round))

@@ -144,7 +144,7 @@ def open_database(folder: Path, state: Path | None = None) -> sqlite3.Connection
         if version > len(MIGRATIONS):
             raise too_new(path)
         if database.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
-            raise sqlite3.DatabaseError("its pages do not fit together")
+            raise sqlite3.DatabaseError("it fails SQLite's integrity check")
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         _migrate(database, version, RunFiles(state or folder))
@@ -153,7 +153,7 @@ def open_database(folder: Path, state: Path | None = None) -> sqlite3.Connection
         database.close()
         if type(error) is sqlite3.DatabaseError:  # its subclasses are for a full disk and the like
             raise DamagedError(
-                f"{path} is damaged: {error}. `tersefed restore` a backup."
+                f"{path} is damaged: {error}. Restore a backup with `tersefed restore`."
             ) from None
         raise
     return database

@@ -182,7 +182,9 @@ class Driver:
 
     def _complain(self, error: Exception) -> None:
         if not self._disk_trouble:
-            self._disk_trouble = f"The coordinator cannot write to its disk ({error}). Free space."
+            self._disk_trouble = (
+                f"The coordinator cannot write to its disk ({error}). Free some space there."
+            )
             log.error("Run %d: %s", self.entry.id, self._disk_trouble, extra={"run": self.entry.id})
 
     def _finish(self) -> None:

@@ -20,7 +20,10 @@ def lock_folder(state: Path) -> FileLock:
     private_folder(state)
     path = state / IDENTITY_FILE
     if path.exists() and (name := Identity.load(path).name) != OWN_OPERATOR:
-        raise InputError(f"{state} is the state folder of {name}. Name another.")
+        raise InputError(
+            f"{state} is the state folder of {name}. Give the coordinator a folder of its own "
+            "with --state."
+        )
     lock = FileLock(state / LOCK_FILE, mode=0o600)
     try:
         return lock.acquire(blocking=False)  # type: ignore[return-value]
@@ -77,6 +80,7 @@ def _has_served(state: Path) -> bool:
 
 def _lost(state: Path, what: str) -> DamagedError:
     return DamagedError(
-        f"{state} has served before, but {what}. Put the file back, or `tersefed restore` a "
-        "backup. To start afresh, name a new folder: every site then needs a new token."
+        f"{state} has been a coordinator's state folder, but {what}. Put the file back, or "
+        "restore a backup with `tersefed restore`. To start afresh, name a new folder: every "
+        "site then needs a new token."
     )

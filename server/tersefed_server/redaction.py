@@ -40,13 +40,14 @@ def record_for(site: str, record: Record, everyone: Iterable[str]) -> Record:
     return {key: record[key] for key in _POOLED if key in record} | {
         "message": record["message"]
         if is_fit(record["message"])
-        else "The operator has the cause.",
+        else "The message names another site. Ask the operator for it.",
         "sites": sites,
         "left_out": dict.fromkeys(record["left_out"], "the operator can explain"),
         "agreement": {"tables": tables, "notes": remarks},
         "notes": [
             *notes,
-            f"A member's copy, without other sites' own figures.{_withheld(withheld)}",
+            "This is a member's copy, which leaves out the figures of other single "
+            f"sites.{_withheld(withheld)}",
         ],
     }
 

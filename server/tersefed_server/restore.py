@@ -76,4 +76,6 @@ def _record(folder: Path, made: Backup) -> None:
         with closing(open_database(folder)) as database, database:
             audit.record(database, OWN_OPERATOR, "restore", "", f"from the backup of {taken}")
     except sqlite3.Error as error:
-        raise TersefedError(f"Cannot open the restored database: {error}. Free space.") from None
+        raise TersefedError(
+            f"Cannot open the restored database: {error}. Free some disk space, and restore again."
+        ) from None

@@ -69,7 +69,8 @@ class Scheduler:
         check_job(job, sites)
         if len(self.unfinished) >= MAX_QUEUED:
             raise InputError(
-                f"{MAX_QUEUED:,} jobs are queued already. Wait for some, or stop them."
+                f"{MAX_QUEUED:,} jobs are queued already. Wait for some to end, or stop them with "
+                "`tersefed stop`."
             )
         entry = self._store.accept(job.as_given(), sites, init, who)
         self.unfinished[entry.id], self._ended[entry.id] = entry, asyncio.Event()

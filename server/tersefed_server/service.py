@@ -97,7 +97,8 @@ class Service:
                     await context.abort(
                         grpc.StatusCode.PERMISSION_DENIED,
                         f"This identity's role is {caller.role}, and that needs "
-                        f"{' or '.join(roles)}. Use another state folder.",
+                        f"{' or '.join(roles)}. Use the state folder of an identity with that "
+                        "role.",
                     )
                 return await call(request, context)
             except RefusedError as error:
@@ -128,7 +129,7 @@ class Service:
 
     async def enrol(self, request: pb.EnrolRequest, context: Context) -> pb.Nothing:
         if name := self.callers.enrol(_secret(context), request.secret_hash):
-            reason = "A newer worker enrolled under this name, so this identity is void."
+            reason = "A newer worker enrolled under this name, so this identity is no longer valid."
             self.sites.cut(name, grpc.StatusCode.UNAUTHENTICATED, reason)
         return pb.Nothing()
 
@@ -136,8 +137,8 @@ class Service:
         if _metadata(context, service.CODECS_KEY) not in ("", self_test()):
             await context.abort(
                 grpc.StatusCode.FAILED_PRECONDITION,
-                "This worker's codecs give other bits than the coordinator's. "
-                "Install the same version of tersefed on both.",
+                "This worker's codecs do not give the same bytes as the coordinator's. Install "
+                "the same version of tersefed on both.",
             )
         # Left to the first write, this could race with the status of a stream that ends at once.
         await context.send_initial_metadata(())
@@ -178,7 +179,10 @@ class Service:
                 try:
                     await asyncio.to_thread(load_model, init)
                 except DamagedError:
-                    raise InputError("The model to start from arrived damaged.") from None
+                    raise InputError(
+                        "The model to start from arrived damaged. Check the file given to "
+                        "--init, and submit the job again."
+                    ) from None
             number = self.scheduler.submit(job, init if has_init else None, self._who(context))
             return pb.RunNumber(run=number)
 
@@ -237,7 +241,7 @@ class Service:
         if request.now and not row["ended"]:
             return await self._model_now(run, context)
         if not row["ended"]:
-            raise InputError(f"Run {run} has no model, as it has not ended.")
+            raise InputError(f"Run {run} has no model, as it has not ended. Add --wait.")
         if (record := json.loads(row["record"]))["parameters"] is None:
             return self.trail.add(self._who(context), "export", f"run {run}", "no model")
         path = await asyncio.to_thread(self.store.files.verified, run, MODEL, row["model_checksum"])
@@ -256,7 +260,9 @@ class Service:
             raise InputError(f"Only an operator can export run {run} before it ends. Add --wait.")
         driver = self.scheduler.drivers.get(run)
         if (model := driver.run.model() if driver else None) is None:
-            raise InputError(f"Run {run} has no model yet. `tersefed status` says what it awaits.")
+            raise InputError(
+                f"Run {run} has no model yet. `tersefed status` says what it is waiting for."
+            )
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             await asyncio.to_thread(save_model, model, Path(scratch, MODEL))
             await self._export(run, Path(scratch, MODEL), context, "in mid-run")
@@ -299,7 +305,10 @@ def _json(content: object) -> pb.Json:
 
 
 def _no_space(error: Exception) -> str:
-    return f"The coordinator cannot use its disk ({error}). Free space, as with `tersefed delete`."
+    return (
+        f"The coordinator cannot use its disk ({error}). Free some space there, for example with "
+        "`tersefed delete`."
+    )
 
 
 def _mismatch(spoken: str) -> str:

@@ -236,7 +236,7 @@ def test_only_so_many_jobs_wait(hub, monkeypatch):
     monkeypatch.setattr(desk, "MOST_HELD", 2)
     hub.worker(0, approve=True)
     runs = [hub.client.submit(bowls.job(seed=seed)) for seed in range(3)]
-    assert "2 runs wait for its owner already" in hub.client.wait(runs[2]).message
+    assert "2 runs are already waiting" in hub.client.wait(runs[2]).message
 
 
 def test_a_number_that_has_stood_for_two_jobs_approves_neither(hub, site):

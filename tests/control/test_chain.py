@@ -93,7 +93,7 @@ def test_only_a_kept_seal_shows_a_folder_that_was_put_back(tmp_path):
     assert not reading.faults
     reading.check_seal(late)
     assert late in reading.faults[0]
-    with pytest.raises(InputError, match="is no seal"):
+    with pytest.raises(InputError, match="is not a seal"):
         reading.check_seal("7")
 
 

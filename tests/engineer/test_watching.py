@@ -50,7 +50,7 @@ def test_the_last_model_is_kept_if_it_is_the_best():
 
 def test_patience_ends_the_run():
     result = tersefed.simulate(job(minimise="gap", patience=4), task=Overfitting, sites=3)
-    assert (result.status, result.message) == ("finished", "gap was no better for 4 rounds.")
+    assert (result.status, result.message) == ("finished", "gap did not improve for 4 rounds.")
     assert result.rounds == 12
     assert [point["round"] for point in result.curve if "gap" in point] == [*range(1, 12)]
     np.testing.assert_allclose(result.tensors["x"], after(7), atol=1e-5)

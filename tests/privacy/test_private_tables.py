@@ -109,7 +109,7 @@ def test_a_typed_file_and_one_with_no_header_are_read_alike(tmp_path):
         ("task.l2=0", "cannot have task.l2"),
         ("task.columns.height.range=[1,2]", "no header with each of the job's columns"),
         ("method.name=lbfgs", "lbfgs adds no noise"),
-        ("stop.rounds=5", "rounds of its own choosing"),
+        ("stop.rounds=5", "chooses its own rounds"),
         ("report.every=1", "no ε to spare"),
         ("sites.fraction=0.5", "every site must add its noise"),
         ("privacy.epsilon=0", "greater than or equal to 0.001"),

@@ -260,7 +260,7 @@ def tracks():
 
 REFUSED = {
     r"BatchNorm \(1\) mixes rows": {"model": lambda: dense(nn.BatchNorm1d(6))},
-    "keeps figures on its rows in 2.running_mean": {"model": tracks},
+    "keeps statistics of its rows in 2.running_mean": {"model": tracks},
     "as a contrastive loss does": {"loss": contrastive},
     "mixes the rows of a batch": {"model": lambda: Around(lambda m, x: m.net(x - x.mean(0)))},
     "fails on a batch of one": {"model": lambda: nn.Linear(9, 3)},

@@ -229,7 +229,7 @@ def test_frozen_weights_stay_at_home_and_must_match():
     assert accuracy(model) > 0.9
     with pytest.raises(tersefed.InputError, match="other weights are not"):
         result.load_into(partly_frozen(1))
-    with pytest.raises(tersefed.InputError, match="other frozen weights"):
+    with pytest.raises(tersefed.InputError, match=r"trained with frozen weights .* that differ"):
         simulate(lambda site: classify(site, partly_frozen(1)), init=result)
     with pytest.raises(tersefed.InputError, match=r"site-2 differs .* frozen weights"):
         simulate(lambda site: classify(site, partly_frozen(site.index % 2)))

@@ -58,7 +58,9 @@ class Reading:
 
     def check_seal(self, seal: str) -> None:
         if not re.fullmatch(r"\d+-[0-9a-f]{32}", seal := seal.strip().lower()):
-            raise InputError(f"'{seal:.60}' is no seal. Copy all that follows 'Seal' in the log.")
+            raise InputError(
+                f"'{seal:.60}' is not a seal. Copy all that follows 'Seal' in the log."
+            )
         if seal not in self.seals:
             self.faults.append(f"It does not begin with the log that had the seal {seal}.")
 
@@ -181,7 +183,10 @@ class SiteLog:
 def open_to_read(state: Path) -> SiteLog:
     """A new key would make every entry look forged, so none is made for a log that has some."""
     if (state / LOG_FILE).exists() and not (state / KEY_FILE).exists():
-        raise InputError(f"{state / KEY_FILE} is gone, so the log cannot be checked. Restore it.")
+        raise InputError(
+            f"{state / KEY_FILE} is gone, so the log cannot be checked. Put that file back from a "
+            "copy of the state folder."
+        )
     return SiteLog(state)
 
 

@@ -34,16 +34,22 @@ class Desk:
         self._keep(own for own in self._pending.requests.values() if own.worker == worker)
         self._logged = {own.run: (own.job, own.uid) for own in self._pending.requests.values()}
         if self._decisions.approved and not worker["approve"]:
-            log.warning("Jobs here were approved one by one. Without --approve, none will wait.")
+            log.warning(
+                "This site has approved jobs one by one before. Without --approve, every job "
+                "runs at once."
+            )
         if self._decisions.paused is not None:
-            log.warning("The site is paused. `tersefed site resume` ends that.")
+            log.warning("The site is paused. Run `tersefed site resume` to take part again.")
 
     def hear(self, run: int, opening: dict[str, Any]) -> Request:
         """Raises an OSError if it cannot be logged, and an InputError if too many wait."""
         request = Request(run=run, time=time.time(), opening=opening, worker=self._worker)
         verdict, held = self._verdict(request)[0], self._pending.requests
         if verdict == "undecided" and request.uid not in held and len(held) >= MOST_HELD:
-            raise InputError(f"{MOST_HELD} runs wait for its owner already. Stop some of them.")
+            raise InputError(
+                f"{MOST_HELD} runs are already waiting for its owner's approval. Stop some of "
+                "them, or ask the owner to decide."
+            )
         if self._logged.get(run) != (request.job, request.uid):
             self.log.append("asked", **request.model_dump(exclude={"time"}), verdict=verdict)
             self._logged[run] = request.job, request.uid
@@ -71,7 +77,7 @@ class Desk:
         try:
             self._decisions = Decisions.load(self._state)
         except InputError as error:
-            log.error("%s The site is paused until then.", error)
+            log.error(("%s The site stays paused until that is done."), error)
             self._decisions.paused = "its decisions cannot be read"
         self._keep(self._pending.requests.values())
         return True

@@ -113,7 +113,7 @@ class Epoch:
                     if self.reports.is_out_of_patience:
                         waited = before - self._chosen.chosen_round
                         return Verdict(
-                            "finished", f"{stop.metric} was no better for {waited} rounds."
+                            "finished", f"{stop.metric} did not improve for {waited} rounds."
                         )
                 if replies.non_finite:
                     ask = script.throw(replies.non_finite)
@@ -139,7 +139,9 @@ class Epoch:
         if self._plan.tolerates_absence:
             request.spare = max(len(self._trips.trainers) - self._sites.quorum, 0)
         if layout.by_site and self._plan.masked:
-            self._lead.note("With the owners' consent, some numbers left each site by its name.")
+            self._lead.note(
+                "With the owners' consent, the coordinator saw some numbers of each single site."
+            )
         if ask.counted:
             at_once = self._plan.method.samples and not ask.sampled
             request.turn_size = len(request.sites) if at_once else self._plan.sample

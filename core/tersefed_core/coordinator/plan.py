@@ -119,7 +119,10 @@ def check_job(job: Job, sites: list[str]) -> None:
     job.task.check_sites(sites)
     if not isinstance(job.method.codec_up, str):
         for site in job.method.codec_up.keys() - {"default", *sites}:
-            raise InputError(f"method.codec_up names no site '{site}'. {suggest(site, sites)}")
+            raise InputError(
+                f"method.codec_up has '{site}', which is not a site of this job. "
+                f"{suggest(site, sites)}"
+            )
     if job.method.name != "auto":
         _settings(job, job.method.name)
     if job.privacy.epsilon:

@@ -24,7 +24,7 @@ def discreetly() -> Iterator[None]:
         else:
             detail = "the task failed.\n" + "".join(traceback.format_exception(error))
         raise InputError(
-            "It cannot do this private job. The reason may rest on its rows, so only the site's "
-            "log has it. Ask its owner.",
+            "It cannot do this private job. The reason could reveal something about its rows, so "
+            "only the site's log has it. Ask its owner.",
             detail,
         ) from None

@@ -218,7 +218,7 @@ class Gate:
         layout, values = content.layout, content.values
         noisy = self._curator is not None and not content.public
         if noisy != isinstance(values.get(NOISY), Clipped):
-            raise PacketError("it asks for other than noisy sums in a private run")
+            raise PacketError("the run is private, and it asks for something other than noisy sums")
         if layout.documents and self.rules.partners and not self._consents:
             values = {n: v.bare if isinstance(v, OwnFigures) else v for n, v in values.items()}
         if layout.by_site:

@@ -77,16 +77,18 @@ class Masker:
         pinned, given, own = self._rules.partners, cohort.partners, self._rules.key
         if lacking := sorted(pinned.keys() - given.keys()):
             raise InputError(
-                f"It answers only sums that hold its partners, and this one lacks "
-                f"{listing(lacking)}. Include them in the job, or have its --partners changed."
+                "It answers only sums that hold its partners, and this one lacks "
+                f"{listing(lacking)}. Include them in the job, or ask its owner to change "
+                "--partners."
             )
         for name, key in pinned.items():
             told = given[name]
             if not (own and self.keyring.is_vouched(own, name, key, told.key, told.voucher)):
                 raise InputError(
-                    f"The key given for its partner {name} is not signed as its --partners says. "
-                    "The two owners should compare their files with `tersefed site key`. If those "
-                    "are right, the coordinator is not passing on the true keys."
+                    f"The key given for its partner {name} is not signed with the key in its "
+                    "--partners file. The two owners should compare their files with `tersefed "
+                    "site key`. If those are right, the coordinator is not passing on the true "
+                    "keys."
                 )
         names = {given[name].place: name for name in pinned}
         if len({cohort.place, *names}) != 1 + len(pinned):

@@ -82,7 +82,9 @@ class Summary:
 
 
 def _no_answer(topic: str, given: Document, secret: bytes) -> Reply:
-    raise InputError(f"This task has no set-up query '{topic}'. Run one version everywhere.")
+    raise InputError(
+        f"This task has no set-up query '{topic}'. Install the same version of tersefed everywhere."
+    )
 
 
 @dataclass(frozen=True)

@@ -187,8 +187,8 @@ class _CustomAgreement(Agreement):
         point = super().adopt(Document(model.fields, arrays))
         if how := frozen_difference(model.fields, self._frozen):
             raise InputError(
-                f"The model to start from was trained beside other {how} than the sites "
-                "now hold. Use the same base model, and the same seed if they are random."
+                f"The model to start from was trained with {how} that differ from the sites'. Use "
+                "the same base model, and the same seed if they are random."
             )
         return point
 

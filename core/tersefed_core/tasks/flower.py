@@ -74,7 +74,7 @@ class FlowerTask(Task):
 
     def train(self, z: Tensors, period: Period) -> tuple[Tensors, float]:
         if period.step_size:
-            raise InputError("The client sets its own rate. Remove method.step_size.")
+            raise InputError("The client sets its own learning rate. Remove method.step_size.")
         config = self._config(period.round) if callable(self._config) else self._config
         seed_globals(period.seed)
         with _counting_steps() as steps:
@@ -107,8 +107,9 @@ class FlowerTask(Task):
     def respect_floor(self, floor: Floor) -> None:
         if min(self.rows, self._tested or self.rows) < floor.min_rows:
             raise InputError(
-                f"The client trains or evaluates on fewer than {floor.min_rows} rows, the site's "
-                "floor. Have `evaluate` count rows and not batches, or ask to lower --min-rows."
+                f"The client trains or evaluates on fewer than {floor.min_rows} rows, the least "
+                "that the site allows. Have `evaluate` count rows and not batches, or ask the "
+                "site's owner to lower --min-rows."
             )
 
     @property

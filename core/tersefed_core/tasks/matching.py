@@ -74,8 +74,8 @@ def trained_part(state: Tensors, blocks: Collection[str], beside: Mapping[str, A
         and not any(np.array_equal(state[name], own) for own in known)
     ]:
         raise InputError(
-            f"The model to start from has {listing(sorted(unknown), 3)}, and the sites' has not. "
-            "Give a state dict of the same architecture."
+            f"The model to start from has {listing(sorted(unknown), 3)}, which the sites' model "
+            "lacks. Give a state dict of the same architecture."
         )
     if not all(np.isfinite(state[name]).all() for name in blocks):
         raise InputError("The model to start from holds a NaN or an infinity. Give another.")

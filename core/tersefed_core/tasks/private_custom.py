@@ -25,8 +25,8 @@ from tersefed_core.tasks.task import Site, Task
 
 _TAG, _MODEL = "tag", "model"
 _REMEDY = (
-    "In a private run its shapes, first weights and buffers must not rest on a site's rows. Build "
-    "it from constants and the job's seed, or load one public file at every site."
+    "In a private run its shapes, first weights and buffers must not depend on a site's rows. "
+    "Build it from constants and the job's seed, or load one public file at every site."
 )
 
 
@@ -84,7 +84,9 @@ class PrivateCustomSpec(CustomSpec):
         ask = Query(_MODEL, {_MODEL: PerSite(self._parse)}, Document({"site": first}))
         model = (yield ask).per_site[_MODEL][first]
         if not model.fields:
-            raise InputError(f"{first} does not send its model. Run one version everywhere.")
+            raise InputError(
+                f"{first} does not send its model. Install the same version of tersefed everywhere."
+            )
         return self.restore(summaries, model, method)
 
     def _parse(self, model: Document) -> Document:

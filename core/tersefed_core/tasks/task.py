@@ -75,7 +75,8 @@ class Site:
         if size > self.max_memory:
             raise InputError(
                 f"{what} needs at least {show_size(size)} of memory, and the site's --max-memory "
-                f"allows {show_size(self.max_memory)}. Make it smaller, or have that raised."
+                f"allows {show_size(self.max_memory)}. Make it smaller, or ask the site's owner "
+                "to raise that limit."
             )
 
     def require_room_for(self, layout: Layout) -> None:

@@ -87,11 +87,11 @@ class DpDescent(PrivateMethod[MethodSettings]):
         cls, settings: MethodSettings, problem: Problem, sample: int, rounds: int | None
     ) -> tuple[MethodSettings, int]:
         if not isinstance(problem, StudyProblem):
-            raise InputError("dp-descent fits logistic and linear tables. Remove method.name.")
+            raise InputError("dp-descent fits only logistic and linear tables. Remove method.name.")
         if rounds or settings.step_size != "auto" or settings.codec_down != "auto":
             raise InputError(
-                "A private table shares its ε among rounds of its own choosing. Remove "
-                "stop.rounds, method.step_size and method.codec_down."
+                "A private table job chooses its own rounds and steps, to make the most of its "
+                "ε. Remove stop.rounds, method.step_size and method.codec_down."
             )
         return settings, 10 * STEPS
 
@@ -152,11 +152,16 @@ class DpDescent(PrivateMethod[MethodSettings]):
                 raise
         if not saved.steps:
             raise TersefedError(
-                "Faults used up the run's ε before its first step. Submit it again."
+                "Rounds that failed and were repeated used up the run's ε before its first step. "
+                "Submit it again."
             )
         if not saved.judged:
             yield from self._judge(lead, saved)
-        lost = f" Faults took the ε of {STEPS - saved.steps} more." if saved.steps < STEPS else ""
+        lost = (
+            f" Failed rounds took the ε of {STEPS - saved.steps} more."
+            if saved.steps < STEPS
+            else ""
+        )
         return f"The run took {saved.steps} noisy steps, and its ε is used.{lost}"
 
     def _ask(self, saved: Saved, broadcast: Broadcast) -> Script[Noisy]:

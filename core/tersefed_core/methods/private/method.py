@@ -40,8 +40,9 @@ class Noisy:
 def on_excess(excess: float) -> list[str]:
     """A note, if the sites add more noise than sharing it explains."""
     note = (
-        f"The noise is {excess:.1f} times what one curator would add, as a site with a budget or "
-        "partners shares it only among its partners. Owners can list each other with --partners."
+        f"The noise is {excess:.1f} times what it would be with all rows in one place, because a "
+        "site with a budget or partners splits the noise only with its partners. Owners can list "
+        "each other with --partners."
     )
     return [note] if excess > 1.5 else []
 

@@ -68,7 +68,7 @@ class DpSgd(PrivateMethod[DpSgdSettings]):
         cls, settings: DpSgdSettings, problem: Problem, sample: int, rounds: int | None
     ) -> tuple[DpSgdSettings, int]:
         if not problem.own_batch:
-            raise InputError("dp-sgd trains a TorchTask. Remove method.name.")
+            raise InputError("dp-sgd trains only a TorchTask. Remove method.name.")
         steps, step_size = settings.total_steps or rounds or _STEPS, settings.step_size
         if step_size == "auto":
             step_size = _WANDER * _usual_weight(problem.layout) / sqrt(steps)

@@ -41,10 +41,10 @@ def unchanged(module: nn.Module, travelling: Collection[str]) -> Iterator[None]:
     after = _samples(module, travelling)
     if odd := [name for name, sample in after.items() if before.get(name) != sample]:
         raise InputError(
-            f"Training changed {listing(odd, 3)}, which does not travel, so the result would not "
-            "hold it. A parameter travels if it requires a gradient and is in the optimizer when "
-            "the task is built, and a buffer if it starts finite and fits float32. Make a buffer "
-            "persistent=False for each site to keep its own."
+            f"Training changed {listing(odd, 3)}, which is not shared between the sites, so the "
+            "result would not hold it. A parameter is shared if it requires a gradient and is in "
+            "the optimizer when the task is built, and a buffer if it starts finite and fits "
+            "float32. Make a buffer persistent=False for each site to keep its own."
         )
 
 

@@ -61,7 +61,9 @@ class LocalTensors:
                 with replacing(self._file) as scratch:
                     Document({"format": FORMAT}, values).save(scratch)
             except OSError as error:
-                cause = "The site cannot save its own tensors. Free space, or change keep=."
+                cause = (
+                    "The site cannot save its own tensors. Free some disk space, or change keep=."
+                )
                 raise InputError(cause, str(error)) from None
 
     def _copied(self) -> Tensors:

@@ -60,7 +60,9 @@ class OwnLoop:
     def run(self, period: Period) -> Any:
         """Returns what the function does, and leaves the true count in `period.taken`."""
         if period.step_size:
-            raise InputError("The train function sets its own rate. Remove method.step_size.")
+            raise InputError(
+                "The train function sets its own learning rate. Remove method.step_size."
+            )
         hurried, heard = period.hurried, False
 
         def listen() -> bool:

@@ -240,7 +240,10 @@ class TorchTask(Task):
         if self._local.parameters:
             raise InputError('This method would never train the parameters in local=. Use "auto".')
         if batch is not None and len(batch) < self.min_batch:
-            raise InputError(f"This site computes on no fewer than {self.min_batch} rows at once.")
+            raise InputError(
+                f"This site computes on no fewer than {self.min_batch} rows at once. Use larger "
+                "batches."
+            )
         loss = Mean()
         with self._evaluating(point), self._rates.held():
             for part in self._train.exact_pass() if batch is None else self._train.of_rows(batch):
@@ -347,8 +350,8 @@ class TorchTask(Task):
         for part, loader in (("training", self._train), ("test", self._test)):
             if loader and loader.distinct_rows < floor.min_rows:
                 raise InputError(
-                    f"The {part} data has fewer than {floor.min_rows} rows, the site's floor. "
-                    "Add rows, or have its owner lower --min-rows."
+                    f"The {part} data has fewer than {floor.min_rows} rows, the least that the "
+                    "site allows. Add rows, or ask its owner to lower --min-rows."
                 )
 
     def settle_at(self, site: str) -> None:

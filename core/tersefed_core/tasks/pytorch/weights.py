@@ -61,7 +61,9 @@ def layout_of(
     if not parameters:
         raise InputError("Every trained parameter is in local=, so the sites would share nothing.")
     if any(state[name].is_complex() for name in parameters):
-        raise InputError("Complex parameters cannot travel. Store them with torch.view_as_real.")
+        raise InputError(
+            "Complex parameters cannot be sent between sites. Store them with torch.view_as_real."
+        )
     wide = any(state[name].dtype == torch.float64 for name in parameters)
     maximised = {name for prefix in maximise for name in under(prefix, parameters, "trains")}
     sets = {

@@ -109,4 +109,6 @@ class ClippedSums:
     def _warn(self, cause: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            log.warning("A row counts as zero, and only this log says so: %s.", cause)
+            log.warning(
+                "A row counts as zero in training, and the coordinator is not told: %s.", cause
+            )

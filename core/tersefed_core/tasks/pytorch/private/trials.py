@@ -55,7 +55,7 @@ def trial_rows(model: nn.Module, alone: Alone, usual: Any) -> list[list[Any]]:
         )
     if changed := [n for n, now in model.named_buffers() if not _same(now, before.get(n))]:
         raise PublicError(
-            f"The model keeps figures on its rows in {listing(changed, 3)}, so it cannot be "
+            f"The model keeps statistics of its rows in {listing(changed, 3)}, so it cannot be "
             "private. Remove that buffer, or stop its updates."
         )
     return taken
@@ -71,7 +71,7 @@ def refuse_mixing(alone: Alone, trials: Sequence[Sequence[Any]]) -> None:
     if mixes:
         raise PublicError(
             "The model or its loss mixes the rows of a batch, as a contrastive loss does, so it "
-            "cannot be private. Use a loss that is a mean of each row's own."
+            "cannot be private. Use a loss that is the mean of a separate loss for each row."
         )
 
 
