@@ -6,7 +6,7 @@ from tersefed_core.coordinator.traffic import Traffic
 from tersefed_core.documents import Document
 from tersefed_core.errors import printable
 from tersefed_core.protocol.messages import Pack, Parcel
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 
 @dataclass(slots=True)

@@ -9,7 +9,8 @@ from tersefed_core.coordinator.plan import Plan
 from tersefed_core.coordinator.traffic import SiteTraffic, Traffic
 from tersefed_core.documents import Document
 from tersefed_core.errors import listing
-from tersefed_core.tasks.agreement import Findings, Metrics
+from tersefed_core.tasks.agreement import Findings
+from tersefed_core.tasks.metrics import Metrics
 
 RESULT_FORMAT = 1
 Record = dict[str, Any]

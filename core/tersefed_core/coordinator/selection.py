@@ -6,7 +6,7 @@ from math import isfinite
 from tersefed_core.arrays import Vector
 from tersefed_core.errors import InputError, suggest
 from tersefed_core.job import Stop
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 
 @dataclass

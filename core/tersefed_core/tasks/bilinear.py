@@ -2,10 +2,10 @@
 
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Mapping
 from math import hypot
 from pathlib import Path
+from statistics import mode
 
 import numpy as np
 from pydantic import NonNegativeFloat
@@ -96,7 +96,7 @@ class BilinearSpec(TaskSpec):
     def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
         yield from ()  # the summaries say all
         shapes = {site: (s.rows, s.document.fields["columns"]) for site, s in summaries.items()}
-        [(usual, _)] = Counter(shapes.values()).most_common(1)
+        usual = mode(shapes.values())
         if odd := [f"{shape} at {site}" for site, shape in shapes.items() if shape != usual]:
             raise InputError(
                 f"A has shape {listing(odd)}, but {usual} elsewhere. Every site needs the same."

@@ -1,12 +1,10 @@
 """The workers' own task. The coordinator never runs it, and only checks that the sites match."""
 
-import random
-import sys
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from stat import S_ISDIR
+from statistics import mode
 from typing import Any, ClassVar
 
 import numpy as np
@@ -18,7 +16,6 @@ from tersefed_core.documents import Document, fingerprint
 from tersefed_core.errors import InputError, listing
 from tersefed_core.layout import Layout
 from tersefed_core.privacy.errors import PublicError
-from tersefed_core.seeds import derive_seed
 from tersefed_core.tasks.agreement import (
     Agreement,
     LocalData,
@@ -30,6 +27,7 @@ from tersefed_core.tasks.agreement import (
     shares_by_rows,
 )
 from tersefed_core.tasks.matching import frozen_difference, renamed, trained_part
+from tersefed_core.tasks.seeding import build_seeded
 from tersefed_core.tasks.task import Site, Task
 
 _MUST_MATCH = {
@@ -80,7 +78,7 @@ class CustomSpec(TaskSpec):
         """The task and its first point."""
         if factory is None:
             raise PublicError('The job has kind = "custom", so it needs --task MODULE:NAME.')
-        task = _seeded(factory, replace(site, params=self.params))
+        task = build_seeded(factory, replace(site, params=self.params))
         if not isinstance(task, Task) or not getattr(task, "blocks", None):
             raise PublicError("The --task function must return a tersefed.Task that has `blocks`.")
         site.require_room_for(task.layout)
@@ -106,7 +104,7 @@ class CustomSpec(TaskSpec):
         told = {site: self._described(own.document) for site, own in summaries.items()}
         for key, meaning in _MUST_MATCH.items():
             values = {site: repr(getattr(own, key)) for site, own in told.items()}
-            [(usual, _)] = Counter(values.values()).most_common(1)
+            usual = mode(values.values())
             if odd := [site for site, value in values.items() if value != usual]:
                 raise InputError(
                     f"The task at {listing(odd)} differs from the other sites' in its {meaning}. "
@@ -153,7 +151,7 @@ def _shared_frozen(told: Mapping[str, _Description]) -> dict[str, Any]:
         for site, own in told.items()
     }
     marks = {site: repr(own.get("frozen_tensors", own["frozen"])) for site, own in records.items()}
-    [(commonest, _)] = Counter(marks.values()).most_common(1)
+    commonest = mode(marks.values())
     usual = next(records[site] for site, mark in marks.items() if mark == commonest)
     if odd := {site: how for site in records if (how := frozen_difference(records[site], usual))}:
         raise InputError(
@@ -166,9 +164,9 @@ def _shared_frozen(told: Mapping[str, _Description]) -> dict[str, Any]:
 class _CustomAgreement(Agreement):
     """A model means something only beside the frozen weights that it was trained with."""
 
-    def __init__(self, spec: CustomSpec, problem: Problem, frozen: dict[str, Any]) -> None:
+    def __init__(self, spec: CustomSpec, problem: Problem, beside: dict[str, Any]) -> None:
         super().__init__(spec, problem, Document())
-        self._frozen = frozen
+        self._beside = beside
         self.record = Document()
         """What the set-up learned beyond the summaries."""
 
@@ -177,39 +175,20 @@ class _CustomAgreement(Agreement):
 
     def export(self, point: Vector) -> Document:
         model = super().export(point)
-        return Document(model.fields | self._frozen, model.arrays)
+        return Document(model.fields | self._beside, model.arrays)
 
     def adopt(self, model: Document) -> Vector:
         if model.fields.get("plain"):
             blocks = self.problem.layout.blocks
-            return super().adopt(Document({}, trained_part(model.arrays, blocks, self._frozen)))
+            return super().adopt(Document({}, trained_part(model.arrays, blocks, self._beside)))
         arrays = renamed(model.arrays, self.problem.layout.blocks)
         point = super().adopt(Document(model.fields, arrays))
-        if how := frozen_difference(model.fields, self._frozen):
+        if how := frozen_difference(model.fields, self._beside):
             raise InputError(
                 f"The model to start from was trained with {how} that differ from the sites'. Use "
                 "the same base model, and the same seed if they are random."
             )
         return point
-
-
-def seed_globals(seed: int) -> None:
-    """Seeds the generators that users' code draws from without naming one."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
-
-
-def _seeded(factory: TaskFactory, site: Site) -> Task:
-    """Every site builds under the same seed, so that their first models are usually equal."""
-    had_torch = "torch" in sys.modules
-    seed_globals(derive_seed(site.seed, "build"))
-    task = factory(site)
-    if "torch" in sys.modules and not had_torch:
-        del task  # the function itself imported torch, which therefore had no seed
-        return _seeded(factory, site)
-    return task
 
 
 def _stamp(site: Site) -> str:

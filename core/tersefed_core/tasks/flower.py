@@ -12,7 +12,7 @@ from tersefed_core.arrays import Array, Tensors
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.layout import Block, StatisticType
-from tersefed_core.tasks.custom import seed_globals
+from tersefed_core.tasks.seeding import seed_globals
 from tersefed_core.tasks.task import Period, Task
 
 Config = Mapping[str, Any]

@@ -7,9 +7,9 @@ coordinator lacks, and the model is fetched once all tags are equal.
 
 import hmac
 import json
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import mode
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class PrivateCustomSpec(CustomSpec):
     def agree(self, summaries: Mapping[str, Summary], method: str) -> Dialogue[Agreement]:
         ask = Query(_TAG, {_TAG: PerSite(lambda own: str(own.fields.get(_TAG)))}, keyed=True)
         tags = (yield ask).per_site[_TAG]
-        [(usual, _)] = Counter(tags.values()).most_common(1)
+        usual = mode(tags.values())
         if odd := [site for site, tag in tags.items() if tag != usual]:
             raise InputError(f"The model at {listing(odd)} differs from the others. {_REMEDY}")
         first = next(iter(summaries))

@@ -21,7 +21,6 @@ from tersefed_core.constraints import Constraint
 from tersefed_core.errors import InputError
 from tersefed_core.floor import Floor
 from tersefed_core.privacy.errors import PublicError
-from tersefed_core.tasks.custom import seed_globals
 from tersefed_core.tasks.matching import renamed
 from tersefed_core.tasks.pytorch import frozen
 from tersefed_core.tasks.pytorch.arguments import (
@@ -48,6 +47,7 @@ from tersefed_core.tasks.pytorch.rates import Every, Rates
 from tersefed_core.tasks.pytorch.schedulers import check_schedulers
 from tersefed_core.tasks.pytorch.training import Training, default_optimizer, parameters_of
 from tersefed_core.tasks.pytorch.weights import follow, layout_of, put, to_numpy
+from tersefed_core.tasks.seeding import seed_globals
 from tersefed_core.tasks.task import Batch, Period, Task
 
 

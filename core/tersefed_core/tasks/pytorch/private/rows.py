@@ -1,7 +1,7 @@
 """A loader's rows, each as a batch of its own, so that no padding or collating joins two."""
 
-from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from statistics import mode
 from typing import Any
 
 import torch
@@ -47,7 +47,7 @@ class Rows:
                 errors.append(error)
         if not rows:
             raise errors[0]
-        [(form, _)] = Counter(map(form_of, rows)).most_common(1)
+        form = mode(map(form_of, rows))
         return next(row for row in rows if form_of(row) == form)
 
 

@@ -1,0 +1,29 @@
+"""Seeding the global generators, so that users' code repeats from run to run."""
+
+import random
+import sys
+
+import numpy as np
+
+from tersefed_core.seeds import derive_seed
+from tersefed_core.tasks.agreement import TaskFactory
+from tersefed_core.tasks.task import Site, Task
+
+
+def seed_globals(seed: int) -> None:
+    """Seeds the generators that users' code draws from without naming one."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def build_seeded(factory: TaskFactory, site: Site) -> Task:
+    """Every site builds under the same seed, so that their first models are usually equal."""
+    had_torch = "torch" in sys.modules
+    seed_globals(derive_seed(site.seed, "build"))
+    task = factory(site)
+    if "torch" in sys.modules and not had_torch:
+        del task  # the function itself imported torch, which therefore had no seed
+        return build_seeded(factory, site)
+    return task
