@@ -11,11 +11,11 @@ from tersefed_core.tables.local_data import read, summarise
 from tersefed_core.tables.read.header import NamesError
 from tersefed_core.tables.read.levels import Levels, is_missing
 from tersefed_core.tables.read.table import RawTable
-from tersefed_core.tables.schema.columns import looks_serial
 from tersefed_core.tables.schema.kinds import Typed, settle
 from tersefed_core.tables.schema.profile import ColumnProfile
 from tersefed_core.tables.schema.records import count_pair, is_pair
 from tersefed_core.tables.schema.sample import LocalTable
+from tersefed_core.tables.schema.screening import looks_serial
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import Table
 from tersefed_core.tasks.task import Site

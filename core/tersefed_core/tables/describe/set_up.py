@@ -7,8 +7,9 @@ from tersefed_core.aggregation.fields import Dialogue
 from tersefed_core.errors import InputError, listing
 from tersefed_core.floor import Floor
 from tersefed_core.tables.describe.sums import BY, Outline, Variable, find_codes
-from tersefed_core.tables.schema.description import CONSTANT, Description, on_left_out
+from tersefed_core.tables.schema.description import Description
 from tersefed_core.tables.schema.negotiation import Negotiated, negotiate, read_profile
+from tersefed_core.tables.schema.notes import CONSTANT, on_left_out
 from tersefed_core.tables.schema.schema import Column, Fields
 from tersefed_core.tables.settings import SITE, TableSettings
 from tersefed_core.tables.spelling import fold

@@ -3,6 +3,6 @@
 At a site, `kinds` settles each column by its content, `sample` picks the rows in fixed `blocks`,
 and `profile` is what the site says by name. `negotiation` leads the exchanges, which are all sums:
 the `survey`, the `census` of `records` through a `lookup` table, the `counts` and the `moments`. It
-joins them with `columns` and `target`, stops where `codings` finds one thing written in two ways,
-and puts the outcome into words in a `description`.
+joins them with `columns`, `indices` and `target`, leaves out what `screening` finds unusable, stops
+where `codings` finds one thing written in two ways, and gives a `description` with `notes`.
 """

@@ -33,23 +33,15 @@ from tersefed_core.tables.schema import (
     variables,
 )
 from tersefed_core.tables.schema.codings import ClashError
-from tersefed_core.tables.schema.columns import (
-    Profiles,
-    choose,
-    finish,
-    gather,
-    may_be_serial,
-    merge,
-    merge_indices,
-    screen,
-    too_thin,
-    without,
-)
-from tersefed_core.tables.schema.description import Description, Seen, describe, odd_ways
+from tersefed_core.tables.schema.columns import Profiles, finish, gather, merge
+from tersefed_core.tables.schema.description import Description, describe
+from tersefed_core.tables.schema.indices import merge_indices
+from tersefed_core.tables.schema.notes import Seen, odd_ways
 from tersefed_core.tables.schema.profile import Profile, RowCounts
 from tersefed_core.tables.schema.records import Record, Scope, Spelling, Way
 from tersefed_core.tables.schema.sample import TARGET, LocalTable, Selection, input_key, role_key
 from tersefed_core.tables.schema.schema import VERSION, Basis, Column, Schema
+from tersefed_core.tables.schema.screening import choose, may_be_serial, screen, too_thin, without
 from tersefed_core.tables.schema.target import (
     common_labels,
     gather_target,

@@ -19,11 +19,11 @@ from tersefed_core.tables.schema.columns import (
     merge_levels,
     name_of,
     no_such_level,
-    too_few_or_many,
     with_levels,
 )
 from tersefed_core.tables.schema.counts import Counts
 from tersefed_core.tables.schema.schema import NO, YES, Column, Schema
+from tersefed_core.tables.schema.screening import too_few_or_many
 from tersefed_core.tables.schema.words import is_the_event
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, tidy

@@ -28,10 +28,10 @@ from tersefed_core.tables.schema.columns import (
     merge,
     name_of,
     no_such_level,
-    require_one_kind,
 )
-from tersefed_core.tables.schema.description import Seen
+from tersefed_core.tables.schema.notes import Seen
 from tersefed_core.tables.schema.schema import Basis, Column, ModelTerm
+from tersefed_core.tables.schema.screening import require_one_kind
 from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tables.spelling import Names, fold
 
