@@ -5,7 +5,8 @@ import pytest
 
 import bowls
 import tersefed
-from table_helpers import HEART, column, design, pooled_chances, predicted, read
+from pooled_reference import design, pooled_chances
+from table_helpers import HEART, column, predicted, read
 
 
 @pytest.mark.parametrize(("name", "fraction"), [("pp-masha1", 0.5), ("vr-masha2", 1)])

@@ -11,7 +11,8 @@ import statsmodels.api as sm
 
 import released_tables as released
 import tersefed
-from table_helpers import analyse, clinic, column, design, fit, table, task, write, write_sites
+from pooled_reference import design
+from table_helpers import analyse, clinic, column, fit, table, task, write, write_sites
 from tersefed_core.tables.exhibits import Exhibit, joined, shown
 from tersefed_core.tables.page.axes import Axis
 from tersefed_core.tables.page.page import FAULT

@@ -13,7 +13,8 @@ from python_calamine import CalamineWorkbook
 from sklearn.datasets import dump_svmlight_file
 
 import tersefed
-from table_helpers import analyse, assert_fit, least_squares, pooled_chances, predicted
+from pooled_reference import pooled_chances
+from table_helpers import analyse, assert_fit, least_squares, predicted
 from tersefed_core.job import parse_task
 from tersefed_core.tables.read import xlsx
 from tersefed_core.tasks.task import Site

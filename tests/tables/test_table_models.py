@@ -7,18 +7,8 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 import tersefed
-from table_helpers import (
-    agree,
-    clinic,
-    column,
-    design,
-    fit,
-    pooled_chances,
-    predicted,
-    task,
-    worst_site_chances,
-    write_sites,
-)
+from pooled_reference import design, pooled_chances, worst_site_chances
+from table_helpers import agree, clinic, column, fit, predicted, task, write_sites
 from tersefed_core.job import parse_task
 from tersefed_core.tasks.task import Site
 

@@ -6,19 +6,8 @@ import numpy as np
 import pytest
 
 import tersefed
-from table_helpers import (
-    agree,
-    clinic,
-    column,
-    design,
-    fit,
-    pooled_chances,
-    predicted,
-    readable,
-    task,
-    write,
-    write_sites,
-)
+from pooled_reference import design, pooled_chances
+from table_helpers import agree, clinic, column, fit, predicted, readable, task, write, write_sites
 from tersefed_core.documents import Document
 from tersefed_core.job import parse_task
 from tersefed_core.tasks.agreement import Summary

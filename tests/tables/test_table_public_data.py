@@ -8,17 +8,8 @@ from sklearn.datasets import load_digits, load_svmlight_files
 from sklearn.linear_model import Ridge
 
 import tersefed
-from table_helpers import (
-    ADULT,
-    HEART,
-    column,
-    design,
-    pooled_chances,
-    predicted,
-    read,
-    worst_site_chances,
-    write,
-)
+from pooled_reference import design, pooled_chances, worst_site_chances
+from table_helpers import ADULT, HEART, column, predicted, read, write
 from tersefed_core.job import parse_task
 from tersefed_core.tables.split import split_file
 from tersefed_core.tasks.task import Site

@@ -6,7 +6,8 @@ import statsmodels.api as sm
 from sklearn import metrics
 
 import tersefed
-from table_helpers import clinic, column, design, fit, predicted, task, write, write_sites
+from pooled_reference import design
+from table_helpers import clinic, column, fit, predicted, task, write, write_sites
 
 SITES = [clinic(0, 200), clinic(1, 150, shift=1), clinic(2, 100)]
 COMPLETE = [[row for row in site if row["dose"]] for site in SITES]
