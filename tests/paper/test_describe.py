@@ -298,7 +298,7 @@ def test_only_a_table_by_site_needs_consent():
         ({}, {"stop": {"rounds": 3}}, "Remove stop.rounds"),
         ({"by": "arms"}, {}, "'arm'"),
         ({"formula": "~ I(age > 50) + cut(AGE, c(0, 70, 99))"}, {}, "both categories of 'age'"),
-        ({"formula": "~ age * ward"}, {}, "a formula takes no"),
+        ({"formula": "~ age * ward"}, {}, "its formula takes no"),
         ({"by": "crp"}, {}, "No value of 'crp' has enough rows"),
         ({"by": "arm", "ignore": "age, crp, smoker, ward"}, {}, "no column to describe"),
     ],

@@ -46,7 +46,7 @@ def fit(rows=ROWS, job=None, **keys):
         ({"random_intercept": "site", "holdout_sites": ["s1"]}, "all rows in one group"),
         ({"rows": visits([1] * 40)}, "Every group by 'patient' has one row"),
         ({"rows": ROWS.assign(y=ROWS.index % 3), "kind": "logistic"}, "needs two classes"),
-        ({"rows": ROWS.assign(y=ROWS.x * 2 + 1)}, "give the target exactly"),
+        ({"rows": ROWS.assign(y=ROWS.x * 2 + 1)}, "predict the target exactly"),
         (
             {"rows": ROWS.assign(x=ROWS.patient % 2), "random_intercept": "site"},
             "tell every group from the others",

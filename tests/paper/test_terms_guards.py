@@ -47,7 +47,7 @@ def fit(sites=None, **keys):
         ("log(ward)", "holds categories"),
         ("log(age - 1)", "has no finite value"),
         ('I(age == "old")', "holds numbers"),
-        ("as.numeric(ward)", "R would number the categories"),
+        ("as.numeric(ward)", "would turn categories into arbitrary numbers"),
     ],
 )
 @pytest.mark.parametrize("key", ["formula", "where"])

@@ -125,7 +125,7 @@ def test_an_analysis_has_no_penalty_by_default(keys, l2):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"cluster": "site", "errors": "model"}, "cluster gives robust errors"),
+        ({"cluster": "site", "errors": "model"}, "cluster always gives robust errors"),
         ({"l1_ratio": 0.5}, "l1_ratio needs a penalty"),
         ({"weights": "w", "objective": "worst-site"}, 'weights needs objective = "pooled"'),
         ({"errors": "robust", "l2": 0.1}, "errors needs a fit with no penalty"),

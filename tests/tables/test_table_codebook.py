@@ -40,7 +40,7 @@ def test_levels_are_literal_and_in_order(tmp_path):
         ({"x": {"levels": ["a", "a"]}}, "listed twice"),
         ({"x": {"range": [1, 0]}}, "Swap the two"),
         ({"x": {"levels": ["a"], "range": [0, 1]}}, "Keep one"),
-        ({"x": {"sites": ["a"]}}, "sites limits only"),
+        ({"x": {"sites": ["a"]}}, "sites applies only"),
         ({"x": {"recode": {"1": "2"}, "sites": ["z"]}}, "columns.x.sites names no site 'z'"),
     ],
 )

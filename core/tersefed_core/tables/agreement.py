@@ -105,7 +105,10 @@ class TableAgreement(Agreement):
                 f"{MAX_PARAMETERS:,} parameters. Use fewer features or labels."
             )
         if settings.quantities and settings.objective == "auc":
-            raise InputError(f'"auc" has no {listing(settings.quantities)}. Use another objective.')
+            raise InputError(
+                f'The objective "auc" does not support {listing(settings.quantities)}. Remove '
+                "that key, or use another objective."
+            )
         if settings.offset and schema.outputs > 1:
             raise InputError(
                 f"An offset needs a single score, and '{schema.target.name}' has "
@@ -127,7 +130,7 @@ class TableAgreement(Agreement):
             raise InputError(ONE_CLUSTER)
         if settings.site_estimates and count_coefficients(design) > MAX_ESTIMATES:
             raise InputError(
-                f"site_estimates takes up to {MAX_ESTIMATES} coefficients, and the model has "
+                f"task.site_estimates takes up to {MAX_ESTIMATES} coefficients, and the model has "
                 f"{count_coefficients(design):,}. Remove it, or use fewer terms."
             )
         problem = Problem(

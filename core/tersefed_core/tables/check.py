@@ -21,18 +21,20 @@ from tersefed_core.tasks.agreement import Table
 from tersefed_core.tasks.task import Site
 
 _NOTES = (
-    "By the site's name leave: its columns' names and types, its counts of rows, its floor, a hash "
-    "of the file, flags on columns that look odd, and its own metrics, unless a class has fewer "
-    "than {min_count} rows. Where the sites write a column in different ways, so does the way of "
-    "this site, with the values that at least {min_count} of its rows have.",
-    "All else leaves only under masks, in sums with the other sites: the figures above, the counts "
-    "of missing values, the loss with its gradient and Hessian, which columns make up others, and "
-    "counts for the metrics. A rare value is counted under a keyed hash, and its name leaves only "
-    "if all sites together have it in {min_count} rows. If the site is the only one, or its owner "
-    "allows a job with no masks (--allow-unmasked), the sums are its own.",
-    "No row is sent, but this is not anonymity: a sum can reveal a row that is alone in a category "
-    "at all sites together. A job can make any column its target or a category. --exclude keeps a "
-    "column from every job.",
+    "The coordinator receives these under the site's name: its columns' names and types, its "
+    "counts of rows, its floor, a hash of the file, and flags on columns that look odd. It also "
+    "receives the site's own metrics, unless a class has fewer than {min_count} rows. If the "
+    "sites write a column in different ways, it learns how this site writes it, but only from "
+    "values that at least {min_count} of the site's rows have.",
+    "Everything else is masked, so the coordinator sees only its sum over the sites: the figures "
+    "above, the counts of missing values, the loss with its gradient and Hessian, which columns "
+    "are collinear, and counts for the metrics. A rare value is counted under a keyed hash, and "
+    "its name leaves only if all sites together have it in {min_count} rows. If the site is the "
+    "only one, or its owner allows a job with no masks (--allow-unmasked), the coordinator sees "
+    "this site's own sums.",
+    "No row is sent, but this is not anonymity: a sum can reveal a row that is alone in a "
+    "category at all sites together. A job can use any column as its target or as a category. To "
+    "keep a column from every job, name it with --exclude.",
 )
 
 

@@ -45,14 +45,18 @@ class Entry(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.levels and (self.range or self.unit):
-            raise ValueError("a category has levels, and a quantity a range or a unit. Keep one")
+            raise ValueError(
+                "levels are for a category, and a range or a unit is for a quantity. Keep one kind"
+            )
         if self.range and self.range[0] > self.range[1]:
             raise ValueError("range is [least, greatest]. Swap the two")
         for level, count in Counter(map(tidy, self.levels or ())).items():
             if count > 1 or not level:
                 raise ValueError(f"the level '{level}' is empty or listed twice. Take it out")
         if self.sites and not (self.recode or self.name or self.unit):
-            raise ValueError("sites limits only recode, name and unit. Give one, or remove it")
+            raise ValueError(
+                "sites applies only to recode, name and unit. Give one of those, or remove sites"
+            )
         return self
 
     @property

@@ -13,8 +13,8 @@ def inspect_private(site: Site, settings: TableSettings, privacy: Privacy) -> In
     study = Study.of(settings)
     rows, (epsilon, delta) = PrivateRows(study, site), privacy.promise
     notes = [
-        f"Only noisy sums leave, for ε = {epsilon:g} and δ = {delta:g} in all. The counts above "
-        "stay here.",
+        f"Only noisy sums leave the site, with ε = {epsilon:g} and δ = {delta:g} in all. The "
+        "counts above stay here.",
         f"At this ε the model needs about {study.rows_needed(privacy):,} rows over all sites.",
     ]
     reading = [f"Read for a private job: {rows.rows:,} rows to use.", *rows.remarks]

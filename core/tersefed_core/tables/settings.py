@@ -74,7 +74,10 @@ class TableSettings(Section):
     @classmethod
     def _codes_by_column(cls, codes: Any) -> Any:
         if codes in ("mean", "indicator", "drop"):
-            raise ValueError(f'it lists missing-value codes. Write on_missing = "{codes}"')
+            raise ValueError(
+                'it lists the codes that mean "missing". To choose how missing values are '
+                f'handled, write on_missing = "{codes}"'
+            )
         return codes if isinstance(codes, Mapping) else {EVERY_COLUMN: codes}
 
     @field_validator("columns", mode="before")
@@ -127,7 +130,7 @@ class TableSettings(Section):
             if key not in cls.model_fields:
                 raise ValueError('Surv() and strata() in a formula need kind = "cox"')
             if values.get(written.get(key)) not in (None, value, [value], []):
-                raise ValueError(f"the formula and task.{key} give different ones. Keep one")
+                raise ValueError(f"the formula and task.{key} disagree. Keep one")
             values[written.get(key, key)] = value
         return values
 
@@ -148,7 +151,7 @@ class TableSettings(Section):
             raise ValueError("holdout_rows needs a share to hold out, such as holdout = 0.2")
         for name, entries in self.columns.items():
             if any(e.levels for e in entries) and any(e.is_quantity for e in entries):
-                raise ValueError(f"'{name}' has levels, and a range or a unit. Keep one")
+                raise ValueError(f"'{name}' has levels, and also a range or a unit. Keep one kind")
         self._check_analysis()
         self._check_formula()
         if self.l2 is None and self.l1 is None and self.is_analysis:
@@ -157,21 +160,25 @@ class TableSettings(Section):
 
     def _check_analysis(self) -> None:
         if self.cluster and self.errors == "model":
-            raise ValueError('cluster gives robust errors. Remove it, or errors = "model"')
+            raise ValueError(
+                'cluster always gives robust errors. Remove either cluster or errors = "model"'
+            )
         if self.l1_ratio is not None and self.l1 is None:
-            raise ValueError('l1_ratio needs a penalty to share out, such as l1 = "auto"')
+            raise ValueError('l1_ratio needs a penalty l1, such as l1 = "auto"')
         for key in self._given("offset", "weights", *_INFERENCE, "folds", "l1"):
             if self.objective != "pooled":
                 raise ValueError(f'{key} needs objective = "pooled". Remove one of the two')
         for key in self._given(*_INFERENCE):
             if self.l1 or self.l2:
                 penalty = "l1" if self.l1 else "l2"
-                raise ValueError(f"{key} needs a fit with no penalty. Remove it, or {penalty}")
+                raise ValueError(
+                    f"{key} needs a fit with no penalty. Remove either {key} or {penalty}"
+                )
         for role, source in self.quantities.items():
             if source == SITE:
                 raise ValueError(f'"{SITE}" means the site, and {role} needs a column of numbers')
         if self.target and not self.has_target:
-            raise ValueError(f'kind = "{self.kind}" has no target. Remove it')
+            raise ValueError(f'kind = "{self.kind}" has no target. Remove task.target')
 
     def _check_formula(self) -> None:
         conditions_in(self.expressions)
@@ -184,10 +191,13 @@ class TableSettings(Section):
         if not self.has_target:
             pooled = any(call.function in POOLED for call in self.derived.values())
             if pooled or any(term[1:] for term in formula.terms(["one", "other"])):
-                raise ValueError("with no model, a formula takes no :, *, ns(), poly() or scale()")
+                raise ValueError(
+                    "this kind of job fits no model, so its formula takes no :, *, ns(), poly() "
+                    "or scale(). Take that term out"
+                )
         elif self.on_missing not in (None, "drop"):
             raise ValueError(
-                "a formula takes complete rows. Remove on_missing, or fill a value in as in "
+                "a formula uses only complete rows. Remove on_missing, or fill a value in as in "
                 "ifelse(is.na(x), 0, x) + is.na(x)"
             )
 

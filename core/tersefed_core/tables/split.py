@@ -76,7 +76,10 @@ def _by_column(
     if is_libsvm(path, owner.encoding):
         raise InputError("A LIBSVM file has no column to split by. Give a number of sites.")
     if any(name.isdecimal() for name in owner.exclude):
-        raise InputError("A split by a column moves the others, so exclude columns by name.")
+        raise InputError(
+            "A split by a column removes it from the sites' files, which changes the other "
+            "columns' numbers. Exclude columns by name."
+        )
     if fold(column) in map(fold, [settings.outcome or "", *(settings.features or [])]):
         raise InputError(f"'{column}' names the sites, so it cannot be the target or a feature.")
     with open_source(path, owner, hints_of(settings, column)) as source:

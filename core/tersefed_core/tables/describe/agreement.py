@@ -43,11 +43,16 @@ class DescribeAgreement(Agreement):
         return Document({"kind": self.spec.kind, "task": task})
 
     def adopt(self, model: Document) -> NoReturn:
-        raise InputError('kind = "describe" fits no model, so it starts from none. Remove --init.')
+        raise InputError(
+            'kind = "describe" fits no model, so it cannot start from one. Remove --init.'
+        )
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         if spare_rounds < _MOST_ROUNDS:
-            raise InputError(f"A description may take {_MOST_ROUNDS} rounds. Remove stop.rounds.")
+            raise InputError(
+                f"A description may take {_MOST_ROUNDS} rounds, and stop.rounds allows fewer. "
+                "Remove stop.rounds."
+            )
         own, rows = self._set_up, sum(self.rows.values())
         figures = yield from pool_figures(own.outline, rows, own.floor, own.known_gaps)
         return Findings(extras=exhibits(figures, own.outline.groups, own.floor, own.ungrouped))

@@ -38,8 +38,8 @@ def set_up(settings: TableSettings, summaries: Mapping[str, Summary]) -> Dialogu
     groups, sites = found.schema.groups.get(BY), found.profiles.values()
     if groups and len(groups.known) > MOST_GROUPS:
         raise InputError(
-            f"'{groups.name}' has {len(groups.known):,} groups, and a table holds {MOST_GROUPS}. "
-            "Merge them with `recode` in [task.columns], or change task.by."
+            f"'{groups.name}' has {len(groups.known):,} groups, and a table holds at most "
+            f"{MOST_GROUPS}. Merge them with `recode` in [task.columns], or change task.by."
         )
     if not (columns := [_in_order(own.column) for own in found.seen[:-1]]):
         left_out = on_left_out(found.left_out)
@@ -120,7 +120,7 @@ def _on_variables(found: Negotiated, variables: Sequence[Variable]) -> Iterator[
     pairs = list(zip(found.seen, variables, strict=False))
     if rare := [f"'{own.column.name}'" for own, _ in pairs if own.rare]:
         yield (
-            'With levels too rare to name (--min-count), which count as "(other)": '
+            'These columns have levels too rare to name (--min-count), which count as "(other)": '
             f"{listing(rare, 50)}."
         )
     numbers = (own for own, variable in pairs if own.constant and not variable.levels)

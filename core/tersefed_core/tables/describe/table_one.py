@@ -74,9 +74,10 @@ def _caption(by: Column | None, floor: Floor, withheld: bool, ungrouped: str) ->
     if withheld:
         caption += (
             f" To protect small groups, counts from 1 to {floor.min_count - 1} and those that "
-            "would give them away are shown as ranges, with the tests that rest on them. A mean "
-            f"needs {floor.min_count} values and quartiles {max(floor.min_rows, floor.min_count)}, "
-            "and a group's are also withheld where they would give a smaller group's away."
+            "would give them away are shown as ranges, and so are the tests that rest on them. A "
+            f"mean needs {floor.min_count} values and quartiles "
+            f"{max(floor.min_rows, floor.min_count)}, and both are also withheld where they would "
+            "reveal those of a smaller group."
         )
     return f"{caption} {ungrouped}".strip()
 

@@ -114,7 +114,10 @@ def _checked(node: Node, values: Values, *parts: _Result) -> _Result:
 def _of_one(call: Call, x: _Result) -> Values:
     function = call.function
     if function == "as.numeric" and isinstance(x.values, Levels):
-        raise InputError(f"In {call}, R would number the categories. Use ifelse(), or `recode`.")
+        raise InputError(
+            f"{call} would turn categories into arbitrary numbers. Give each its number with "
+            "ifelse(), or with `recode` in [task.columns]."
+        )
     if function in _UNARY:
         base = base_of(call) if function == "log" else None
         return np.asarray(_UNARY[function](_numbers(x)) / (log(base) if base else 1))
@@ -187,7 +190,8 @@ def _places(x: _Result, table: Sequence[float | str]) -> Array:
         if None in numbers and not is_missing(levels).all():
             text = table[numbers.index(None)]
             raise InputError(
-                f"'{label(x.node)}' holds numbers, so it is never \"{text}\". Change that."
+                f"'{label(x.node)}' holds numbers, so it is never \"{text}\". Compare it with a "
+                "number."
             )
         return reduce(
             lambda places, own: np.where(levels == own[1], own[0], places),

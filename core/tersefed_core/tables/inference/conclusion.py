@@ -51,14 +51,17 @@ MAX_CHECKED = 500
 """A penalised model with more features is for prediction, and its terms are not checked."""
 
 _DOUBTFUL = (
-    "Perhaps collinear: {}. No single site's rows tell their effects apart, so these may rest on "
-    "the penalty. task.l2 = 0 shows which do."
+    "Perhaps collinear: {}. No single site's rows tell their effects apart, so their coefficients "
+    "may depend on the penalty alone. To see which do, run the job with task.l2 = 0."
 )
-_SPENT = "The budget of rounds is used. Raise stop.rounds, or go on from this result with --init."
+_SPENT = (
+    "The fit used all of its rounds before it converged. Raise stop.rounds, or go on from this "
+    "result with --init."
+)
 _FRACTIONS = (
-    "The target '{}' is not always a whole number. The estimates stand, but there is no likelihood "
-    'and so no AIC, and the errors need task.errors = "robust". For a rate, give the count as the '
-    "target, and the log of the exposure as task.offset."
+    "The target '{}' is not always a whole number. The estimates stand, but there is no "
+    'likelihood and so no AIC, and the standard errors need task.errors = "robust". For a rate, '
+    "give the count as the target, and the log of the exposure as task.offset."
 )
 
 

@@ -51,15 +51,15 @@ def compare_sites(
         heads | heterogeneity(values, errors),
         "I² is the share of the estimates' variance, from 0 to 1, that chance does not explain.",
     )
-    notes = ["With the owners' consent, each site's own estimates left it by name."]
+    notes = ["With the owners' consent, the coordinator saw each site's own estimates."]
     if gaps := [
         f"{site} ({count})"
         for site, count in zip(sites, np.isnan(values).sum(axis=1), strict=True)
         if count
     ]:
         notes.append(
-            f"Of their {values.shape[1]} own estimates, some sites lack or withhold some: "
-            f"{listing(gaps, most=20)}. The pooled fit has all of their rows."
+            f"Some sites could not estimate, or withheld, some of their {values.shape[1]} "
+            f"coefficients: {listing(gaps, most=20)}. The pooled fit has all of their rows."
         )
     return Conclusion(notes, shown(estimates, spread, methods=[_METHOD]))
 

@@ -16,8 +16,8 @@ from tersefed_core.tables.inference.sums import from_triangle, symmetric, to_tri
 from tersefed_core.tables.settings import SITE
 
 ONE_CLUSTER = (
-    "Clustered errors need at least two clusters, and there is one. Name a finer task.cluster, or "
-    'set task.errors = "robust" in its place.'
+    "Clustered errors need at least two clusters, and there is one. Name a column with more "
+    'groups in task.cluster, or set task.errors = "robust" in its place.'
 )
 _FEW = 30
 

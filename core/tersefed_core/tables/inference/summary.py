@@ -26,17 +26,17 @@ _FAULTS = {
     Fault.NEVER_VARIES: "No effect can be estimated for what never varies: {}.",
     Fault.COLLINEAR: "Collinear columns: {}. The data cannot tell their effects apart, so none of "
     "them can be estimated. List one of them in task.ignore.",
-    Fault.CONFOUNDED_WITH_SITE: "Confounded with the site: {}. The sites' intercepts take up "
-    "whatever differs only between sites, so these cannot be estimated. Remove "
+    Fault.CONFOUNDED_WITH_SITE: "Confounded with the site: {}. These terms differ only between "
+    "sites, so their effects cannot be told from the sites' own intercepts. Remove "
     "task.site_intercepts, or list them in task.ignore.",
     Fault.SEPARATION: "Separation: {}. In some rows these predict the target perfectly, so they "
     "have no finite estimate. Merge rare levels, ignore the column, or use a penalty (task.l2).",
 }
 CONFIRMED = "An exact Newton step confirms the optimum."
 UNSETTLED = (
-    "Exact Newton steps did not settle, so no coefficient is given. The columns are too nearly "
-    "collinear for 16 digits, or the budget ran out. Centre any powers, look for a row with "
-    "an extreme value, leave a column out, or raise stop.rounds."
+    "Exact Newton steps did not settle, so no coefficient is given. Either some columns are "
+    "almost exactly collinear, or the rounds ran out. Centre a column before you take its powers, "
+    "look for a row with an extreme value, leave a column out, or raise stop.rounds."
 )
 
 
@@ -143,7 +143,8 @@ def _joint_tests(
         rows.append((term.column.name, size, statistic, p_value, note))
     heads = "term", "df", "chi_squared" if freedom is None else "f_statistic", "p_value", "note"
     caption = "Wald tests that all of a term's coefficients are 0, with the other terms kept."
-    caption += "" if freedom is None else f" F has {freedom:,} degrees of freedom below."
+    if freedom is not None:
+        caption += f" F has {freedom:,} degrees of freedom in its denominator."
     columns = _columns(heads if any(row[-1] for row in rows) else heads[:-1], rows)
     return [Exhibit.of("joint_tests", "Joint tests", columns, caption)] if rows else []
 

@@ -33,7 +33,7 @@ _EXACT = 1e-24
 """A row's loss, where the terms give a standardised target but for rounding."""
 _NO_VARIANCE = (
     "The variance between groups did not settle, so no coefficient is given. The target may not "
-    "vary within groups, or the budget ran out. Check task.random_intercept, or raise stop.rounds."
+    "vary within groups, or the rounds ran out. Check task.random_intercept, or raise stop.rounds."
 )
 _FRACTIONS = (
     "The target '{}' is not always a whole number, so there is no likelihood and no AIC. For a "
@@ -58,7 +58,9 @@ class MixedAgreement(TableAgreement):
         try:
             found = yield from self._fit(point, spare_rounds)
         except IncompleteError:
-            found = self._unresolved(point, "A site's sums did not come, so there is no fit.")
+            found = self._unresolved(
+                point, "A site did not send its sums, so there is no fit. Run the job again."
+            )
         assert found.finish
         findings = yield from self.evaluate(found.finish.point)
         notes = [*findings.notes, *found.notes, variances.POPULATION]
@@ -99,12 +101,14 @@ class MixedAgreement(TableAgreement):
         if census.groups == self._total and kind != "poisson":
             raise InputError(
                 f"Every group by '{name}' has one row, so a {kind} model cannot tell the variance "
-                "between groups from a row's own. Name another task.random_intercept, or remove it."
+                "between groups from that within them. Name another task.random_intercept, or "
+                "remove it."
             )
         if self._family.quadratic and fit.loss <= _EXACT * census.weight:
             raise InputError(
-                "The terms give the target exactly, so there is no variance to divide. Remove the "
-                "term that is made from the target, or task.random_intercept."
+                "The terms predict the target exactly, so no variance is left for a random "
+                "intercept. Remove the term that is made from the target, or "
+                "task.random_intercept."
             )
 
     def _summarise(

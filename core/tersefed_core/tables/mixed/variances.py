@@ -16,7 +16,8 @@ _QUARTILE = 0.6744897501960817
 """Of the standard normal distribution."""
 _SINGULAR = (
     "Singular fit: the variance between groups is estimated as 0. The groups differ no more than "
-    "chance makes them, and the coefficients and errors are those with no random intercept."
+    "chance makes them, and the coefficients and standard errors are those with no random "
+    "intercept."
 )
 _FEW = (
     "With {} groups the variance between them is poorly known. Intervals are then too narrow for "
@@ -24,7 +25,8 @@ _FEW = (
 )
 _VAST = (
     "The groups' intercepts have a standard deviation of over 5, so most groups are nearly all of "
-    "one class. Laplace's approximation is poor there: do not rely on the variance or the errors."
+    "one class. Laplace's approximation is poor there: do not rely on the variance or the "
+    "standard errors."
 )
 POPULATION = "The metrics and predictions are at the population level: each group's intercept is 0."
 
@@ -55,7 +57,7 @@ def components(settings: TableSettings, best: Estimate, scale: float) -> Documen
         "standard_deviation": [*map(sqrt, variances)],
     }
     caption = "The variance of the groups' intercepts" + (
-        ", and that of a row about its group's line." if linear else ", on the scale of the link."
+        ", and the residual variance within groups." if linear else ", on the scale of the link."
     )
     groups = "site" if name == SITE else f"value of {name} within a site"
     how = "restricted maximum likelihood" if linear else "maximum likelihood"

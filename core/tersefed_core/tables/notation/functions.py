@@ -54,7 +54,9 @@ _INSTEAD = {
 def check(node: Node, whole: bool = False) -> None:
     """Raises a ValueError unless it can be evaluated. A `whole` variable may be a pooled one."""
     if node == DOT:
-        raise ValueError("the dot stands for many columns, so it cannot be in a function")
+        raise ValueError(
+            "the dot stands for many columns, so it cannot be in a function. Name one column"
+        )
     if not isinstance(node, Call):
         return
     function = node.function

@@ -166,7 +166,9 @@ class _Tree:
 
     def name(self, parts: list[str]) -> Node:
         if (name := str(parts[0])) in ("NA", "NaN", "NULL"):
-            raise ValueError(f"{name} is no value here. Use is.na(), task.missing or task.where")
+            raise ValueError(
+                f"{name} cannot be used as a value here. Use is.na(), task.missing or task.where"
+            )
         return Literal(_WORDS[name]) if name in _WORDS else Name(tidy(name))
 
     def quoted(self, parts: list[str]) -> Node:

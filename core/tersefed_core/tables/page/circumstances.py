@@ -62,7 +62,8 @@ def cautions(analysis: Analysis) -> Iterator[Html]:
         yield h(
             "p.caution",
             h("strong", "Every figure here holds random noise, "),
-            "which protects the single rows. Another run would give somewhat different figures.",
+            "which protects each individual row. Another run would give somewhat different "
+            "figures.",
         )
     if left_out := record["left_out"]:
         head = f"{plural(len(left_out), 'site')} left out: "

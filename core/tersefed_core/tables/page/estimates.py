@@ -178,4 +178,4 @@ def _on_the_formula(formula: str) -> Iterator[str]:
             "other is 0 or at its reference."
         )
     if re.search(r"\b(ns|poly)\(", formula):
-        yield "The rows of a spline or a polynomial make up one curve, and mean little singly."
+        yield ("The rows of a spline or a polynomial make up one curve, so read them together.")

@@ -101,7 +101,7 @@ def quality(analysis: Analysis) -> Html | None:
     ]
     caption = "The baseline uses no predictor." * any(rows[len(parts)][1:])
     if last == "train":
-        caption += " The model was fitted to these same rows, so the figures flatter it."
+        caption += " The model was fitted to these same rows, so it may do worse on new ones."
     table = grid("Performance", ["Rows", *map(label, names)], [r for r in rows if any(r[1:])])
     return figure("How well the model predicts", table, caption=caption)
 

@@ -59,4 +59,4 @@ class PrivateAgreement(Agreement):
         return Model(settings, Design(schema), tensors, sites).to_document()
 
     def adopt(self, model: Document) -> Vector:
-        raise InputError("A private table is fitted from the start. Remove --init.")
+        raise InputError("A private job cannot start from an earlier model. Remove --init.")

@@ -108,9 +108,9 @@ def _places(header: Header, study: Study, site: Site) -> dict[str, int]:
     if lacking := _lacking(header, study, site):
         # What stands in place of a header might be a row, so the names stay at the site.
         raise PublicError(
-            "Its file has no header with each of the job's columns just once. In a private job the "
-            "header is the first line, and holds no number. Its owner can see which columns are "
-            "lacking with `tersefed check FILE --job JOB`.",
+            "Its file's header lacks one of the job's columns, or has one twice. In a private job "
+            "the header is the first line, and holds no number. Its owner can see which columns "
+            "are lacking with `tersefed check FILE --job JOB`.",
             f"The header lacks {listing(map(repr, lacking))}, or has it twice.",
         )
     names, excluded = (

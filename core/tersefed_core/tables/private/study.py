@@ -75,10 +75,15 @@ class Study:
                 )
         for key in settings.reference:
             if any(self.names.means(key, name) for name in [*self.numbers, self.target]):
-                raise PublicError(f"task.reference has '{key}', which is no category. Remove it.")
+                raise PublicError(
+                    f"task.reference names '{key}', which is not a category. Remove it."
+                )
         for name in self.categories:
             if self.reference(name) not in self.levels(name):
-                raise PublicError(f"task.reference of '{name}' is none of its levels. Choose one.")
+                raise PublicError(
+                    f"task.reference of '{name}' is not one of its levels in [task.columns]. "
+                    "Choose one of those."
+                )
         if self.width > MAX_FEATURES:
             raise PublicError(
                 f"The codebook makes {self.width:,} features, and a private model has at most "
@@ -204,5 +209,5 @@ def _require_range(name: str, entry: Entry | None) -> None:
     if not (entry and entry.range and 1e-100 < entry.range[1] - entry.range[0] < 1e100):
         raise PublicError(
             f"In a private job, '{name}' needs its levels, or a range of some width, in "
-            f"[task.columns], as the rows may not tell them. {_DRAFT}."
+            f"[task.columns], as a private job may not work them out from the rows. {_DRAFT}."
         )

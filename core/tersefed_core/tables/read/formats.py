@@ -71,7 +71,10 @@ def open_text(path: Path, encoding: str | None, memory: int | None = None) -> It
     except LookupError:
         raise InputError(f"Unknown --encoding '{encoding}'. Try cp1252 or utf-16.") from None
     if path.is_dir():
-        raise InputError("Its data is a folder, and a table is one file. Give each site's own.")
+        raise InputError(
+            "Its data is a folder, but a table must be one file. Give each site the path of its "
+            "own file."
+        )
     suffix = (Path(path.stem) if path.suffix.lower() in PACKED else path).suffix.lower()
     if suffix in _TYPED:
         raise InputError(f"A packed {suffix} file is not read. Unpack it.")

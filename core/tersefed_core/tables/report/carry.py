@@ -18,7 +18,10 @@ _NO_COLUMNS = "The model to start from has none of this job's columns. Remove --
 def carry(model: Model, kind: str, design: Design) -> Vector:
     old, schema, layout = model.design, design.schema, design.layout
     if kind != model.settings.kind:
-        raise InputError(f"The model to start from is {model.settings.kind}, and the job is not.")
+        raise InputError(
+            f"The model to start from is {model.settings.kind}, and the job is of another kind. "
+            "Remove --init."
+        )
     if schema.dump() == old.schema.dump():
         return layout.join({name: model.tensors[name] for name in layout.blocks})
     values = _relabel(model.in_own_units(), old.schema, schema)

@@ -30,8 +30,8 @@ def curves(ranked: Mapping[str, Ranking], floor: int, chances: bool = True) -> D
 
 
 def show_curves(rocs: Mapping[str, Curve], calibrations: Mapping[str, Curve]) -> Document:
-    roc = "Each step joins rows of like scores, so its area is a little under the AUC."
-    calibration = "The mean outcome against the mean prediction, in groups of like predictions."
+    roc = "Each step joins rows with similar scores, so its area is a little under the AUC."
+    calibration = "The mean outcome against the mean prediction, in groups of similar predictions."
     return shown(
         *_by_part("roc", "ROC curve", rocs, roc),
         *_by_part("calibration", "Calibration", calibrations, calibration),

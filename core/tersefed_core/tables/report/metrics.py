@@ -73,7 +73,9 @@ def measure(
     elif len(labels) == 2:
         for part, own in list(sums.items()):
             if min(own["positives"], own["rows"] - own["positives"]) < max(floor, 1):
-                notes.append(f"There is no {part} AUC or recall: a class is under --min-count.")
+                notes.append(
+                    f"There is no {part} AUC or recall: a class has fewer than --min-count rows."
+                )
                 del sums[part]
                 pooled[part].pop("recall", None)
         ranked = yield from pooled_ranking(sums, floor, point)
@@ -82,8 +84,8 @@ def measure(
             pooled[name]["auc"] = [ranking.area, 0.5]
     if short := [site for site, own in sites.items() if own.short]:
         notes.append(
-            f"A class has fewer than --min-count rows at {listing(short)}, so some of the metrics "
-            "stay there. The pooled metrics count every row."
+            f"A class has fewer than --min-count rows at {listing(short)}, so some of the "
+            "metrics by site are withheld. The pooled metrics count every row."
         )
     by_site = {site: _named(own.parts) for site, own in sites.items()}
     return Findings(_named(pooled), by_site, notes, extras)

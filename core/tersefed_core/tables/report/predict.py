@@ -64,14 +64,19 @@ def predict(
     except NamesError as error:
         others = [name for name in hints.header or () if fold(name) != fold(schema.target.name)]
         if error.width != len(others):
-            raise InputError("The file has no header, or not the model's. Add one.") from None
+            raise InputError(
+                "The file has no header that names the model's columns. Add one."
+            ) from None
         hints = replace(hints, header=others)
         read = _read(model, table, reader, hints)
     values, offsets, count = read
     predictions = _apply(model, model.design.matrix(values.get, count), site, offsets)
     kept = _kept(table, reader, hints, keep) if keep else {}
     if twice := kept.keys() & predictions:
-        raise InputError(f"The output has a column '{min(twice)}' of its own. Rename the file's.")
+        raise InputError(
+            f"The output has a column '{min(twice)}' of its own. Rename the file's column, or "
+            "take it out of --keep."
+        )
     notes = [note for column in schema.columns for note in _guessed(column, values[column.name])]
     return kept | predictions, notes + [_POPULATION] * bool(model.settings.random_intercept)
 

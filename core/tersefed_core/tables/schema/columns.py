@@ -86,7 +86,10 @@ def merge(column: Shared) -> Column:
         require_one_numbering(name, column.views, column.ways)
     if column.is_number:
         if column.reference is not None:
-            raise InputError(f"task.reference names '{name}'. List it in task.categorical too.")
+            raise InputError(
+                f"task.reference names '{name}'. That column is read as numbers, which have no "
+                "reference level. List it in task.categorical too."
+            )
         require_one_unit(name, column.views, dict(column.facts.fractions))
         return Column(name=name)
     levels, level_of = merge_levels(column)

@@ -220,8 +220,8 @@ def _of_words(column: RawColumn, hint: Hint) -> Typed:
     people = hint.person and len(names) > 2 and (marked or "name" in fold(name))
     if (named and visits) or keys or full_names or people:
         raise InputError(
-            f"Column '{name}' could name people, so its values stay here. List it in task.ignore, "
-            "or in task.categorical if it is a category."
+            f"Column '{name}' could name people, so its values are not sent. List it in "
+            "task.ignore, or in task.categorical if it is a category."
         )
     return typed
 

@@ -286,7 +286,8 @@ class _Negotiation:
             column = seen[place].column
             if place == last and not own.deviation:
                 raise InputError(
-                    f"The target '{column.name}' never varies, so there is nothing to learn."
+                    f"The target '{column.name}' never varies, so there is nothing to learn. "
+                    "Check task.target."
                 )
             # Missing numbers become the mean, and so add rows but no spread.
             deviation = own.deviation * (tally.values / rows) ** 0.5

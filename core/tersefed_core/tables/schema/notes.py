@@ -34,7 +34,9 @@ _MOSTLY_MISSING = (
 )
 _SCALES = "On very different scales between sites: {}. Check the units."
 _DATES = "Numbers that could be a spreadsheet's dates: {}. If they are, list them in task.ignore."
-_STRANGERS = "With no value in common between two sites: {}. Check the spelling."
+_STRANGERS = (
+    "With no value in common between two sites: {}. Check that the sites spell the values alike."
+)
 _SWAPPED = (
     "Two sites each have a level that the other lacks: {}. If those mean the same, recode one in "
     "[task.columns]."
@@ -88,8 +90,10 @@ def on_sites(
         ),
         "Columns with no name are left out at {}.": lambda p: p.unnamed,
         "Merged cells give their value to each of their rows at {}.": lambda p: p.merged_cells,
-        "No test metrics at {}: its holdout would be under its floor (--min-rows), so all its rows "
-        "train. Raise task.holdout.": lambda p: settings.holdout and not p.test_rows,
+        "No test metrics at {}: it would hold out fewer rows than its floor (--min-rows), so all "
+        "of its rows are used to train. Raise task.holdout.": lambda p: (
+            settings.holdout and not p.test_rows
+        ),
         f"Some labels{' or groups' * bool(schema.groups)} are too rare to report at {{}} "
         "(--min-count), and their rows are left out. "
         "Recode them in [task.columns] to keep them.": lambda p: (
@@ -105,8 +109,8 @@ def on_sites(
             yield text.format(listing(sites))
     if sites := [site for site, own in counts.sites.items() if own.one_class]:
         yield (
-            f"Only one class is reported at {listing(sites)}. With no other there, its intercept "
-            "has no finite value."
+            f"Only one class is reported at {listing(sites)}. The intercept of such a site has no "
+            "finite estimate."
         )
     if counts.unknown and settings.has_target:
         yield (
@@ -134,8 +138,9 @@ def on_levels(seen: Sequence[Seen], may_count: bool) -> Iterator[str]:
     counted = [f"'{own.column.name}' ({own.rare:,} rows)" for own in seen if own.rare]
     if counted and may_count:
         yield (
-            'With categories too rare to report (--min-count), which count as "(other)": '
-            f"{listing(counted, _MOST_NAMED)}. Recode them in [task.columns] to keep them apart."
+            "These columns have categories too rare to report (--min-count), which count as "
+            f'"(other)": {listing(counted, _MOST_NAMED)}. Recode them in [task.columns] to keep '
+            "them apart."
         )
 
 

@@ -15,8 +15,10 @@ from tersefed_core.tables.spelling import fold
 _MOST_LEVELS = 1000
 _SERIAL, _ENOUGH_ROWS = 8, 30
 """Evidence and rows that make numbers serial ones. A short run may be an experiment's design."""
-_FREE_TEXT = "it holds free text or codes with very many values (task.categorical can ask for it)"
-_TOO_FEW = "all sites together have too few of any of its values (--min-count)"
+_FREE_TEXT = (
+    "it holds free text or codes with very many values (to use it, list it in task.categorical)"
+)
+_TOO_FEW = "none of its values has enough rows at all sites together (--min-count)"
 _ONE_SIDED = "all sites together have too few rows with one of its two values (--min-count)"
 _IF_NOT = "(if not, give its range in [task.columns], or list it in task.categorical)"
 

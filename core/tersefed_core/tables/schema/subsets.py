@@ -65,14 +65,16 @@ def admit(
                 if len(rows) == len(inside) and is_near(rows):
                     raise InputError(
                         f"The rows of task.where differ from an earlier job's {few}, so the two "
-                        "results would give those rows away. Use the same rows, or quite others.",
+                        "results would give those rows away. Select the same rows, or make the "
+                        "two selections differ by more.",
                         f"The earlier job had where = {earlier!r:.200}.",
                     )
             if own not in known:
                 _save(path, [*known, own])
     except OSError as error:
         raise InputError(
-            "It cannot save which rows the job uses, so it sends nothing. Free space.",
+            "It cannot save which rows the job uses, so it sends nothing. Its owner should check "
+            "that the state folder is writable and has free space.",
             f"Cannot write to the state folder: {error}",
         ) from None
 

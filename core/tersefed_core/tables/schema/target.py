@@ -49,7 +49,9 @@ def merge_target(settings: TableSettings, column: Shared, floor: int) -> Schema:
     require_same_captions(name, ways)
     if column.is_number:
         if column.reference is not None:
-            raise InputError(f"task.reference names the target '{name}', which has no classes.")
+            raise InputError(
+                f"task.reference names the target '{name}', which has no classes. Take it out."
+            )
         if not declared:
             require_one_numbering(name, views, ways)
         require_enough(name, too_few_or_many(column, floor))

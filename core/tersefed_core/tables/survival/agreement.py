@@ -159,8 +159,8 @@ class SurvivalAgreement(Agreement):
         shape = cells, MOVES - (not keys.entry), 2 * slots.count - 1
         if prod(shape) * self.floor > _MOST_BLINDED:
             raise InputError(
-                f"A clock for each of {cells:,} strata or groups is too much to search for. "
-                "Use fewer, or give task.clock a larger width."
+                f"{cells:,} strata or groups are too many to find a coarse clock for. Use fewer, "
+                "or give task.clock a larger width."
             )
         given = Document({"slots": slots.dump(), "floor": self.floor, "sites": sites})
         fields = {"blinded": crowds.field(shape, self.floor, len(sites))}

@@ -29,12 +29,12 @@ _MOST_VALUES = 25_000_000
 _LAST_TRIPS = 3
 _UNSETTLED = (
     "Newton's steps did not settle, so no coefficient is given. A term may put the events in "
-    "perfect order (monotone likelihood), a row may have an extreme value, or the budget ran out. "
+    "perfect order (monotone likelihood), a row may have an extreme value, or the rounds ran out. "
     "Leave such a term out, or raise stop.rounds."
 )
 _CONSTANT = (
-    "The same for all who are at risk together: {}. The baseline hazard takes up whatever differs "
-    "only between strata or over time, so these cannot be estimated. Leave them out."
+    "The same for all who are at risk together: {}. These terms differ only between strata or "
+    "over time, so their effects cannot be told from the baseline hazard. Leave them out."
 )
 _FAULTS = {
     Fault.NEVER_VARIES: "No effect can be estimated for what never varies among those at risk: {}.",
@@ -77,7 +77,7 @@ class CoxAgreement(SurvivalAgreement):
         return self.settlement.model_file(self.keys, self.design, tensors)
 
     def adopt(self, model: Document) -> Vector:
-        raise InputError("Cox's model starts from 0, and takes few rounds. Remove --init.")
+        raise InputError("A Cox model cannot start from an earlier one. Remove --init.")
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         keys, weight = self.keys, self.totals["weight"].item()
@@ -157,11 +157,13 @@ class CoxAgreement(SurvivalAgreement):
         """As R's coxph has it: with no factor for a small sample, and with tests by the normal."""
         cluster, groups = self.keys.cluster, int(closing["clusters"])
         method = "Standard errors were robust (sandwich, from the score residuals)"
-        notes = ["The likelihood-ratio test takes the rows as independent; the errors do not."]
+        notes = [
+            "The likelihood-ratio test takes the rows as independent; the standard errors do not."
+        ]
         if not cluster:
             notes = [
-                "Some weights are no whole numbers, so the errors are robust. If the weights count "
-                'rows, set task.errors = "model".'
+                "Some weights are not whole numbers, so the standard errors are robust. If the "
+                'weights count rows, set task.errors = "model".'
             ] * sampled
         else:
             method += f", clustered by {cluster} ({groups:,} clusters)"

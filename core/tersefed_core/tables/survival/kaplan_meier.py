@@ -48,7 +48,7 @@ class CurvesAgreement(SurvivalAgreement):
         return Document({"kind": self.keys.kind, "task": task})
 
     def adopt(self, model: Document) -> Vector:
-        raise InputError("Curves have no model to start from. Remove --init.")
+        raise InputError("Kaplan-Meier curves cannot start from a model. Remove --init.")
 
     def conclude(self, point: Vector, spare_rounds: int) -> Dialogue[Findings]:
         tally, names = self.tally, self.levels[-1] if "by" in self.keys.groupings else ["all"]
@@ -123,7 +123,7 @@ class CurvesAgreement(SurvivalAgreement):
             notes.append(
                 "The log-rank test is on a coarser clock still, whose intervals each hold at least "
                 f"{self.floor} events of every group that has so many. Intervals: {intervals:,}."
-                + " With so few, take it as rough."
+                + " With so few intervals, the test is only a rough guide."
                 * (intervals < _FEW_INTERVALS * len(shared))
             )
         return log_rank_sums(tally, self.groups)

@@ -91,7 +91,7 @@ class KaplanMeierSpec(SurvivalSpec):
         if self.by in (self.time, self.event, self.entry or self.time, *self.strata):
             raise ValueError(f"'{self.by}' makes the groups, so it can have no other role")
         if self.on_missing not in (None, "drop"):
-            raise ValueError("a curve fills in no missing value. Remove on_missing")
+            raise ValueError("Kaplan-Meier curves do not fill in missing values. Remove on_missing")
         return self
 
     @property

@@ -17,7 +17,7 @@ from tersefed_core.tasks.agreement import Findings, Metrics
 
 CONFIRMED = "The lasso's optimality conditions hold at this point."
 UNSETTLED = "The lasso's steps did not settle. Look for a row with an extreme value, or raise l1."
-OUT_OF_ROUNDS = "The budget of rounds ran out before the lasso was fitted. Raise stop.rounds."
+OUT_OF_ROUNDS = "The rounds ran out before the lasso was fitted. Raise stop.rounds."
 INCOMPLETE = "There is no validation, as not every site sent its last report. Run the job again."
 FOLDS_UNSETTLED = (
     "There is no validation, as the fit of some fold did not settle. Look for a row with an "
@@ -101,7 +101,8 @@ def on_lasso(models: Models, l1: float, point: Array, path: Path | None) -> Find
         notes.append(
             f"Of {len(penalties)} penalties, that has the least held-out {loss}. The largest l1 "
             f"within one standard error of it is {penalties[sparsest]:.6g}, which keeps "
-            f"{path.terms[sparsest]:,}. As these folds chose l1, the cv metrics flatter a little."
+            f"{path.terms[sparsest]:,}. As these folds chose l1, the cv metrics are a little "
+            "optimistic."
         )
         if path.too_wide:
             notes.append(f"Smaller penalties would keep over {models.most_terms:,} terms.")
@@ -124,8 +125,9 @@ def _on_blocks(models: Models, settings: TableSettings) -> list[str]:
     if chdtrc(count - 1, models.oracle.moments.imbalance()) < _BY_CHANCE:
         notes.append(
             "The folds differ in their mean target by more than chance, so the cv metrics may be "
-            "too poor. A fold takes blocks of neighbouring rows, and this comes of small sites, or "
-            "of small files that are sorted. Shuffle such files' rows, or use fewer folds."
+            "too poor. A fold takes blocks of neighbouring rows, so this happens with small "
+            "sites, or with small files that are sorted. Shuffle such files' rows, or use fewer "
+            "folds."
         )
     if settings.cluster not in (None, SITE):
         notes.append(
