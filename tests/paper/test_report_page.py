@@ -119,6 +119,7 @@ CODEBOOK = {"age": {"range": [18, 90]}, "outcome": {"levels": ["no", "yes"]}}
         ({"task": task(l2=0)}, "masked complete intervals pooled"),
         ({"task": task(holdout=0.2)}, "masked filled ridge pooled tested"),
         ({"task": task(features=["age"])}, "masked ridge pooled"),
+        ({"task": task(formula="outcome ~ age + dose", l2=0.1)}, "masked complete ridge pooled"),
         ({"task": task(), "stop": {"rounds": 2}}, "masked filled ridge provisional"),
         (
             {"task": task(), "privacy": {"secure_aggregation": False}},

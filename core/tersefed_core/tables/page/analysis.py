@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
@@ -11,7 +11,9 @@ from tersefed_core.tables.design.terms import Term
 from tersefed_core.tables.exhibits import UNFITTED, Exhibit, exhibits_of
 from tersefed_core.tables.report.coefficients import coefficient_table
 from tersefed_core.tables.report.model import Model
+from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks import TASKS
+from tersefed_core.tasks.agreement import TaskSpec
 
 _KINDS = {
     "logistic": "logistic regression",
@@ -41,6 +43,10 @@ class Analysis:
     @cached_property
     def exhibits(self) -> dict[str, Exhibit]:
         return exhibits_of(self.model)
+
+    @cached_property
+    def _spec(self) -> TaskSpec:
+        return TASKS.find(self.kind).model_validate(self.model.fields["task"])
 
     @property
     def task(self) -> dict[str, Any]:
@@ -95,7 +101,7 @@ class Analysis:
     @property
     def has_exceptions(self) -> bool:
         """Whether the job itself shows more than masked sums do, with the owners' consent."""
-        return bool(TASKS.find(self.kind).model_validate(self.model.fields["task"]).exposure())
+        return bool(self._spec.exposure())
 
     @property
     def is_partly_masked(self) -> bool:
@@ -132,7 +138,7 @@ class Analysis:
 
     @property
     def missing_rule(self) -> str:
-        return str(self.task.get("on_missing") or ("drop" if self.task.get("l2") == 0 else "mean"))
+        return cast(TableSettings, self._spec).missing_rule
 
     @property
     def filled(self) -> int | None:
