@@ -69,6 +69,24 @@ def test_the_demo_and_its_dashboard_run(built, source, tmp_path):
     check_demo(installed(tmp_path, built[source]), tmp_path)
 
 
+def test_a_default_install_is_under_250_mb_and_its_demo_needs_no_network(built, tmp_path):
+    command = installed(tmp_path, built["wheel"])
+    files = [path for path in command.parents[1].rglob("*") if not path.is_symlink()]
+    assert sum(file.stat().st_size for file in files if file.is_file()) < 250e6
+
+    if not (shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("It needs Linux with unshare and ip, for a network of loopback alone.")
+    offline = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+    demo = subprocess.run(
+        [*offline, command, "demo", "--out", "clinics"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert demo.returncode == 0, demo.stderr
+    assert "odds ratio" in (tmp_path / "clinics" / "report.html").read_text("utf-8").lower()
+
+
 def test_the_oldest_declared_versions_work(built, tmp_path):
     oldest = tmp_path / "oldest.txt"
     project = CHECKOUT / "pyproject.toml"
