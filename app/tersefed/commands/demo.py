@@ -64,7 +64,7 @@ def demo(out: o.OptionalOut = None, overwrite: o.Overwrite = False) -> None:
             _show_masks(console, readmission)
             _show_saving(console, diagnosis, plain)
             _heading(console, "Where is the report?")
-            say(console, "Click a job's name in the dashboard for its report to co-authors.")
+            say(console, "In the dashboard, click a job's name to read its report.")
             if out:
                 say(console, f"The report is in {out / REPORT}")
                 say(console, f"The results are in {out}")
@@ -97,12 +97,12 @@ def _show_masks(console: "Console", result: "Result") -> None:
     from tersefed.display import say
 
     privacy = result.record["privacy"]
-    fewest = f"{privacy['fewest_in_a_sum']} of {privacy['sites']}"
+    fewest = f"{privacy['fewest_in_a_sum']} of the {privacy['sites']}"
     _heading(console, "What did the coordinator see?")
     say(console, "Clinics add random masks to their numbers, which cancel only in the total.")
     say(console, f'The run\'s record says: "{privacy["summary"]}"')
-    say(console, f"It counted the clinics in every sum that it read. The fewest were {fewest}.")
-    say(console, "By name, a clinic tells its columns, its size and how well the model fits there.")
+    say(console, f"Every sum that it read included at least {fewest} clinics.")
+    say(console, "It also saw each clinic's columns, size, and how well the model fits there.")
 
 
 def _show_saving(console: "Console", terse: "Result", plain: "Result") -> None:
