@@ -2,10 +2,10 @@
 ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS requirements
-COPY pyproject.toml /
-# Nobody can add an extra to a running container, so the image reads Parquet.
-RUN python3 -c "import tomllib; project = tomllib.load(open('/pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], *project['optional-dependencies']['parquet'], sep='\n')" > /requirements.txt
+# The extras of pyproject.toml to add, such as parquet,stats.
+ARG EXTRAS
+COPY pyproject.toml deploy/requirements.py /
+RUN python3 /requirements.py /pyproject.toml "$EXTRAS" > /requirements.txt
 
 # The libraries have a layer of their own, so that a new version of tersefed builds in seconds.
 FROM ${BASE_IMAGE} AS libraries
@@ -16,7 +16,7 @@ COPY --from=requirements /requirements.txt /
 RUN python3 -m venv /opt/tersefed \
     && pip install --no-compile --requirement /requirements.txt \
     && find /opt/tersefed -type d \( -name tests -o -name __pycache__ \) -prune -exec rm -r {} + \
-    && python3 -c "import cryptography.x509, duckdb, fastapi, grpc, numpy.random, psutil, rich.live, rich.table, scipy.sparse, scipy.special, typer, uvicorn"
+    && python3 -c "import cryptography.x509, fastapi, grpc, numpy.random, psutil, rich.live, rich.table, scipy.sparse, scipy.special, typer, uvicorn"
 
 FROM libraries AS product
 ARG PIP_INDEX_URL

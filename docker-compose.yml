@@ -42,7 +42,7 @@ services:
     build:
       context: .
       network: ${TERSEFED_BUILD_NETWORK:-default}
-      args: [BASE_IMAGE, PIP_INDEX_URL]
+      args: [BASE_IMAGE, EXTRAS, PIP_INDEX_URL]
     command: serve --listen 0.0.0.0:7433 --advertise ${TERSEFED_ADVERTISE:-127.0.0.1:7433}
     ports: ["${TERSEFED_PUBLISH:-127.0.0.1:7433}:7433"]
     volumes: [coordinator:/state]

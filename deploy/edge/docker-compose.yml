@@ -2,6 +2,8 @@
 #
 #   export TERSEFED_FOLDER=/srv/site TERSEFED_FILE=patients.csv     # or put them in ./.env
 #   TERSEFED_JOIN=TOKEN docker compose up --detach --wait           # the token is needed once
+#
+# For a Parquet file, export EXTRAS=parquet first. For Stata, SPSS or SAS, export EXTRAS=stats.
 
 services:
   worker:
@@ -10,7 +12,7 @@ services:
     build:
       context: ../..
       network: ${TERSEFED_BUILD_NETWORK:-default}
-      args: [BASE_IMAGE, PIP_INDEX_URL]
+      args: [BASE_IMAGE, EXTRAS, PIP_INDEX_URL]
     # Docker restarts whatever exits, so a revoked worker stays up, idle and unhealthy.
     command: worker --stay-up
     environment:

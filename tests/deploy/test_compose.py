@@ -10,7 +10,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
-from containers import Project, choose_base, docker, docker_can
+from containers import ROOT, Project, choose_base, docker, docker_can
 from hub import eventually
 from tersefed import Client
 from tersefed.demo import LAB_TESTS
@@ -52,6 +52,17 @@ def test_an_edge_worker_gets_its_owners_choices():
     assert worker["environment"].items() >= choices.items()
 
 
+def test_the_image_takes_the_extras_that_are_named():
+    settings = [f"--build-arg={name}={value}" for name, value in choose_base().items()]
+    build = ["build", "--quiet", "--target=requirements", *settings, ROOT]
+    image = docker(*build, "--build-arg=EXTRAS=parquet,stats").strip()
+    needed = docker("run", "--rm", "--network=none", image, "cat", "/requirements.txt")
+    assert {"numpy", "duckdb", "pyreadstat"} <= set(re.findall(r"(?m)^\w+", needed))
+    assert "torch" not in needed
+    with pytest.raises(AssertionError, match="'parqet', which is not an extra"):
+        docker(*build, "--force-rm", "--build-arg=EXTRAS=parqet")
+
+
 @pytest.mark.timeout(1800)
 def test_the_demo_starts_by_itself_and_outlives_faults(tmp_path):
     address, page_port = f"127.0.0.1:{free_port()}", str(free_port())
@@ -65,6 +76,7 @@ def test_the_demo_starts_by_itself_and_outlives_faults(tmp_path):
         client = stack.enter_context(Client(tmp_path / "me"))
 
         assert [client.wait(run).status for run in (1, 2, 3)] == ["converged"] * 3
+        check_size(demo)
         check_isolation(demo)
         check_dashboard(demo, page_port)
         check_faults(demo, client)
@@ -75,6 +87,11 @@ def test_the_demo_starts_by_itself_and_outlives_faults(tmp_path):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def check_size(demo):
+    added = docker("exec", demo.container("site-1"), "du", "--bytes", "-s", "/opt/tersefed")
+    assert int(added.split()[0]) < 250e6
 
 
 def check_isolation(demo):
