@@ -4,7 +4,7 @@ To make a string of each cell takes several times as long as all of the arithmet
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self, overload
 
 import numpy as np
@@ -141,8 +141,14 @@ class Spans(Sequence[str]):
         """By row, each cell's bytes and then zeros."""
         windows = np.ndarray(len(self._data) - width, f"V{width}", self._data, strides=1)
         cells = windows[self._starts].view(np.uint8).reshape(-1, width)
-        cells *= np.tri(width + 1, width, -1, np.uint8).take(self._lengths, axis=0)
+        cells *= _masks(width).take(self._lengths, axis=0)
         return cells
+
+
+@cache
+def _masks(width: int) -> Array:
+    """Row n has n ones, and then zeros."""
+    return np.tri(width + 1, width, -1, np.uint8)
 
 
 def _ends(codes: Array, separator: int, width: int) -> Array | None:

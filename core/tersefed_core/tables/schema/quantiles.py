@@ -235,14 +235,15 @@ def _value(key: int) -> float:
 
 def _sum_keys(keys: Array) -> list[int]:
     """Σ|key| and Σ key², exactly, in digits that a sum of floats keeps."""
-    total = squares = 0
+    # In pieces of 16 bits, a block's sums are exact as floats, and all blocks' fit in 63 bits.
+    sums, products = np.zeros(4, np.int64), np.zeros((4, 4), np.int64)
     for start in range(0, len(keys), _BLOCK):
         sizes = abs(keys[start : start + _BLOCK]).astype("<i8", copy=False)
         pieces = sizes.view("<u2").reshape(-1, 4).astype(float)
-        products = (pieces.T @ pieces).astype(np.int64).tolist()
-        sums = (np.ones(len(pieces)) @ pieces).astype(np.int64).tolist()
-        total += sum(own << 16 * i for i, own in enumerate(sums))
-        squares += sum(products[i][j] << 16 * (i + j) for i in range(4) for j in range(4))
+        sums += (np.ones(len(pieces)) @ pieces).astype(np.int64)
+        products += (pieces.T @ pieces).astype(np.int64)
+    total = sum(int(own) << 16 * i for i, own in enumerate(sums))
+    squares = sum(int(own) << 16 * (i + j) for (i, j), own in np.ndenumerate(products))
     return [
         own >> 32 * n & 0xFFFFFFFF
         for own, (start, end) in zip((total, squares), _DIGITS, strict=True)
