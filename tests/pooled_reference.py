@@ -22,8 +22,10 @@ def design(sites, numbers, categories=(), standard=True, references=False):
             "(missing)" if not row[name] else row[name] if row[name] in known else "(other)"
             for row in rows
         ]
-        for level in sorted(set(levels) - {min(known - {""})} if references else set(levels)):
-            columns[f"{name}={level}"] = np.array(levels) == level
+        names, codes = np.unique(levels, return_inverse=True)
+        for code, level in enumerate(names):
+            if not (references and level == min(known - {""})):
+                columns[f"{name}={level}"] = codes == code
     return np.column_stack(list(columns.values())).astype(float), list(columns)
 
 
