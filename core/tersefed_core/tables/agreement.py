@@ -148,9 +148,7 @@ class TableAgreement(Agreement):
         terms = {"schema": schema.dump(), "selection": settlement.selection.dump()}
         assert isinstance(settings, TaskSpec)
         super().__init__(settings, problem, Document(terms))
-        described = settlement.description
-        self.rows = settlement.rows
-        self.notes = list(dict.fromkeys(filter(None, [described.rows, *described.notes])))
+        self.rows, self.notes = settlement.rows, settlement.description.for_result
 
     @cached_property
     def first_point(self) -> Vector:  # type: ignore[override]

@@ -318,6 +318,10 @@ class TableSettings(Section):
         complete = self.has_target and (self.l2 == 0 or self.formula)
         return self.on_missing or ("drop" if complete else "mean")
 
+    def to_fields(self) -> dict[str, Any]:
+        """How a model file names the task that made it."""
+        return {"kind": self.kind, "task": self.model_dump(mode="json", exclude_defaults=True)}
+
     def counts_from_zero(self, site: str | None) -> bool:
         return self.zero_based if isinstance(self.zero_based, bool) else site in self.zero_based
 

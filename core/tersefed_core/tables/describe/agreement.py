@@ -10,6 +10,7 @@ from tersefed_core.layout import Layout
 from tersefed_core.tables.describe.figures import pool_figures
 from tersefed_core.tables.describe.set_up import SetUp
 from tersefed_core.tables.describe.table_one import exhibits
+from tersefed_core.tables.settings import TableSettings
 from tersefed_core.tasks.agreement import (
     Agreement,
     Findings,
@@ -24,12 +25,14 @@ _MOST_ROUNDS = 21
 
 
 class DescribeAgreement(Agreement):
-    def __init__(self, spec: TaskSpec, set_up: SetUp) -> None:
+    def __init__(self, settings: TableSettings, set_up: SetUp) -> None:
+        assert isinstance(settings, TaskSpec)
+        self._settings = settings
         shares = shares_by_rows(set_up.rows)
         problem = Problem(Layout({}), shares, set_up.rows, False, 0.0, finish_after=0)
-        super().__init__(spec, problem, Document(set_up.outline.dump()))
+        super().__init__(settings, problem, Document(set_up.outline.dump()))
         self._set_up, self.first_point = set_up, problem.layout.zeros()
-        self.notes = list(dict.fromkeys([set_up.description.rows, *set_up.description.notes]))
+        self.notes = set_up.description.for_result
 
     def saved(self) -> Document:
         return Document(self._set_up.dump())
@@ -39,8 +42,7 @@ class DescribeAgreement(Agreement):
 
     def export(self, point: Vector) -> Document:
         """With no schema, whose means and levels are those of before any withholding."""
-        task = self.spec.model_dump(mode="json", exclude_defaults=True)
-        return Document({"kind": self.spec.kind, "task": task})
+        return Document(self._settings.to_fields())
 
     def adopt(self, model: Document) -> NoReturn:
         raise InputError(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
@@ -48,9 +48,8 @@ class Model:
         raise InputError("A newer tersefed wrote this model. Upgrade this one.")
 
     def to_document(self) -> Document:
-        task = self.settings.model_dump(mode="json", exclude_defaults=True)
-        fields: dict[str, Any] = {"kind": self.settings.kind, "task": task}
-        fields |= {"schema": self.schema.dump()} | ({"sites": self.sites} if self.sites else {})
+        fields = self.settings.to_fields() | {"schema": self.schema.dump()}
+        fields |= {"sites": self.sites} if self.sites else {}
         fields |= {} if self.filled is None else {"filled": self.filled}
         return Document(fields, self.tensors)
 

@@ -25,6 +25,11 @@ class Description(Fields):
     filled: int | None = None
     """The last of those."""
 
+    @property
+    def for_result(self) -> list[str]:
+        """The notes, after the count of rows even where no row was left out or filled in."""
+        return list(dict.fromkeys(filter(None, [self.rows, *self.notes])))
+
 
 def describe(
     settings: TableSettings,

@@ -50,7 +50,8 @@ def without(
     settings: TableSettings, columns: list[Shared], left_out: Mapping[str, str]
 ) -> list[Shared]:
     """Stops if the job lists one that is left out, or if none remains."""
-    for name, reason in left_out.items() if settings.features is not None else ():
+    if left_out and settings.features is not None:
+        name, reason = next(iter(left_out.items()))
         raise InputError(f"task.features lists '{name}', but {reason}. Take it out.")
     kept = [column for column in columns if column.name not in left_out]
     if not kept and not settings.is_analysis:

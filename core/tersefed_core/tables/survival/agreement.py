@@ -77,16 +77,19 @@ class SurvivalAgreement(Agreement):
         self.totals, self.timing = saved.part("totals").arrays, saved.part(TIMING)
         told = self.timing if self.is_model else Document()
         self.terms = Document.nest({TABLE: self._table, TIMING: told})
-        self.notes = list(dict.fromkeys(filter(None, [self._described.rows, *self.describe()[1]])))
+        self.notes = self._described.for_result + self._own_notes()
 
     def describe(self) -> tuple[list[Table], list[str]]:
+        return self._described.tables, self._described.notes + self._own_notes()
+
+    def _own_notes(self) -> list[str]:
         labels, events = self.schema.labels, int(self.totals["events"].item())
         positive = " or ".join(self.schema.positive or labels[-1:])
         event = f"'{self.schema.target.name}' is {positive}"
         if self.keys.positive_above is not None:
             event = f"'{self.schema.target.name}' is above {self.keys.positive_above:g}"
         note = f"Events: {events:,}, where {event}. Censored rows: {self.size - events:,}."
-        return self._described.tables, [*self._described.notes, note, *self._on_the_clock()]
+        return [note, *self._on_the_clock()]
 
     @property
     def clock(self) -> Clock:

@@ -44,8 +44,7 @@ class CurvesAgreement(SurvivalAgreement):
         return super().find_times()
 
     def export(self, point: Vector) -> Document:
-        task = self.keys.model_dump(mode="json", exclude_defaults=True)
-        return Document({"kind": self.keys.kind, "task": task})
+        return Document(self.keys.to_fields())
 
     def adopt(self, model: Document) -> Vector:
         raise InputError("Kaplan-Meier curves cannot start from a model. Remove --init.")
