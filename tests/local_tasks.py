@@ -102,8 +102,9 @@ class Softmax(tersefed.Task):
     def train(self, z, period):
         rng, losses = np.random.default_rng(period.seed), []
         for batch in rng.integers(self.rows, size=(period.steps, self.batch_size)):
-            loss, gradient = cross_entropy(z["w"], self.x[batch], self.y[batch])
-            z["w"] -= self.rate * gradient
+            x, y = self.x[batch], self.y[batch]
+            loss, logs = cross_entropy(z["w"], x, y)
+            z["w"] -= self.rate * (x.T @ (np.exp(logs) - np.eye(10)[y]) / len(y))
             losses.append(loss)
         return z, np.mean(losses)
 
@@ -116,5 +117,6 @@ class Softmax(tersefed.Task):
 
 
 def cross_entropy(w, x, y):
+    """The mean loss, and each row's log-probabilities."""
     logs = log_softmax(x @ w, 1)
-    return float(-logs[range(len(y)), y].mean()), x.T @ (np.exp(logs) - np.eye(10)[y]) / len(y)
+    return float(-logs[np.arange(len(y)), y].mean()), logs
