@@ -66,7 +66,9 @@ def test_the_optimisers_state_is_kept_only_where_it_stays_fresh(fraction, keep, 
         ([(256, 512)], 3, "rotate"),
     ],
 )
-def test_diloco_fits_its_codec_to_the_model_and_the_budget(shapes, rounds, codec):
+def test_diloco_fits_its_codec_to_the_model_and_the_budget(shapes, rounds, codec, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # a lone site would get every core
+
     class Shaped(tersefed.Task):
         dtype = "float32"
 
