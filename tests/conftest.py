@@ -22,8 +22,10 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_blas_thread():
-    """OpenBLAS's threads spin as they wait, so beside other tests they are many times slower."""
+def one_thread_of_arithmetic():
+    """These libraries' threads spin as they wait, which beside other tests is many times slower."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
     with threadpool_limits(1, "blas"):
         yield
 
