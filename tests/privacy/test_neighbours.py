@@ -83,7 +83,7 @@ def test_a_job_cannot_guess_at_a_row_by_naming_its_cells_as_columns(above, heade
         for path in data.values():
             path.write_text("\n".join([*above, f"54,2.5,Smith,{outcome}", *study.lines(9)]))
         messages.append(PrivateBench(study.job(task=task), data).finish().record["message"])
-    assert messages[0] == messages[1] and "no header" in messages[0]
+    assert messages[0] == messages[1] and "header lacks" in messages[0]
 
 
 @pytest.mark.parametrize("form", LABELS)
