@@ -11,7 +11,8 @@ import bowls
 import tersefed
 from fleet import PacedBowl, paced_job
 from hub import eventually
-from tersefed.display import make_console, show_status
+from tersefed.display import make_console
+from tersefed.overview import show_status
 from tersefed.owner.prospect import prospect
 from tersefed_client.enrolment import enrol
 from tersefed_client.owner import desk

@@ -9,7 +9,8 @@ import pytest
 import bowls
 import tersefed
 from hub import eventually
-from tersefed.display import make_console, show_status, show_summary
+from tersefed.display import make_console, show_summary
+from tersefed.overview import show_status
 from tersefed_client.enrolment import enrol
 from tersefed_client.remote import Remote
 from tersefed_core.documents import Document

@@ -164,7 +164,8 @@ def status(
 
     Example: tersefed status --state hub
     """
-    from tersefed.display import make_console, say, show_status
+    from tersefed.display import make_console, say
+    from tersefed.overview import show_status
 
     with connect(state) as client:
         if as_json:
