@@ -8,6 +8,7 @@ import shell
 import tersefed
 from bench import Bench
 from hub import Gate, eventually
+from tersefed_core.coordinator.footprint import footprint
 
 RATE = 0.05
 BEST = bowls.solution(range(3))
@@ -40,6 +41,16 @@ def test_the_best_model_is_kept_with_its_metrics(stop):
     gaps = [np.linalg.norm(after(round) - after(7)) for round in range(1, 31)]
     np.testing.assert_allclose([point["gap"] for point in result.curve], gaps, atol=1e-5)
     assert result.record["job"]["stop"].items() >= stop.items()
+
+
+def test_the_best_model_counts_towards_a_runs_memory():
+    needs = []
+    for stop in ({}, {"minimise": "gap"}):
+        bench = Bench(job(**stop), task=Overfitting)
+        bench.connect()
+        bench.play_to_round(1)
+        needs.append(footprint(bench.run._stage.state.plan))
+    assert needs[1] - needs[0] == 2 * BEST.nbytes
 
 
 def test_the_last_model_is_kept_if_it_is_the_best():
