@@ -55,6 +55,16 @@ def test_the_default_rivals_suit_the_job():
     assert names(training, "method", "status") == {("fedavg", "finished"), ("adaptive", "finished")}
 
 
+def test_a_note_names_the_masked_rows_if_others_are_not_masked():
+    [note] = compare(methods="auto,masha1").notes
+    assert "with masks" in note
+    assert "lbfgs" in note
+    assert "masha1" not in note
+    for masks in (False, True):
+        job = QUICK | {"privacy": {"secure_aggregation": masks}}
+        assert compare(job, methods="auto,masha1").notes == []
+
+
 def test_under_sampling_the_rival_is_the_default_for_fleets():
     job = {"task": {"kind": "custom"}, "sites": {"fraction": 0.5}, "stop": {"rounds": 3}}
     sampled = compare(job | {"method": {"name": "fedavg", "period": 2}}, task=Softmax, sites=6)
@@ -159,7 +169,7 @@ def test_an_interruption_keeps_the_runs_that_ended():
     contest, setup = Contest(["lbfgs", "masha1"]), Setup(task=bowls.Bowl, sites=2)
     comparison = hold(contest, Job.load(QUICK), setup, watch=watch)
     assert names(comparison, "method", "seeds") == {("lbfgs", 2), ("masha1", 1)}
-    assert comparison.notes == ["Interrupted: 3 of the runs did not end."]
+    assert comparison.notes[0] == "Interrupted: 3 of the runs did not end."
 
 
 @pytest.mark.slow

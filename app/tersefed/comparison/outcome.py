@@ -40,7 +40,18 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         cut = [f"Interrupted: {self.missing} of the runs did not end."] if self.missing else []
-        return [*cut, *(entry.problem for entry in self.entries if entry.problem)]
+        problems = [entry.problem for entry in self.entries if entry.problem]
+        return [*cut, *problems, *self._notes_on_masks()]
+
+    def _notes_on_masks(self) -> list[str]:
+        ran = [entry for entry in self.entries if not entry.problem]
+        masked = [entry.label for entry in ran if entry.masked]
+        if len(masked) in (0, len(ran)):
+            return []
+        return [
+            f"Only these ran with masks, which change the bytes: {'; '.join(masked)}. "
+            "To compare all without masks, add --set privacy.secure_aggregation=false."
+        ]
 
     @staticmethod
     def check_vacant(folder: str | Path, overwrite: bool = False) -> None:

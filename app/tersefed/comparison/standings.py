@@ -74,6 +74,11 @@ class Entry:
         return (1 + broken, *nearness)
 
     @property
+    def masked(self) -> bool:
+        privacy = self.trials[0].record.get("privacy")
+        return bool(privacy and privacy["secure_aggregation"])
+
+    @property
     def problem(self) -> str:
         """Why a run of it was refused or failed."""
         messages = (t.record["message"] for t in self.trials if t.record["status"] == "failed")
