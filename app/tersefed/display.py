@@ -170,7 +170,8 @@ def show_summary(
         saved = (
             f", {ratio:.1f} times fewer bytes than uncompressed float32" if ratio >= 1.05 else ""
         )
-        cost = f"{record['rounds']:,} rounds in {record['seconds']:.1f} s"
+        rounds = "1 round" if record["rounds"] == 1 else f"{record['rounds']:,} rounds"
+        cost = f"{rounds} in {record['seconds']:.1f} s"
         say(console, f"{cost}. The sites sent {up} and received {down}{saved}.")
 
 

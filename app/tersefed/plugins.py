@@ -100,7 +100,10 @@ def load_task(task: TaskFactory | str | None) -> TaskFactory | None:
 def _named(task: str) -> TaskFactory:
     source, _, name = task.rpartition(":")
     if not source or not name.isidentifier():
-        raise InputError(f"--task needs MODULE:NAME or FILE.py:NAME, but got '{task}'.")
+        raise InputError(
+            f"--task needs MODULE:NAME or FILE.py:NAME, but got '{task}'. "
+            "NAME is your function or class, as in mytask.py:task."
+        )
     module = load_module(source)
     if not callable(getattr(module, name, None)):
         own = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]

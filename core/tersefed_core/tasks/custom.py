@@ -77,7 +77,9 @@ class CustomSpec(TaskSpec):
     def _build(self, site: Site, factory: TaskFactory | None) -> tuple[Task, Vector]:
         """The task and its first point."""
         if factory is None:
-            raise PublicError('The job has kind = "custom", so it needs --task MODULE:NAME.')
+            raise PublicError(
+                'The job has kind = "custom", so it needs --task, as in --task mytask.py:task.'
+            )
         task = build_seeded(factory, replace(site, params=self.params))
         if not isinstance(task, Task) or not getattr(task, "blocks", None):
             raise PublicError("The --task function must return a tersefed.Task that has `blocks`.")
