@@ -1,4 +1,4 @@
-"""The kinds of model. A new one is a file here, with a line in FAMILIES and one in TASKS."""
+"""The kinds of model. docs/contributor/contributing.md lists the steps to add one."""
 
 from tersefed_core.tables.families.binomial import Binomial
 from tersefed_core.tables.families.cox import Cox
