@@ -108,7 +108,7 @@ def test_what_does_not_suit_it_is_refused(task, method, message):
         solve(task, {"name": "lbfgs"} | method)
 
 
-@pytest.mark.parametrize(("budget", "kept"), [(1 << 28, 9), (4 * 2 * 12 * 4, 4)])
+@pytest.mark.parametrize(("budget", "kept"), [(1 << 28, 9), (2 * 12 * 4, 4)])
 def test_the_history_is_bfgs_on_the_pairs_that_fit_its_budget(monkeypatch, budget, kept):
     monkeypatch.setattr(inverse_hessian, "HISTORY_BYTES", budget)
     rng, history = np.random.default_rng(0), inverse_hessian.InverseHessian(12)
@@ -120,3 +120,8 @@ def test_the_history_is_bfgs_on_the_pairs_that_fit_its_budget(monkeypatch, budge
         across = np.eye(12) - np.outer(s, y) / (s @ y)
         dense = across @ dense @ across.T + np.outer(s, s) / (s @ y)
     np.testing.assert_allclose([history.times(unit) for unit in np.eye(12)], dense, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "pairs"), [(10**5, 335), (10**6, 100), (10**7, 13)])
+def test_a_large_model_keeps_100_pairs_where_a_gibibyte_holds_them(size, pairs):
+    assert inverse_hessian._room(size) == (pairs, np.float32)

@@ -16,6 +16,8 @@ from tersefed_core.methods.solvers.oracle import HISTORY_BYTES
 
 MOST_PAIRS = 1000
 """A step costs the square of the pairs, which beyond this would rival a round."""
+_USEFUL_PAIRS, _STRETCH = 100, 4
+"""For this many pairs of a large model, the history may take this many times its usual bytes."""
 _FADE = 0.7
 """What H₀ keeps of the older pairs at each step, so that it follows the last few."""
 _STEP_FLOOR, _CHANGE_FLOOR = 1e-2, 1e-6
@@ -26,7 +28,8 @@ def _room(size: int) -> tuple[int, np.dtype[Any]]:
     """How many pairs the history holds, and in which type."""
     wanted = min(MOST_PAIRS, 20 + 3 * size)
     dtype = np.dtype("float64" if 16 * size * wanted < HISTORY_BYTES / 8 else "float32")
-    return max(3, min(wanted, HISTORY_BYTES // (2 * size * dtype.itemsize))), dtype
+    usual = HISTORY_BYTES / (2 * size * dtype.itemsize)
+    return max(3, int(min(wanted, max(usual, min(_USEFUL_PAIRS, _STRETCH * usual))))), dtype
 
 
 class InverseHessian:
@@ -75,11 +78,15 @@ class InverseHessian:
 
         Its size makes sᵀH₀⁻¹s = yᵀH₀y. That is above the usual sᵀy/yᵀy, which suits a short
         history: a long one already holds the steep directions, and H₀ is left with the flat ones.
+        Once pairs are being forgotten, steep directions come back, so the size is between the two.
         """
         steps, changes = self._squares
         ratio = (steps + _STEP_FLOOR * steps.mean()) / (changes + _CHANGE_FLOOR * changes.mean())
         shape = np.sqrt(np.sqrt(ratio))
-        guess: Vector = shape * sqrt((steps / shape).sum() / (changes @ shape))
+        size = sqrt((steps / shape).sum() / (changes @ shape))
+        if self.pairs > len(self._steps):
+            size = sqrt(size * (1 - _FADE**self.pairs) / (1 - _FADE) / (changes @ shape))
+        guess: Vector = shape * size
         return guess
 
     def _filled(self) -> tuple[Vector, Vector, Vector]:

@@ -110,7 +110,8 @@ class Lbfgs(OracleMethod[MethodSettings]):
                 break
             step = self._step(here.operator, radius)
             try:
-                there = yield from self._try(oracle, here, step, _BASE_BITS + saved.log_secant)
+                bits, is_cut = _BASE_BITS + saved.log_secant, norm(step) > 0.99 * radius
+                there = yield from self._try(oracle, here, step, bits, is_cut)
             except NonFiniteError:
                 radius = norm(step) / 10
                 if oracle.is_stalled(_PATIENCE):
@@ -147,14 +148,15 @@ class Lbfgs(OracleMethod[MethodSettings]):
         return here
 
     def _try(
-        self, oracle: Oracle, here: Evaluation, step: Vector, bits: float
+        self, oracle: Oracle, here: Evaluation, step: Vector, bits: float, is_cut: bool
     ) -> Script[Evaluation]:
         wanted = here.point + step
         least, with_hessian = 0.0, False
         if self._newton:
             least, with_hessian = self._newton.propose(step, here, oracle.lead.target)
         oracle.bits = max(bits, least)
-        return oracle.evaluate(wanted, here, with_hessian)
+        # A whole step aims at a gradient of zero. Newton's come too near it to foretell how near.
+        return oracle.evaluate(wanted, here, with_hessian, kept=float(bool(least) or is_cut))
 
     def _step(self, gradient: Vector, radius: float) -> Vector:
         """−H g, cut to the radius. With no H, or one that rounding has ruined, straight down."""

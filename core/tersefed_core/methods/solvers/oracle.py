@@ -4,6 +4,7 @@ Coding errors are in proportion to the changes, so they vanish as a method conve
 evaluation comes with a bound on its error.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil, inf, log2
 from typing import Any, Generic
@@ -19,6 +20,7 @@ from tersefed_core.methods.constants import tell_constants
 from tersefed_core.methods.ends import Lead, Turn
 from tersefed_core.methods.exchange import Answer, Ask, Broadcast, Packet, Replica, Script
 from tersefed_core.methods.method import Method, S
+from tersefed_core.methods.solvers.carry import Carry, best_multiple, last_step
 from tersefed_core.methods.solvers.exact_hessians import Hessian, Octaves
 from tersefed_core.methods.solvers.hessians import Hessians
 from tersefed_core.methods.solvers.questions import (
@@ -37,7 +39,7 @@ from tersefed_core.methods.solvers.uplinks import ROUNDING, Deltas, Expected, Su
 from tersefed_core.methods.solvers.worst_site import WorstSite, tell_loss, weight_and_gradient
 
 HISTORY_BYTES = 256 << 20
-"""The most that a method spends on remembering its evaluations."""
+"""What a method spends on remembering its evaluations, as a rule."""
 
 _FIRST_BITS = 6.0
 """The bits for an epoch's first evaluation, before a solver knows what its problem needs."""
@@ -51,6 +53,8 @@ _PROGRESS = 0.99
 """A residual must fall to this part of the best so far to count as progress."""
 _HUGE = 2**16
 """An error this many times the operators' usual size is rounding that a huge one left behind."""
+_WORTH_A_CARRY = 100
+"""Values, below which the bits that a carry saves do not pay for its packet."""
 _FARTHEST = 1e30
 """A point beyond this has diverged, and would soon overflow float32."""
 
@@ -72,6 +76,10 @@ class OracleMethod(Method[S], Generic[S]):
         for spec in settings.codecs():
             for bits in range(FEWEST_BITS, PACKET_BITS + 1):
                 self.pass_codec(spec, bits)
+        self.carry: Carry | None = None
+        if settings.codec_down == ADAPTIVE and layout.size >= _WORTH_A_CARRY:
+            self.carry = Carry()
+            self.codecs.append(self.carry)
 
     def mask(self) -> None:
         super().mask()
@@ -100,7 +108,10 @@ class OracleMethod(Method[S], Generic[S]):
             if isinstance(packet.codec, Octaves):
                 replica["roots"] = packet.decode()
                 continue
-            moved = self.layout.project(replica["point"] + packet.decode())
+            step = packet.decode()
+            if isinstance(packet.codec, Carry):
+                step, replica["before"] = step * last_step(replica), replica["point"]
+            moved = self.layout.project(replica["point"] + step)
             replica["point"] = moved.astype(self.layout.dtype, copy=False)
 
     def answer(self, turn: Turn) -> Answer:
@@ -170,7 +181,7 @@ class Oracle:
 
     def open(self, with_hessian: bool = False) -> Script[Evaluation]:
         """Evaluates and observes the epoch's first point, where nothing is held yet."""
-        here = yield from self._ask(self.bits + self._spare, None, None, True, with_hessian)
+        here = yield from self._ask(self.bits + self._spare, None, (), True, with_hessian)
         while here.error > _CLEAR * here.residual and not self.is_solution(here):
             before, here = here, (yield from self._ask_again(here))
             if here.error >= before.error:
@@ -182,23 +193,28 @@ class Oracle:
         return here
 
     def evaluate(
-        self, wanted: Vector, base: Evaluation | None = None, with_hessian: bool = False
+        self,
+        wanted: Vector,
+        base: Evaluation | None = None,
+        with_hessian: bool = False,
+        kept: float = 1.0,
     ) -> Script[Evaluation]:
         """Evaluates at a point near `wanted`.
 
         With a `base`, it spends more packets or rounds if coding would drown what differs from it.
+        `kept` is the share of the base's operator that the solver expects to find there.
         """
         wanted = self.layout.project(wanted)
         if not norm(wanted) < _FARTHEST:
             raise DivergedError("the point grew without bound")
         bits = self.bits + self._spare
-        packet = yield from self._approach(wanted, base, bits)
+        packets = yield from self._approach(wanted, base, bits)
         last, summed = self._last, self._method.summed
         assert last
         near = base or last
         guesses = norm(wanted - near.point), self._scale * near.residual
-        expected = Expected(self._scale * near.operator, guesses)
-        there = yield from self._ask(bits + self._discord, expected, packet, False, with_hessian)
+        expected = Expected(self._scale * near.operator, guesses, kept=kept)
+        there = yield from self._ask(bits + self._discord, expected, packets, False, with_hessian)
         if there.noise and (change := norm(there.operator - last.operator)) and not summed:
             excess = min(log2(there.noise / change) + bits, _MOST_EXCESS)
             self._discord = min(max(self._discord + _DISCORD_GAIN * excess, 0), PACKET_BITS)
@@ -229,8 +245,10 @@ class Oracle:
         left = self.layout.residual(here.point, here.operator / size) + here.error / size
         return left <= 16 * float(np.finfo(self.layout.dtype).eps) + 10 * members * ROUNDING
 
-    def _approach(self, wanted: Vector, base: Evaluation | None, bits: float) -> Script[Packet]:
-        """The packet that takes the sites near `wanted`. Any that must come first cost no round."""
+    def _approach(
+        self, wanted: Vector, base: Evaluation | None, bits: float
+    ) -> Script[list[Packet]]:
+        """The packets that take the sites near `wanted`. Any that must come first cost no round."""
         spec, lead = self._method.settings.codec_down, self.lead
         length = norm(wanted - base.point) if base else inf
         # Near enough is four times the error that the bits promise, or else half of the step.
@@ -238,14 +256,25 @@ class Oracle:
         last = inf
         while True:
             left = np.subtract(wanted, lead.replica["point"], dtype=np.float64)
+            packets = self._carry(left) if last == inf else []
             distance = norm(left)
             needed = log2(distance / length) + bits if base and distance and length else bits
             packet = lead.encode(self._method.pass_codec(spec, _whole(needed)), left)
             packet.add_to(left, -1.0)
+            packets.append(packet)
             if norm(left) <= near or not near or distance >= last:
-                return packet
+                return packets
             last = distance
-            yield Ask(Broadcast(packets=[packet]))
+            yield Ask(Broadcast(packets=packets))
+
+    def _carry(self, left: Vector) -> list[Packet]:
+        """Takes out of `left` what the last step foretells of it."""
+        if not self._method.carry:
+            return []
+        replica, last = self.lead.replica, last_step(self.lead.replica)
+        packet = self.lead.encode(self._method.carry, best_multiple(left, last))
+        left -= self.layout.project(replica["point"] + packet.decode() * last) - replica["point"]
+        return [packet]
 
     def _clear_up(self, here: Evaluation, base: Evaluation | None) -> Script[Evaluation]:
         """Asks again while the error hides the operator, or only confirming it is left to do."""
@@ -274,7 +303,7 @@ class Oracle:
         self,
         bits: float,
         expected: Expected | None,
-        move: Packet | None = None,
+        move: Sequence[Packet] = (),
         afresh: bool = False,
         with_hessian: bool = False,
     ) -> Script[Evaluation]:
@@ -284,7 +313,7 @@ class Oracle:
         coded = ADAPTIVE in self._specs and not method.summed
         bits = _whole(bits if len(self._specs) == 1 else min(bits, PACKET_BITS)) * coded
         question = Question(with_hessian, afresh, lead.problem.has_loss and not weights, bits)
-        broadcast = Broadcast(ACTIONS[question], [move] if move else [])
+        broadcast = Broadcast(ACTIONS[question], list(move))
         self.calls += 1
         if weights:
             if move or weights.level is None:

@@ -7,6 +7,7 @@ Summed    Under masks: the operators on one grid, around the sum that is expecte
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from math import hypot
 from typing import Any
 
@@ -38,14 +39,20 @@ class Reading:
     errors: Norms
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Expected:
     """What the next operator is compared with, and guesses at how far from that it will be."""
 
-    around: Vector
+    known: Vector
     guesses: tuple[float, ...]
     repeats: bool = False
     """It is at the same point, so only the last error lies between the two."""
+    kept: float = 1.0
+    """The share of the known operator that should be left. The guesses are at the rest."""
+
+    @cached_property
+    def around(self) -> Vector:
+        return self.kept * self.known
 
 
 class Deltas:
@@ -101,7 +108,9 @@ class Summed:
         if not expected.repeats:
             size, margin = self._changes.forecast(expected.guesses)
             self._asked = expected, size
-            precision /= margin  # the change may as well be that much smaller
+            # The precision is a share of the whole change, which may as well be smaller.
+            foreseen = (1 - expected.kept) * norm(expected.known)
+            precision *= hypot(1 / margin, foreseen / size) if size else 1.0
         return {"operator": Forecast(size, precision, margin, expected.around)}
 
     def read(self, total: Total, question: Question, size: float) -> Reading:
