@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,17 @@ from tersefed_core.site.participant import Participant
 from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.task import Site
 
+_FOR_TABLES = "tables.local_data", "tables.agreement", "methods.solvers.lbfgs"
+"""Loaded while the site is idle, so that a job does not wait for them."""
+
 
 def load(orders: dict[str, Any]) -> Participant:
     os.environ[IN_CHILD] = "1"
     sys.path += [path for path in orders["path"] if path not in sys.path]
     for source in orders["plugins"]:
         load_module(source)
+    for module in () if orders["tasks"] else _FOR_TABLES:
+        import_module(f"tersefed_core.{module}")
     own = orders["site"]
     own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}
     own |= {"exclude": tuple(own["exclude"])}

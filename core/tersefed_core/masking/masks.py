@@ -1,6 +1,7 @@
 """The AES-CTR streams of one attempt, each added or subtracted. Both ends of a pair draw alike."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ DITHER_BITS = 32
 _FROM_ZERO = modes.CTR(bytes(16))  # each key makes one stream only
 _AT_ONCE = 1 << 17
 """Up to this many bytes, all streams are summed in one step. Beyond it, the cache matters more."""
+_zeros = lru_cache(8)(bytes)
 
 
 class Masks:
@@ -40,7 +42,7 @@ class Masks:
         return sum(drawn[: self._added]) - sum(drawn[self._added :])
 
     def _sum(self, count: int, word: np.dtype[Any], kind: np.dtype[Any]) -> Array:
-        zeros, added = bytes(count * word.itemsize), self._added
+        zeros, added = _zeros(count * word.itemsize), self._added
         if len(zeros) * len(self._streams) <= _AT_ONCE:
             drawn = b"".join([stream.update(zeros) for stream in self._streams])
             rows = np.frombuffer(drawn, word).reshape(len(self._streams), count)

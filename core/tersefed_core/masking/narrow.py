@@ -1,5 +1,6 @@
 """A long vector under masks, tile by tile: q = ⌊x/step + dither⌋, sent as (q + mask) mod 2^bits."""
 
+from functools import cache
 from math import frexp, isfinite, ldexp
 from typing import Any
 
@@ -97,6 +98,7 @@ def _residues(values: Array, exponent: int) -> Array:
     return residues
 
 
+@cache
 def _word(bits: int) -> np.dtype[Any]:
     return np.dtype(f"<u{1 << ((bits - 1) // 8).bit_length()}")
 

@@ -63,9 +63,14 @@ def _combine(integers: Array) -> int:
     factors, total, shift = _factors()[: len(integers)], 0, 0
     largest = max(int(integers.max()), -int(integers.min()))
     while largest >> (shift + _PIECE):
-        total += int((integers & (1 << _PIECE) - 1) @ factors) << shift
+        total += _dot(integers & (1 << _PIECE) - 1, factors) << shift
         integers, shift = integers >> _PIECE, shift + _PIECE
-    return total + (int(integers @ factors) << shift)
+    return total + (_dot(integers, factors) << shift)
+
+
+def _dot(integers: Array, factors: Array) -> int:
+    """`@` is slower on integers."""
+    return int(np.einsum("i,i", integers, factors))
 
 
 @cache
