@@ -1,6 +1,7 @@
 """The default solver for games against tuned extragradient and tuned sparse MASHA.
 
 python benchmarks/games.py [--sides 100 1000] [--sites 4 16 64] [--seed N]
+python benchmarks/games.py --nonlinear
 python benchmarks/games.py --masha [--cap TIMES]
 """
 
@@ -16,6 +17,7 @@ import numpy as np
 from scipy.sparse.linalg import svds
 
 import tersefed
+from nonlinear_games import Coupled, Fair
 from tersefed_core.protocol.messages import Kind, Message
 from tersefed_proto.frames import pack
 
@@ -47,6 +49,37 @@ class Cost(NamedTuple):
     residual: float = 0.0
 
 
+def solve(job, rounds, data=None, **given):
+    stop = {"tolerance": TOLERANCE, "rounds": rounds or 1_000_000}
+    result = tersefed.simulate(job | {"stop": stop}, data, **given)
+    assert rounds or result.status == "converged", result.message
+    size = (result.bytes - result.record["bytes_setup"]) / len(result.record["sites"])
+    return Cost(result.rounds, size, inf if result.status == "diverged" else result.residual)
+
+
+class Nonlinear:
+    def __init__(self, task, sites, seed):
+        self.task, self.sites, self.seed = task, sites, seed
+
+    def solve(self, method, rounds=None):
+        job = {"seed": self.seed, "task": {"kind": "custom"}, "method": method}
+        return solve(job, rounds, task=self.task, sites=self.sites)
+
+    def best_extragradient(self):
+        """Walks down a fine grid of steps, from one that fails, until they get slower."""
+        best = Cost(2500, inf, inf)
+        for step in 2 ** np.arange(1.5, -4, -1 / 4):
+            cost = self.solve(
+                {"name": "extragradient", "step_size": step} | UNCOMPRESSED, best.rounds
+            )
+            if cost.residual <= TOLERANCE:
+                best = cost
+            elif best.residual <= TOLERANCE:
+                break
+        assert best.residual <= TOLERANCE
+        return best
+
+
 class Game:
     def __init__(self, family, sites, side, seed, folder):
         rng = np.random.default_rng([seed, sites, side])
@@ -62,11 +95,7 @@ class Game:
 
     def solve(self, method, rounds=None):
         job = {"seed": self.seed, "task": {"kind": "bilinear", "l2": self.l2}, "method": method}
-        stop = {"tolerance": TOLERANCE, "rounds": rounds or 1_000_000}
-        result = tersefed.simulate(job | {"stop": stop}, self.files)
-        assert rounds or result.status == "converged", result.message
-        size = (result.bytes - result.record["bytes_setup"]) / len(self.files)
-        return Cost(result.rounds, size, inf if result.status == "diverged" else result.residual)
+        return solve(job, rounds, self.files)
 
     def best_extragradient(self):
         """From the spectrum: each step multiplies the residual's parts by 1 − γλ + (γλ)²."""
@@ -118,6 +147,11 @@ def shown(cost):
     return f"{above}{cost.rounds:,} / {above}{cost.size / 1e3:,.0f}"
 
 
+def nonlinear_games(options):
+    for (task, side), sites in itertools.product(((Coupled, 100), (Fair, 650)), options.sites):
+        yield (task.__name__.lower(), side, sites), Nonlinear(task, sites, options.seed)
+
+
 def games(options):
     for side, family, sites in itertools.product(
         options.sides, (definite, rotating), options.sites
@@ -132,7 +166,7 @@ def against_extragradient(options):
     row("Game", "Side", "Sites", *heads)
     row("---", *["--:"] * 7)
     savings = []
-    for title, game in games(options):
+    for title, game in (nonlinear_games if options.nonlinear else games)(options):
         base, plain, ours = game.best_extragradient(), game.solve(UNCOMPRESSED), game.solve({})
         savings.append((base.rounds / ours.rounds, base.size / ours.size))
         row(*title, *map(shown, (base, plain, ours)), *(f"{x:.1f}×" for x in savings[-1]))
@@ -155,6 +189,7 @@ def against_masha(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--masha", action="store_true")
+    parser.add_argument("--nonlinear", action="store_true")
     parser.add_argument("--sides", type=int, nargs="+")
     parser.add_argument("--sites", type=int, nargs="+", default=[4, 16, 64])
     parser.add_argument("--seed", type=int, default=0)

@@ -22,6 +22,7 @@ import minimisation
 import tersefed
 from rig import PEERS, QUIET_FLOWER, peer_environment, print_table
 from rounds import FLOWER
+from table_problems import SMALL, Places
 from tables import HEART_TASK
 from tersefed.federation import Setup
 from tersefed_core.job import Job
@@ -68,8 +69,8 @@ def solvers(options, folder):
 
 def small_tables(options, folder):
     data, skewed = options.data, {"sites": 8, "skew": minimisation.SKEW}
-    for name in ("a9a", "adult", "cancer"):
-        path, keys = minimisation.problem(name, options, folder)
+    for name in SMALL:
+        path, keys = SMALL[name](Places(data, None, folder))
         yield name, LOGISTIC | keys, path, skewed
     yield "heart", HEART_TASK, sorted((data / "heart_disease").iterdir()), {}
     wines, quality = sorted((data / "wine_quality").iterdir()), {"target": "quality"}

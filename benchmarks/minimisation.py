@@ -1,10 +1,9 @@
 """The default solver against SciPy's L-BFGS-B and federated Newton, over 8 skewed sites.
 
-python benchmarks/minimisation.py [a9a w8a adult cancer fashion-mnist] [--data DIR] [--images DIR]
+python benchmarks/minimisation.py [small | wide | held-out | TABLE ...] [--data DIR] [--images DIR]
 """
 
 import argparse
-import gzip
 import tempfile
 import warnings
 from contextlib import suppress
@@ -13,9 +12,9 @@ from statistics import geometric_mean
 
 import numpy as np
 from scipy.optimize import minimize
-from sklearn.datasets import load_breast_cancer
 
 import tersefed
+from table_problems import HELD_OUT, PROBLEMS, SMALL, WIDE, Places
 from tersefed.federation import Setup
 from tersefed_core.documents import Document
 from tersefed_core.job import Job
@@ -25,39 +24,12 @@ from tersefed_proto.frames import pack
 SITES, SKEW, TOLERANCE = 8, 0.5, 1e-6
 UNCOMPRESSED = {"codec_up": "none", "codec_down": "none"}
 UNMASKED = {"secure_aggregation": False}
+NEWTON_UP_TO = 400
+"""Parameters. Beyond them, one triangle is the bytes of more rounds than SciPy needs in all."""
+GROUPS = {"small": SMALL, "wide": WIDE, "held-out": HELD_OUT}
+SOLVERS = ["SciPy", "Newton", "Uncompressed", "No masks", "Default"]
 HISTORY = 200
 """SciPy's own default is 10, but a longer history costs it no bytes."""
-ADULT = "age work weight school years marriage job family race sex gain loss hours country income"
-
-
-def fashion_table(images, folder):
-    """The 60,000 training images as a CSV file of 784 pixels and a label."""
-
-    def read(name, header):
-        content = gzip.decompress((images / f"train-{name}-ubyte.gz").read_bytes())
-        return np.frombuffer(content, np.uint8, offset=header)
-
-    table = np.c_[read("images-idx3", 16).reshape(-1, 784), read("labels-idx1", 8)]
-    header = ",".join([*(f"pixel{number}" for number in range(784)), "label"])
-    np.savetxt(path := folder / "fashion.csv", table, "%d", ",", header=header, comments="")
-    return path
-
-
-def cancer_table(folder):
-    """The Wisconsin diagnostic data (Wolberg, Street and Mangasarian), as scikit-learn ships it."""
-    load_breast_cancer(as_frame=True).frame.to_csv(path := folder / "cancer.csv", index=False)
-    return path
-
-
-def problem(name, options, folder):
-    """Its file, and its keys beside the kind."""
-    if name == "fashion-mnist":
-        return fashion_table(options.images, folder), {"target": "label"}
-    if name == "cancer":
-        return cancer_table(folder), {"target": "target"}
-    if name == "adult":
-        return options.data / "adult/adult.data", {"target": "income", "header": ADULT.split()}
-    return options.data / "libsvm" / name, {}
 
 
 def cost(result):
@@ -129,40 +101,45 @@ def measure(name, path, task, options):
         files = {site.name: site.data for site in sites}
         default = tersefed.simulate(job, files)
         pooled = Pooled(parsed.task, sites, default, options.cap)
-        costs = {"SciPy L-BFGS-B": pooled.race(scipy_lbfgsb)}
-        if len(default.model.fields["schema"]["labels"]) == 2:
-            costs["Federated Newton"] = pooled.race(newton)
+        costs = {"SciPy": pooled.race(scipy_lbfgsb)}
+        if pooled.size <= NEWTON_UP_TO:
+            costs["Newton"] = pooled.race(newton)
         _, best, reached = min(costs.values(), key=lambda own: own[1])
-        costs["`lbfgs`"] = cost(default)
-        costs["`lbfgs`, no masks"] = cost(tersefed.simulate(job | {"privacy": UNMASKED}, files))
-        costs["`lbfgs`, uncompressed"] = cost(
-            tersefed.simulate(job | {"method": UNCOMPRESSED}, files)
-        )
+        costs["Default"] = cost(default)
+        costs["No masks"] = cost(tersefed.simulate(job | {"privacy": UNMASKED}, files))
+        costs["Uncompressed"] = cost(tersefed.simulate(job | {"method": UNCOMPRESSED}, files))
     above = "" if reached else "> "
-    for label, (rounds, size, done) in costs.items():
-        short, saving = "" if done else "> ", f"{above * done}{best / size:.1f}×"
-        cells = [name, label, f"{short}{rounds:,}", f"{short}{size / SITES / 1e3:,.1f}", saving]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    return best / costs["`lbfgs`"][1], above
+    cells = [
+        f"{'> ' * (not done)}{rounds:,} / {size / SITES / 1e3:,.1f}"
+        for rounds, size, done in (costs.get(label, (0, 0, True)) for label in SOLVERS)
+    ]
+    cells = [cell if label in costs else "" for cell, label in zip(cells, SOLVERS, strict=True)]
+    savings = [best / costs[label][1] for label in ("Default", "No masks")]
+    cells += [f"{above}{saving:.1f}×" for saving in savings]
+    print(f"| {name} | {pooled.size:,} | {' | '.join(cells)} |", flush=True)
+    return savings
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("problems", nargs="*", default=["a9a", "w8a", "adult", "cancer"])
+    parser.add_argument("problems", nargs="*", default=GROUPS)
     parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared/data")
     parser.add_argument("--images", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--cap", type=int, default=15_000, help="the most rounds that SciPy gets")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore", tersefed.DataWarning)
-    print("| Problem | Solver | Rounds | kB a site | Fewer bytes |\n|---|---|--:|--:|--:|")
-    savings = []
-    for name in options.problems:
-        with tempfile.TemporaryDirectory() as scratch:
-            path, keys = problem(name, options, Path(scratch))
-            savings.append(measure(name, path, {"kind": "logistic"} | keys, options))
-    ratios, bounds = zip(*savings, strict=True)
-    print(f"\nGeometric mean: {max(bounds)}{geometric_mean(ratios):.1f}× fewer bytes.")
+    columns = ["Table", "Parameters", *SOLVERS, "Fewer bytes", "With no masks"]
+    print(f"| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+    for group in options.problems:
+        savings = []
+        for name in GROUPS.get(group, [group]):
+            with tempfile.TemporaryDirectory() as scratch:
+                path, keys = PROBLEMS[name](Places(options.data, options.images, Path(scratch)))
+                savings.append(measure(name, path, {"kind": "logistic"} | keys, options))
+        if group in GROUPS:
+            means = " | ".join(f"{geometric_mean(own):.1f}×" for own in zip(*savings, strict=True))
+            print(f"| Geometric mean, {group} |{' |' * (1 + len(SOLVERS))} {means} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -104,7 +104,9 @@ SYSTEMS = {
     "floor": partial(script, lambda: sys.executable, "floor.py"),
     "tersefed": partial(ours, "none"),
     "tersefed rotate:4": partial(ours, "rotate:4"),
+    "tersefed int8": partial(ours, "int8"),
     "tersefed masked": partial(ours, "rotate:4", masked_up="shared:8"),
+    "tersefed masked, int8 down": partial(ours, "int8", masked_up="shared:8"),
     "tersefed masked, two trips": partial(ours, "rotate:4", masked_up="shared:8", late=1),
     "Flower start_server": partial(
         script, lambda: peer_environment(*FLOWER) / "python", "flower_direct.py"

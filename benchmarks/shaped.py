@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from rig import free_port
 
-BYTES_PER_SECOND = 20e6 / 8
 ROUND_TRIP = 0.040
 
 
 class ShapedLinks:
-    def __init__(self, target_port):
+    def __init__(self, target_port, megabits):
+        self._bytes_per_second = megabits * 1e6 / 8
         self.port, self.bytes, self._target = free_port(), 0, target_port
         threading.Thread(target=asyncio.run, args=[self._serve()], daemon=True).start()
 
@@ -37,6 +37,6 @@ class ShapedLinks:
 
         while data := await reader.read(16384):
             self.bytes += len(data)
-            free_at = max(free_at, time.monotonic()) + len(data) / BYTES_PER_SECOND
+            free_at = max(free_at, time.monotonic()) + len(data) / self._bytes_per_second
             loop.call_at(free_at + ROUND_TRIP / 2, arrive, data)
         loop.call_at(max(free_at, time.monotonic()) + ROUND_TRIP, writer.close)

@@ -1,99 +1,85 @@
-"""Seconds to a given quality over slow links, for tersefed's defaults and for a tuned Flower.
+"""Seconds to the answer over slow links, for tersefed's defaults and with its set-up counted.
 
-Eight workers, each with its own link of 20 Mbit/s each way and a round trip of 40 ms. Linux.
+    python benchmarks/time_to_quality.py tables [--megabits 2 20]    against federated Newton
+    python benchmarks/time_to_quality.py networks [--megabits 2]     against a tuned Flower
+
+Each worker has a link of its own, with that rate each way and a round trip of 40 ms. Linux.
 """
 
 import argparse
-import gzip
 import json
-import math
-import os
 import subprocess
 import sys
+import sysconfig
+import tempfile
+import time
+import warnings
+from math import inf
 from pathlib import Path
-
-import numpy as np
-from sklearn.datasets import load_svmlight_file
-from sklearn.linear_model import LogisticRegression
+from statistics import geometric_mean
 
 import tersefed
-from peers.problems import PROBLEMS
+import workloads
+from minimisation import SITES, SKEW, TOLERANCE
 from rig import CACHE, PEERS, free_port, isolate, peer_environment, print_table, rig
 from rounds import FLOWER
-from shaped import BYTES_PER_SECOND, ROUND_TRIP, ShapedLinks
+from shaped import ROUND_TRIP, ShapedLinks
+from suite import HALVES, LOSS_MARGIN
+from table_problems import PROBLEMS, Places
 from tersefed.federation import Setup
 from tersefed_core.job import Job
 
-SITES, SKEW = 8, 0.5
-LOGISTIC = {"task": {"kind": "logistic"}}
-UNMASKED = {"privacy": {"secure_aggregation": False}}
-"""As Flower is here."""
-LINK = {"BENCH_BYTES_PER_SECOND": BYTES_PER_SECOND, "BENCH_ROUND_TRIP": ROUND_TRIP, "BENCH_SIZE": 0}
+TABLES = ["cancer", "adult", "a9a", "w8a", "race", "digits", "vowels", "genes"]
+NETWORKS = {c.work: c for c in HALVES["held-out"] if (c.sites, c.rounds) == ("all", 100)}
+NETWORK_SITES = 4
 
 
-def both(codec):
-    return {"codec_up": codec, "codec_down": codec}
+def ours(stand, job, workers, megabits):
+    """The result, and the seconds from submitting the job to holding it. Workers are idle."""
+    with stand.federation() as client:
+        links = ShapedLinks(int(client.status()["address"].rpartition(":")[2]), megabits)
+        for index, options in enumerate(workers):
+            stand.worker(client, index, "--address", f"127.0.0.1:{links.port}", *options)
+        stand.until(lambda: all(site["online"] for site in client.status()["sites"]))
+        began = time.monotonic()
+        result = client.wait(client.submit(job))
+        return result, time.monotonic() - began
 
 
-def grid(*codecs):
-    return [
-        (both(codec) | {"period": period, "momentum": 0.6, "outer_step": 1.0}, 0.2)
-        for codec in codecs
-        for period in (50, 100, 30)
-    ]
+def peer(stand, script, settings, workers, megabits):
+    """Its seconds and rounds. Its clock starts once every worker has connected."""
+    port = free_port()
+    stand.certificates()
+    stand.start("server", *script, "server", port, *settings)
+    stand.listening(port)
+    links = ShapedLinks(port, megabits)
+    for index, argument in enumerate(workers):
+        stand.start(f"worker-{index}", *script, "worker", links.port, argument)
+    stand.until((found := stand.folder / "found.json").exists)
+    return json.loads(found.read_text())
 
 
-DEFAULTS = {"tersefed": [({}, 0.1)], "tersefed, uncompressed": [(both("none"), 0.1)]}
-TUNED = {
-    "tersefed, tuned": grid("rotate:4", "lowrank:8"),
-    "tersefed, tuned, uncompressed": grid("none"),
-}
-"""For the network, which Flower too runs with its best period and rate."""
+def table(name, options):
+    with tempfile.TemporaryDirectory() as scratch:
+        path, keys = PROBLEMS[name](Places(options.data, options.images, Path(scratch)))
+        job = {"task": {"kind": "logistic"} | keys, "stop": {"tolerance": TOLERANCE}}
+        with Setup(path, sites=SITES, skew=SKEW).members(Job.load(job)) as sites:
+            for megabits in options.megabits or (2, 20):
+                yield [name, megabits, *race_newton(job, [site.data for site in sites], megabits)]
 
 
-def prepare_a9a(folder, options, skew):
-    """Each site's rows as a LIBSVM file for the built-in task, and as arrays for Flower."""
-    parts = []
-    with Setup(options.data / "libsvm/a9a", sites=SITES, skew=skew).members(
-        Job.load(LOGISTIC)
-    ) as s:
-        for site in s:
-            (folder / f"{site.name}.svm").write_bytes(site.data.read_bytes())
-            features, labels = load_svmlight_file(site.data, n_features=123, zero_based=False)
-            parts.append((features.toarray().astype(np.float32), (labels > 0).astype(np.float32)))
-    features, labels = (np.concatenate(each) for each in zip(*parts, strict=True))
-    best = LogisticRegression(solver="newton-cholesky", tol=1e-12).fit(
-        features.astype(float), labels
+def race_newton(job, files, megabits):
+    with rig() as stand:
+        result, seconds = ours(stand, job, [["--data", file] for file in files], megabits)
+    assert result.status == "converged", result.message
+    terms, size = (
+        {"schema": result.model.fields["schema"], "selection": {}},
+        result.record["parameters"],
     )
-    scores, l2 = best.decision_function(features), 1 / len(labels)
-    least = np.mean(np.logaddexp(0, scores) - labels * scores) + l2 / 2 * (best.coef_**2).sum()
-    save(folder, parts, (features, labels), l2, 1.001 * least)
-
-
-def prepare_images(folder, options, skew):
-    def read(part):
-        images, labels = (
-            np.frombuffer(gzip.decompress((options.images / name).read_bytes()), np.uint8, -1, skip)
-            for name, skip in (
-                (f"{part}-images-idx3-ubyte.gz", 16),
-                (f"{part}-labels-idx1-ubyte.gz", 8),
-            )
-        )
-        return (images.reshape(-1, 784).astype(np.float32) / 255 - 0.286) / 0.353, labels
-
-    (features, labels), rng = read("train"), np.random.default_rng(0)
-    owners = np.zeros(len(labels), int)
-    for label in range(10):
-        rows = labels == label
-        owners[rows] = rng.choice(SITES, rows.sum(), p=rng.dirichlet([skew] * SITES))
-    parts = [(features[owners == site], labels[owners == site]) for site in range(SITES)]
-    save(folder, parts, read("t10k"), 0, 0.83)
-
-
-def save(folder, parts, judged, l2, goal):
-    named = {f"site-{number}": part for number, part in enumerate(parts, 1)} | {"judge": judged}
-    for name, (features, labels) in named.items():
-        np.savez(folder / name, features=features, labels=labels, l2=l2, goal=goal)
+    with rig() as stand:
+        (stand.folder / "agreed.json").write_text(json.dumps({"job": job, "terms": terms}))
+        newton = peer(stand, [sys.executable, PEERS / "newton.py"], [SITES, size], files, megabits)
+    return size, newton["rounds"], newton["seconds"], result.rounds, seconds
 
 
 def remembered(path, compute):
@@ -102,130 +88,90 @@ def remembered(path, compute):
     return json.loads(path.read_text())
 
 
-def flower(kind, folder, strategy, options):
-    script = [peer_environment(*FLOWER) / "python", PEERS / "flower_quality.py", kind, folder]
-    with rig(**LINK) as stand:
+def rehearse(job, options):
+    """The goal, from FedAvg's last model, and the default's first round that reaches it."""
+
+    def simulate(keys):
+        return tersefed.simulate(job | keys, options.data, task=workloads.task, sites=NETWORK_SITES)
+
+    fedavg = simulate({"method": {"name": "fedavg"}, "privacy": {"secure_aggregation": False}})
+    goal, curve = (
+        LOSS_MARGIN * fedavg.metrics["test_loss"],
+        simulate({"report": {"every": 1}}).curve,
+    )
+    return goal, next(point["round"] for point in curve if point.get("test_loss", inf) <= goal)
+
+
+def network(name, options):
+    case = NETWORKS[name]
+    params = {"work": name, "optimizer": case.optimizer, "split": case.split}
+    params["images"] = str(options.images)
+    job = {"task": {"kind": "custom", "params": params}, "stop": {"rounds": case.rounds}}
+    goal, reached_in = remembered(CACHE / f"{name}.json", lambda: rehearse(job, options))
+    for megabits in options.megabits or (2,):
+        told = {"params": params, "data": str(options.data), "sites": NETWORK_SITES, "goal": goal}
+        environment = {
+            "BENCH_CASE": json.dumps(told | {"megabits": megabits, "round_trip": ROUND_TRIP}),
+            "BENCH_LIBRARIES": sysconfig.get_path("purelib"),
+            "PYTHONPATH": f"{PEERS}:{PEERS.parent}",
+        }
+        flower = tuned_flower(environment, CACHE / f"{name}-{megabits}.json", megabits, options)
+        if options.tune_only:
+            continue
+        workers = [
+            ["--task", "warm_suite:task", "--data", options.data, "--part", f"{n}/{NETWORK_SITES}"]
+            for n in range(1, NETWORK_SITES + 1)
+        ]
+        with rig(**environment) as stand:
+            result, seconds = ours(stand, job, workers, megabits)
+        clock = {point["round"]: point["seconds"] for point in result.curve}
+        seconds -= clock[case.rounds] - clock[reached_in]
+        size = result.record["parameters"]
+        yield [name, megabits, size, flower["label"], flower["seconds"], reached_in, seconds]
+
+
+def tuned_flower(environment, kept, megabits, options):
+    script = [peer_environment(*FLOWER) / "python", PEERS / "flower_quality.py"]
+    with rig(**environment) as stand:
 
         def tune():
-            command = [*script, "tune", strategy]
-            return json.loads(subprocess.check_output(command, env=stand.environment))
+            return json.loads(subprocess.check_output([*script, "tune"], env=stand.environment))
 
-        settings = remembered(folder / f"{strategy}.json", tune)
-        if settings is None or options.tune_only:
-            return settings, None
-        port = free_port()
-        stand.certificates()
-        stand.start("server", *script, "server", port, json.dumps(settings))
-        stand.listening(port)
-        links = ShapedLinks(port)
-        for index in range(SITES):
-            stand.start(f"worker-{index}", *script, "worker", links.port, index)
-        stand.until(lambda: stand.processes["server"].poll() is not None)
-        found = json.loads((stand.folder / "found.json").read_text())
-    return settings, (
-        found["seconds"],
-        found["rounds"],
-        "",
-        links.bytes * found["rounds"] / found["of"],
-    )
+        settings = remembered(kept, tune)
+        if options.tune_only:
+            return None
+        found = peer(stand, script, [json.dumps(settings)], range(NETWORK_SITES), megabits)
+    method = "FedAdam" if "eta" in settings else "FedAvg"
+    return found | {"label": f"{method}, {found['rounds']} × {settings['steps']} steps"}
 
 
-def network_job(folder, files, choices):
-    """Of the `choices` of method and rate, the one that a rehearsal finds soonest at the goal."""
-    judge, best, soonest = PROBLEMS["mlp"](folder / "judge.npz"), None, math.inf
-    sites = {f"worker-{index:04}": file for index, file in enumerate(files)}
-    for method, rate in choices:
-        for rounds in (2, 3, 4, 5, 6, 8, 10, 12, 15, 20):
-            task = {"kind": "custom", "params": {"rate": rate}}
-            job = {"task": task, "method": method, "stop": {"rounds": rounds}} | UNMASKED
-            result = tersefed.simulate(job, sites, task=f"{PEERS / 'ours.py'}:Network")
-            wire = (result.bytes - result.record["bytes_setup"]) / SITES / BYTES_PER_SECOND
-            seconds = rounds * ROUND_TRIP + wire + result.record["seconds"] / os.cpu_count()
-            if seconds > soonest:
-                break
-            if reaches(judge, result):
-                best, soonest = job, seconds
-    return best
-
-
-def reaches(judge, result):
-    return judge.reached([result.tensors[name] for name in sorted(result.tensors)])
-
-
-def ours(kind, folder, name, choices, options):
-    judge = PROBLEMS[kind](folder / "judge.npz")
-    files = sorted(folder.glob("site-*.npz" if kind == "mlp" else "site-*.svm"))
-    job, task = LOGISTIC | {"method": choices[0][0]} | UNMASKED, ["--allow-unmasked"]
-    if kind == "mlp":
-        job = remembered(folder / f"{name}.json", lambda: network_job(folder, files, choices))
-        task += ["--task", "ours:Network"]
-        print(name, job, file=sys.stderr)
-    if options.tune_only:
-        return None
-    with rig(**LINK) as stand, stand.federation() as client:
-        links = ShapedLinks(int(client.status()["address"].rpartition(":")[2]))
-        for index, file in enumerate(files):
-            stand.worker(
-                client, index, "--data", file, "--address", f"127.0.0.1:{links.port}", *task
-            )
-        stand.until(lambda: all(site["online"] for site in client.status()["sites"]))
-        before = links.bytes
-        result = client.wait(client.submit(job))
-        crossed = links.bytes - before
-    if kind == "mlp":
-        assert reaches(judge, result)
-        point = result.curve[-1]
-    else:
-        point = next(p for p in result.curve if p["loss"] is not None and p["loss"] <= judge.goal)
-    reported = point["bytes_up"] + point["bytes_down"]
-    return point["seconds"], point["round"], reported, reported * crossed / result.bytes
-
-
-CASES = {
-    "a9a-skewed": ("logistic", prepare_a9a, SKEW),
-    "a9a-even": ("logistic", prepare_a9a, None),
-    "mlp": ("mlp", prepare_images, SKEW),
-}
-
-
-def row(label, found, longest=None):
-    if found is None:
-        return [label, f"over {longest}", "", "", ""]
-    seconds, rounds, reported, crossed = found
-    return [
-        label,
-        f"{seconds:.2f}",
-        rounds,
-        reported and f"{reported / 1e3:,.0f}",
-        f"{crossed / 1e3:,.0f}",
-    ]
+PARTS = {"tables": (table, TABLES, "Newton"), "networks": (network, NETWORKS, "Flower")}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", default=list(CASES), choices=CASES)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--megabits", type=int, nargs="+")
     parser.add_argument("--tune-only", action="store_true", help=f"tuning is kept in {CACHE}")
     parser.add_argument("--data", type=Path, default=PEERS.parents[2] / "shared" / "data")
     parser.add_argument("--images", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     options = parser.parse_args()
-    peer_environment(*FLOWER)
+    warnings.simplefilter("ignore", tersefed.DataWarning)
+    measure, names, rival = PARTS[options.part]
+    if rival == "Flower":
+        peer_environment(*FLOWER)
     isolate()
-    for case in options.cases:
-        (kind, prepare, skew), folder = CASES[case], CACHE / case
-        if not (folder / "judge.npz").exists():
-            folder.mkdir(exist_ok=True)
-            prepare(folder, options, skew)
-        variants = DEFAULTS | (TUNED if kind == "mlp" else {})
-        rows = [row(name, ours(kind, folder, name, variants[name], options)) for name in variants]
-        for strategy in ("FedAvg", "FedAdam"):
-            settings, found = flower(kind, folder, strategy, options)
-            tuned = [
-                f"{k} {settings[k]:g}" for k in ("steps", "rate", "eta") if k in (settings or {})
-            ]
-            label = ", ".join([f"Flower {strategy}", *tuned])
-            rows.append(row(label, found, PROBLEMS[kind].longest_seconds))
-        if not options.tune_only:
-            print_table([case, "Seconds", "Rounds", "kB reported", "kB on the links"], rows)
+    rows, ratios = [], {}
+    for name in options.only or names:
+        for *cells, theirs, rounds, seconds in measure(name, options):
+            ratios.setdefault(cells[1], []).append(ratio := theirs / seconds)
+            rows.append([*cells, f"{theirs:.1f}", rounds, f"{seconds:.1f}", f"{ratio:.1f}"])
+            print(*rows[-1], file=sys.stderr, flush=True)
+    heads = [f"{rival}'s rounds", "Seconds", "Our rounds", "Seconds", "Times sooner"]
+    print_table(["Problem", "Mbit/s", "Parameters", *heads], rows)
+    for megabits, own in ratios.items():
+        print(f"Geometric mean at {megabits} Mbit/s: {geometric_mean(own):.1f} times sooner")
 
 
 if __name__ == "__main__":

@@ -253,7 +253,8 @@ def dealt(rows, site):
     return np.flatnonzero(owners == site.index)
 
 
-def task(site):
+def pieces(site):
+    """One site's model, loss, batches and optimiser, and the held-out rows."""
     work, folders = WORKS[site.params["work"]], (site.data, Path(site.params["images"]))
     rows, model = work.rows(folders), work.model(folders)
     mine = dealt(rows, site)
@@ -261,4 +262,9 @@ def task(site):
     batches = BatchSampler(RandomSampler(own), work.batch, drop_last=True)
     optimizer = optimizer_for(site.params["optimizer"], model, work)
     train = DataLoader(own, sampler=batches, batch_size=None)
-    return tersefed.TorchTask(model, work.loss, train, optimizer, test=[rows.test])
+    return model, work.loss, train, optimizer, rows.test
+
+
+def task(site):
+    *training, test = pieces(site)
+    return tersefed.TorchTask(*training, test=[test])

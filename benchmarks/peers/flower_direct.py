@@ -3,6 +3,7 @@
 Usage: flower_direct.py server PORT WORKERS ROUNDS | flower_direct.py worker PORT INDEX
 """
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from workload import Step
 
 TLS = Path(os.environ["BENCH_TLS"])
+logging.getLogger("flwr").setLevel(logging.ERROR)  # its log takes up to half of a small round
 
 
 def serve(port, rounds, strategy, threads=None):

@@ -1,6 +1,6 @@
-"""Flower's FedAvg and FedAdam on a real problem: tuned in one process, then timed over the link.
+"""Flower's FedAvg and FedAdam on a case of the suite: tuned in one process, then timed on a link.
 
-Usage: flower_quality.py PROBLEM FOLDER (tune STRATEGY | server PORT SETTINGS | worker PORT INDEX)
+Usage: flower_quality.py (tune | server PORT SETTINGS | worker PORT INDEX)
 """
 
 import itertools
@@ -8,79 +8,108 @@ import json
 import os
 import sys
 import time
+from math import inf
 from pathlib import Path
+from site import addsitedir
 
 import flwr
 import numpy as np
 from flower_direct import everyone, serve, work
 from flwr.common import FitRes, ndarrays_to_parameters, parameters_to_ndarrays
-from problems import PROBLEMS
 
-KIND, FOLDER = sys.argv[1], Path(sys.argv[2])
-SITES = sorted(FOLDER.glob("site-*.npz"))
-GRIDS = {
-    ("logistic", "FedAvg"): {"steps": [100, 30, 10, 1], "rate": [1.0, 2.0, 0.5]},
-    ("logistic", "FedAdam"): {"steps": [10, 1, 30], "rate": [0.5, 0.1], "eta": [1.0, 0.3, 3.0]},
-    ("mlp", "FedAvg"): {"steps": [300, 100, 1000], "rate": [0.2, 0.1, 0.4]},
-    ("mlp", "FedAdam"): {"steps": [100, 300, 30], "rate": [0.1], "eta": [0.03, 0.01, 0.1]},
-}
+addsitedir(os.environ["BENCH_LIBRARIES"])  # after Flower's own, for PyTorch and the workloads
+
+import torch
+from warm_suite import CASE, site
+
+import workloads
+
+STEPS, OUTER_STEPS = (200, 100, 500, 50, 20), (0.01, 0.03, 0.1)
+MOST_SECONDS = 200
 
 
 class Client(flwr.client.NumPyClient):
+    """Frozen weights stay at home, and the optimiser keeps its state between rounds."""
+
     def __init__(self, index):
-        self.index, self.problem = index, PROBLEMS[KIND](SITES[index])
+        torch.manual_seed(0)
+        self.model, self.loss, loader, self.optimizer, self.test = workloads.pieces(site(index))
+        torch.manual_seed(index + 1)
+        self.rows = len(loader.dataset)
+        self.batches = itertools.chain.from_iterable(itertools.repeat(loader))
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        buffers = [each for each in self.model.buffers() if each.is_floating_point()]
+        self.shared = [each.detach().numpy() for each in trained + buffers]
+
+    def load(self, parameters):
+        for own, given in zip(self.shared, parameters, strict=True):
+            own[...] = given
 
     def fit(self, parameters, config):
-        model = [tensor.astype(np.float32) for tensor in parameters]
-        self.problem.train(model, config["steps"], config["rate"], [config["round"], self.index])
-        return model, len(self.problem.labels), {}
+        self.load(parameters)
+        for *inputs, target in itertools.islice(self.batches, config["steps"]):
+            self.optimizer.zero_grad()
+            self.loss(self.model(*inputs), target).backward()
+            self.optimizer.step()
+        return self.shared, self.rows, {}
+
+    @torch.no_grad()
+    def reaches_goal(self, parameters):
+        self.load(parameters)
+        *inputs, target = self.test
+        return self.loss(self.model.eval()(*inputs), target) <= CASE["goal"]
 
 
-def strategy(settings, judge, **hooks):
-    config = {"steps": settings["steps"], "rate": settings["rate"]}
-    common = everyone(len(SITES), judge.first()) | hooks
-    common["on_fit_config_fn"] = lambda number: config | {"round": number}
+class FedAdam(flwr.server.strategy.FedAdam):
+    """Flower's own sends float64 down."""
+
+    def aggregate_fit(self, *arguments):
+        model = parameters_to_ndarrays(super().aggregate_fit(*arguments)[0])
+        return ndarrays_to_parameters([tensor.astype(np.float32) for tensor in model]), {}
+
+
+def strategy(settings, first, **hooks):
+    common = everyone(CASE["sites"], first) | hooks
+    common["on_fit_config_fn"] = lambda number: {"steps": settings["steps"]}
     if "eta" in settings:
-        return flwr.server.strategy.FedAdam(eta=settings["eta"], **common)
+        return FedAdam(eta=settings["eta"], **common)
     return flwr.server.strategy.FedAvg(**common)
 
 
-def rehearse(settings, clients, judge, most_seconds):
+def rehearse(settings, most_seconds):
     """The rounds to the goal, and the seconds that they would take over the link."""
-    chosen, model, seconds = strategy(settings, judge), judge.first(), 0.0
-    wire = float(os.environ["BENCH_ROUND_TRIP"])
-    wire += 2 * sum(tensor.nbytes for tensor in model) / float(os.environ["BENCH_BYTES_PER_SECOND"])
-    number = 0
-    while True:
-        number += 1
+    judge, *clients = (Client(index) for index in (0, *range(CASE["sites"])))
+    model, seconds = [tensor.copy() for tensor in judge.shared], 0.0
+    chosen = strategy(settings, model)
+    wire = CASE["round_trip"] + 16e-6 * sum(tensor.nbytes for tensor in model) / CASE["megabits"]
+    for number in itertools.count(1):
         began = time.process_time()
-        fits = [client.fit(model, chosen.on_fit_config_fn(number)) for client in clients]
+        fits = [client.fit(model, settings) for client in clients]
         seconds += wire + (time.process_time() - began) / min(os.cpu_count(), len(clients))
         results = [(None, FitRes(None, ndarrays_to_parameters(m), n, {})) for m, n, _ in fits]
         model = parameters_to_ndarrays(chosen.aggregate_fit(number, results, [])[0])
         if seconds > most_seconds or not np.isfinite(model[0]).all():
-            return None
-        if judge.reached(model):
+            break
+        if judge.reaches_goal(model):
             return settings | {"rounds": number, "seconds": seconds}
+    return None
 
 
-def tune(name, judge):
-    clients, grid, best = [Client(index) for index in range(len(SITES))], GRIDS[KIND, name], None
-    for values in itertools.product(*grid.values()):
-        settings = dict(zip(grid, values, strict=True))
-        limit = best["seconds"] if best else judge.longest_seconds
-        best = rehearse(settings, clients, judge, limit) or best
+def tune():
+    """FedAvg's best period, and then FedAdam at that period."""
+    best = {"steps": STEPS[0], "seconds": inf}
+    for steps in STEPS:
+        best = rehearse({"steps": steps}, min(best["seconds"], MOST_SECONDS)) or best
+    for eta in OUTER_STEPS:
+        settings = {"steps": best["steps"], "eta": eta}
+        best = rehearse(settings, min(best["seconds"], MOST_SECONDS)) or best
     print(json.dumps(best))
 
 
-def time_to_goal(port, settings, judge):
-    """Keeps each round's model, and judges them afterwards, so that judging takes no time."""
-    starts, models = [], []
-
-    def keep(number, model, config):
-        models.append((time.time(), model))
-
-    chosen = strategy(settings, judge, evaluate_fn=keep)
+def time_to_goal(port, settings):
+    """Runs the rehearsal's number of rounds, whether or not these batches are as lucky."""
+    starts, ends = [], []
+    chosen = strategy(settings, Client(0).shared, evaluate_fn=lambda *_: ends.append(time.time()))
     configure = chosen.configure_fit
 
     def timed_configure(**arguments):
@@ -89,17 +118,16 @@ def time_to_goal(port, settings, judge):
         return instructions
 
     chosen.configure_fit = timed_configure
-    serve(port, settings["rounds"] + 3, chosen, threads=len(SITES))
-    number = next(number for number, (_, model) in enumerate(models) if judge.reached(model))
-    found = {"rounds": number, "seconds": models[number][0] - starts[0], "of": len(starts)}
+    serve(port, settings["rounds"], chosen, threads=CASE["sites"])
+    found = {"seconds": ends[-1] - starts[0], "rounds": len(starts)}
     Path("found.json").write_text(json.dumps(found))
 
 
 if __name__ == "__main__":
-    role, *rest = sys.argv[3:]
+    role, *rest = sys.argv[1:]
     if role == "worker":
         work(rest[0], Client(int(rest[1])))
     elif role == "tune":
-        tune(rest[0], PROBLEMS[KIND](FOLDER / "judge.npz"))
+        tune()
     else:
-        time_to_goal(rest[0], json.loads(rest[1]), PROBLEMS[KIND](FOLDER / "judge.npz"))
+        time_to_goal(rest[0], json.loads(rest[1]))
