@@ -83,6 +83,7 @@ def test_a_job_on_tables_is_logged_in_full(hub, site, clinic):
     for words in ('task.target = "hiv"', "stop.rounds = 99", "--exclude postcode", "is intact"):
         assert words in printed
     site(2, "log", "--html", page := hub.folder / "log.html")
+    assert "(sums: missing; pairs; sizes) (by_name: flags)" in page.read_text()
     assert "&lt;script&gt;" in page.read_text() and "<script" not in page.read_text()
 
     path = hub.folder / "s2" / LOG_FILE
@@ -90,6 +91,30 @@ def test_a_job_on_tables_is_logged_in_full(hub, site, clinic):
     with pytest.raises(tersefed.TersefedError, match=r"has been altered\. Line 1 was changed"):
         site(2, "log", "--html", page)
     assert "This log has been altered" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        {"kind": "describe", "by": "hiv"},
+        {"kind": "logistic", "formula": "hiv ~ ns(age, 2)"},
+        {"kind": "linear", "formula": "bmi ~ age", "folds": 2},
+        {"kind": "cox", "formula": "Surv(age, hiv) ~ bmi + strata(site)"},
+    ],
+    ids=lambda task: task["kind"],
+)
+def test_the_log_says_in_words_what_each_message_held(hub, clinic, task):
+    for index in range(3):
+        hub.worker(index, None, data=clinic(index), exclude=["postcode"])
+    hub.client.wait(hub.client.submit({"task": task}))
+    sendings = ended_at(hub.folder / "s0").sendings
+    assert len(sendings) > 5
+    for sending in sendings:
+        what, masks, by_name, *_ = sending.row()
+        assert not what.endswith(f": {sending.entry.get('topic')}")
+        assert masks == ("masked among 3" if sending.entry.get("sums") else "")
+        assert not set(by_name.split(", ")) & set(sending.entry.get("by_name", ()))
+        assert by_name or not sending.entry.get("by_name")
 
 
 def test_an_unmasked_run_and_an_error_say_so(hub):

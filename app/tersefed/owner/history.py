@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tersefed.owner import prospect
+from tersefed.owner import contents, prospect
 from tersefed.owner.prospect import Facts
 from tersefed_client.owner.chain import Entry
 from tersefed_client.owner.requests import Request
@@ -22,17 +22,6 @@ _ACTS = {
     "resumed": "resumed the site",
     "budget": "set the privacy budget",
 }
-_KINDS = {
-    "open": "Summary of the data",
-    "query": "Answer before the first round",
-    "round": "Answer in a round",
-    "probe": "Gradient at a point",
-    "report": "Report on the model",
-    "unmask": "Keys that remove the masks from a sum",
-    "error": "Error",
-    "lost": "Request to catch up",
-    "non_finite": "Notice that an answer was NaN or infinite",
-}
 
 
 @dataclass
@@ -47,24 +36,15 @@ class Sending:
     """Known once the count is exact. Until then that is the most that can have left."""
 
     def row(self) -> list[str]:
-        entry = self.entry
-        what = _KINDS.get(entry["what"]) or str(entry["what"])
-        what += f": {entry['topic']}" if entry.get("topic") else ""
-        what += f": {entry['told'].get('text')}" if entry["what"] == "error" else ""
-        sums = ", ".join(entry.get("sums", ()))
-        if sums:
-            sums += f" (masked among {self.among:,})" if self.among > 1 else " (NOT masked)"
-        by_name = ["all of it"] if entry["what"] in ("open", "error") else entry.get("by_name", ())
-        if self.is_private and entry["what"] == "open":
-            what, by_name = "That it takes part", ["nothing about the rows"]
-        if by_name and entry.get("topic") == "metrics":
-            by_name = ["how well the model does here"]
-        count = f"{'at most ' * (self.size is None)}{self.count:,}"
+        what, by_name = contents.what(self.entry), contents.by_name(self.entry)
+        if self.is_private and self.entry["what"] == "open":
+            what, by_name = "That it takes part", "nothing about the rows"
+        masks = f"masked among {self.among:,}" if self.among > 1 else "NOT masked"
         return [
             what,
-            sums,
-            ", ".join(by_name),
-            count,
+            masks if self.entry.get("sums") else "",
+            by_name,
+            f"{'at most ' * (self.size is None)}{self.count:,}",
             "" if self.size is None else f"{self.size:,}",
         ]
 

@@ -7,7 +7,7 @@ from html import escape
 from importlib.resources import files
 from string import Template
 
-from tersefed.owner import prospect
+from tersefed.owner import contents, prospect
 from tersefed.owner.history import COLUMNS, History, Run, act, moment
 from tersefed_client.owner.chain import Reading
 from tersefed_core.errors import printable
@@ -51,6 +51,8 @@ def _section(place: int, run: Run) -> str:
     parts = [f'<section id="run-{place}"><h2>{_text(run.title)}</h2>', _facts(run.facts())]
     if run.sendings:
         parts.append(_table(COLUMNS, [_cells("td", own.row()) for own in run.sendings], "sent"))
+        names = _lines(contents.fields(own.entry) for own in run.sendings)
+        parts.append(f"<details><summary>The protocol's names for these</summary>{names}</details>")
     parts += ["<h3>The whole job</h3>", _lines(prospect.whole_job(run.request))]
     for own in run.sendings:
         if (told := own.entry.get("told")) and own.entry["what"] != "error":
