@@ -33,6 +33,18 @@ def test_one_thing_in_two_ways_stops_the_job_until_the_codebook_says(tmp_path, h
     assert_levels(analyse(files, columns={"x": entry}), [here, here], here)
 
 
+def test_the_error_names_every_site_and_offers_to_recode_the_fewer(tmp_path):
+    ways = [["F", "M"], ["F", "M"], ["Female", "Male"], ["Female", "Male"], ["Female", "Male"]]
+    files = write_sites(
+        tmp_path, [[{"x": way[n % 2], "y": n / 7} for n in range(30)] for way in ways]
+    )
+    with pytest.raises(tersefed.InputError) as stop:
+        analyse(files)
+    a, b, c, d, e = (file.stem for file in files)
+    assert f"F, M at {a}, {b}; Female, Male at {c}, {d}, {e}." in str(stop.value)
+    assert f'sites = ["{a}", "{b}"]' in str(stop.value)
+
+
 @pytest.mark.parametrize(
     ("here", "there"), [("01", "12"), ((-1, 1), "01"), ("01234", "12345"), ("019", "129")]
 )

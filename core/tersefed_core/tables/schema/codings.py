@@ -3,6 +3,7 @@
 The census does not say which site writes a column in which way. Only a stop asks that.
 """
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import combinations, product
@@ -32,9 +33,11 @@ _COMPARED = 16
 
 
 class ClashError(Exception):
-    """Some records do not go together. `explain` takes a site for each, and gives the message."""
+    """Some records do not go together. `explain` takes the sites of each, for the message."""
 
-    def __init__(self, records: Iterable[Record], explain: Callable[[list[str]], str]) -> None:
+    def __init__(
+        self, records: Iterable[Record], explain: Callable[[list[list[str]]], str]
+    ) -> None:
         super().__init__()
         self.records, self.explain = list(records), explain
 
@@ -173,26 +176,30 @@ def _meet(here: frozenset[str], there: frozenset[str], lists: set[frozenset[str]
 
 
 def _two_codes(name: str, label: str, ways: list[Way], codes: list[str]) -> ClashError:
-    def explain(sites: list[str]) -> str:
-        (first, known), (site, code) = sorted(zip(sites, codes, strict=True))
-        recode = f'recode = {{ "{code}" = "{known}", ... }}, sites = ["{site}"]'
+    def explain(holders: list[list[str]]) -> str:
+        (first, known), (sites, code) = sorted(zip(holders, codes, strict=True))
+        recode = f'recode = {{ "{code}" = "{known}", ... }}, {_at(sites)}'
         return (
             f"Column '{name}' is written in different ways: '{label}' is {known} at "
-            f"{first}, and {code} at {site}. Write {entry_for(name, recode)}."
+            f"{listing(first)}, and {code} at {listing(sites)}. Write {entry_for(name, recode)}."
         )
 
     return ClashError(ways, explain)
 
 
 def _two_ways(name: str, ways: Mapping[Record, list[str]], declaration: str) -> ClashError:
-    def explain(sites: list[str]) -> str:
-        found = sorted(zip(sites, ways.values(), strict=True))
-        listed = "; ".join(f"{listing(values)} at {site}" for site, values in found)
-        last, values = found[-1]
-        recode = entry_for(name, f'recode = {{ "{values[0]}" = "..." }}, sites = ["{last}"]')
+    def explain(holders: list[list[str]]) -> str:
+        found = sorted(zip(holders, ways.values(), strict=True))
+        listed = "; ".join(f"{listing(values)} at {listing(sites)}" for sites, values in found)
+        fewest, values = min(reversed(found), key=lambda way: len(way[0]))
+        recode = entry_for(name, f'recode = {{ "{values[0]}" = "..." }}, {_at(fewest)}')
         return (
             f"Column '{name}' is written in different ways: {listed}. If they mean the same, "
             f"write {recode}. If the values differ in truth, give its {declaration} there."
         )
 
     return ClashError(ways, explain)
+
+
+def _at(sites: list[str]) -> str:
+    return f"sites = {json.dumps(sites, ensure_ascii=False)}"

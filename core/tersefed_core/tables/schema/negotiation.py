@@ -77,7 +77,7 @@ def negotiate(settings: TableSettings, profiles: Profiles) -> Dialogue[Negotiate
         talks.outline()
     except ClashError as clash:
         holders = yield from census.find_holders(talks.scope, clash.records)
-        sites = [next(iter(holders[own]), "another site") for own in clash.records]
+        sites = [sorted(holders[own]) or ["another site"] for own in clash.records]
         raise InputError(clash.explain(sites)) from None
     return (yield from talks.conclude((yield from talks.count())))
 
