@@ -50,7 +50,10 @@ class Callers:
                 f"The name {name} is reserved for the coordinator's own use. Choose another."
             )
         if role not in get_args(Role):
-            raise InputError(f"Unknown role '{role}'. {suggest(role, get_args(Role))}")
+            raise InputError(
+                f"Unknown role '{role}'. {suggest(role, get_args(Role))} "
+                "A person who submits jobs needs the role operator."
+            )
         if not valid_seconds > 0:
             raise InputError("A token must be valid for some time. Give a positive --expires.")
         self.save_revocations()

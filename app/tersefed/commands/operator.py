@@ -30,7 +30,7 @@ def invite(
             "--role",
             metavar="ROLE",
             help="site (runs a worker), viewer (may see every run) or operator (may also submit "
-            "jobs and invite others).",
+            "jobs and invite others). An analyst needs the role operator.",
         ),
     ] = "site",
     expires: Annotated[

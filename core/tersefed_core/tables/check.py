@@ -71,7 +71,11 @@ def inspect(site: Site, settings: TableSettings | None) -> Inspection:
     lines = [[own.name, own.kind, _leaves(own, used, least)] for own in typed]
     return Inspection(
         _reading(table, rows),
-        Table("What leaves before round 1", ["column", "type", "in sums over the sites"], lines),
+        Table(
+            "What would leave about each column",
+            ["column", "type", "in sums over the sites"],
+            lines,
+        ),
         [note.format(min_count=least) for note in _NOTES],
         summary,
         problems,
