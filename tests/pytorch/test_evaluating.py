@@ -94,7 +94,7 @@ def test_frozen_weights_must_be_the_sites(model):
     ("change", "said"),
     [
         (lambda state: {n: t for n, t in state.items() if n != "0.bias"}, r"lacks 0\.bias"),
-        (lambda state: state | {"5.weight": torch.rand(3)}, r"has 5\.weight, and the sites'"),
+        (lambda state: state | {"5.weight": torch.rand(3)}, r"has 5\.weight, which the sites'"),
         (lambda state: state | {"0.bias": torch.zeros(3)}, "has shape"),
         (lambda state: state | {"0.bias": state["0.bias"] / 0}, "a NaN or an infinity"),
         (lambda state: {"model": state, "ema": state}, "2 state dicts"),
