@@ -62,6 +62,15 @@ def test_a_plug_in_that_states_no_form_is_told_to():
         build("formless", "contractive", 10)
 
 
+def test_a_plug_in_that_skips_its_base_class_is_told_to_call_it():
+    methods = dict.fromkeys(["__init__", "encode", "decode"], lambda *_: None)
+    tersefed.register("orphan")(
+        type("Orphan", (tersefed.Codec,), methods | {"forms": ("unbiased",)})
+    )
+    with pytest.raises(InputError, match=r"must call super\(\)"):
+        build("orphan", "contractive", 10)
+
+
 def test_the_example_plug_in_keeps_the_contract():
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "plugin_codec.py"))
     codec = build("float16", "contractive", 100)

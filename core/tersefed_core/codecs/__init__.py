@@ -41,9 +41,10 @@ def make_codec(spec: str, space: Space, form: Form) -> Codec:
             "Use 'rotate:4', 'randk:0.3', 'int8' or 'none'."
         )
     try:
-        if form in cls.forms:
-            return cls(argument.strip(), space, form)
-        return ScaledCompressor(cls(argument.strip(), space, "unbiased"))
+        codec = cls(argument.strip(), space, form if form in cls.forms else "unbiased")
+        if not hasattr(codec, "space"):
+            raise InputError("Its __init__ must call super().__init__(argument, space, form).")
+        return codec if form in cls.forms else ScaledCompressor(codec)
     except InputError as error:
         raise InputError(f"Codec '{spec}' cannot be used. {error}") from None
 
