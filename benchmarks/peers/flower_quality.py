@@ -8,7 +8,6 @@ import json
 import os
 import sys
 import time
-from math import inf
 from pathlib import Path
 from site import addsitedir
 
@@ -24,8 +23,10 @@ from warm_suite import CASE, site
 
 import workloads
 
-STEPS, OUTER_STEPS = (200, 100, 500, 50, 20), (0.01, 0.03, 0.1)
-MOST_SECONDS = 200
+FIRST, LONGER, SHORTER = 500, (1000, 2000, 5000), (200, 100, 50, 20)
+"""Local steps in a round."""
+OUTER_STEPS = 0.01, 0.03, 0.1
+MOST_SECONDS = 100
 
 
 class Client(flwr.client.NumPyClient):
@@ -96,13 +97,16 @@ def rehearse(settings, most_seconds):
 
 
 def tune():
-    """FedAvg's best period, and then FedAdam at that period."""
-    best = {"steps": STEPS[0], "seconds": inf}
-    for steps in STEPS:
-        best = rehearse({"steps": steps}, min(best["seconds"], MOST_SECONDS)) or best
+    """Walks FedAvg's period each way for as long as that helps, and then tries FedAdam there."""
+    best = rehearse({"steps": FIRST}, MOST_SECONDS) or {"seconds": MOST_SECONDS}
+    for periods in (SHORTER, LONGER):
+        for steps in periods:
+            if found := rehearse({"steps": steps}, best["seconds"]):
+                best = found
+            elif "steps" in best:
+                break
     for eta in OUTER_STEPS:
-        settings = {"steps": best["steps"], "eta": eta}
-        best = rehearse(settings, min(best["seconds"], MOST_SECONDS)) or best
+        best = rehearse({"steps": best["steps"], "eta": eta}, best["seconds"]) or best
     print(json.dumps(best))
 
 

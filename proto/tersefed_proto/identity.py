@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, too_new
 from tersefed_core.files import replacing
 
 Role = Literal["site", "operator", "viewer"]
@@ -65,7 +65,7 @@ class Identity:
         try:
             fields = json.loads(path.read_text("utf-8"))
             if fields.pop("format") > IDENTITY_FORMAT:
-                raise InputError(f"A newer tersefed wrote {path}. Upgrade this one.")
+                raise too_new(path)
             return cls(**fields)
         except FileNotFoundError:
             raise InputError(

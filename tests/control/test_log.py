@@ -245,7 +245,7 @@ def test_it_survives_kill_nine(tmp_path):
         fleet.serve()
         worker, state = fleet.bowl(0), tmp_path / "s0"
         run = fleet.client.submit(paced_job(step_size=1e-5))
-        fleet.advances(run, 200)
+        fleet.advances(run, 210)  # the last of them may still be under way
         worker.kill()
         worker.wait()
         eventually(lambda: fleet.record(run)["status"] == "waiting")

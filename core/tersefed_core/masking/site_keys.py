@@ -10,7 +10,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from filelock import FileLock
 
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, too_new
 from tersefed_core.files import replacing, writing_to
 
 KEY_FILE, KEY_FORMAT = "site-key.json", 1
@@ -35,7 +35,7 @@ def own_key(state: Path) -> Ed25519PrivateKey:
     try:
         fields = json.loads(path.read_bytes())
         if fields["format"] > KEY_FORMAT:
-            raise InputError(f"A newer tersefed wrote {path}. Upgrade this one.")
+            raise too_new(path)
         return Ed25519PrivateKey.from_private_bytes(bytes.fromhex(fields["ed25519"]))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -20,8 +20,7 @@ from tersefed_core.errors import InputError, PacketError
 from tersefed_core.layout import Layout
 from tersefed_core.privacy.settings import Privacy
 from tersefed_core.sections import Section
-from tersefed_core.tasks.metrics import Metrics as Metrics
-from tersefed_core.tasks.metrics import pool_metrics
+from tersefed_core.tasks.metrics import Metrics, pool_metrics
 from tersefed_core.tasks.task import Site, Task
 
 TaskFactory = Callable[[Site], Task]

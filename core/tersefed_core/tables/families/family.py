@@ -9,7 +9,7 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.schema.schema import Schema
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 
 class Family(ABC):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tersefed_core.arrays import Array
 from tersefed_core.tables.families.family import Family
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 
 class Gaussian(Family):

@@ -8,7 +8,7 @@ import numpy as np
 from tersefed_core.arrays import Array
 from tersefed_core.errors import InputError
 from tersefed_core.tables.families.family import Family
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 _HIGHEST = 50.0
 """Above this score the loss goes on as a straight line, so that no wild step overflows."""

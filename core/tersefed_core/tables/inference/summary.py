@@ -16,7 +16,8 @@ from tersefed_core.tables.inference.newton import Fit
 from tersefed_core.tables.inference.sandwich import Sandwich
 from tersefed_core.tables.inference.wald import covariance_root, joint_test
 from tersefed_core.tables.schema.schema import OTHER
-from tersefed_core.tasks.agreement import Finish, Metrics
+from tersefed_core.tasks.agreement import Finish
+from tersefed_core.tasks.metrics import Metrics
 
 MAX_COVARIANCE = 200
 """The most coefficients whose covariances a result lists."""

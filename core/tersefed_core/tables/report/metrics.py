@@ -24,7 +24,8 @@ from tersefed_core.tables.report.auc import (
 from tersefed_core.tables.report.curves import curves
 from tersefed_core.tables.report.groups import grouped_curves
 from tersefed_core.tables.schema.schema import Fields
-from tersefed_core.tasks.agreement import Findings, Metrics
+from tersefed_core.tasks.agreement import Findings
+from tersefed_core.tasks.metrics import Metrics
 
 METRICS = "metrics"
 PARTS = ("train", "test")

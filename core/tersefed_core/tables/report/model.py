@@ -8,7 +8,7 @@ import numpy as np
 
 from tersefed_core.arrays import Array, Tensors
 from tersefed_core.documents import Document
-from tersefed_core.errors import InputError
+from tersefed_core.errors import InputError, too_new
 from tersefed_core.tables.design.design import Design
 from tersefed_core.tables.families import family_of
 from tersefed_core.tables.families.family import Family
@@ -45,7 +45,7 @@ class Model:
                 return cls(settings, design, document.arrays, sites, fields.get("filled"))
         except (KeyError, ValueError, InputError):
             raise InputError("The model file is damaged. Export it again.") from None
-        raise InputError("A newer tersefed wrote this model. Upgrade this one.")
+        raise too_new("this model")
 
     def to_document(self) -> Document:
         fields = self.settings.to_fields() | {"schema": self.schema.dump()}

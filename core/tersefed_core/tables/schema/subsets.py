@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from tersefed_core.arrays import Array
 from tersefed_core.documents import Document
-from tersefed_core.errors import DamagedError, InputError
+from tersefed_core.errors import DamagedError, InputError, too_new
 from tersefed_core.files import replacing
 from tersefed_core.tables.notation.functions import columns_in
 from tersefed_core.tables.notation.keys import read_expression
@@ -125,7 +125,7 @@ def _load(path: Path) -> list[Subset]:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] > FORMAT:
-            raise InputError(f"A newer tersefed wrote the site's {FILE}. Upgrade this one.")
+            raise too_new(f"the site's {FILE}")
         if stored["checksum"] != _checksum(stored["subsets"]):
             raise ValueError
         return list(stored["subsets"])

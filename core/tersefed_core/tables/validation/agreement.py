@@ -29,7 +29,8 @@ from tersefed_core.tables.validation.moments import pool_moments
 from tersefed_core.tables.validation.newton import Fit
 from tersefed_core.tables.validation.oracle import Oracle, OutOfRoundsError, payload
 from tersefed_core.tables.validation.path import fit_lasso
-from tersefed_core.tasks.agreement import Findings, Finish, Metrics
+from tersefed_core.tasks.agreement import Findings, Finish
+from tersefed_core.tasks.metrics import Metrics
 
 MOST_FEATURES = 50_000
 """Of a lasso."""

@@ -14,7 +14,7 @@ from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.schema.schema import Fields
 from tersefed_core.tables.validation.calibration import calibrate_here
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 BY_FOLD = "by fold"
 _SUMS = "count", "rows", "loss", "squared_slopes", "observed", "expected"

@@ -16,7 +16,7 @@ from tersefed_core.errors import PacketError
 from tersefed_core.tables.design.rows import Rows
 from tersefed_core.tables.families.family import Family
 from tersefed_core.tables.inference.sums import alone
-from tersefed_core.tasks.agreement import Metrics
+from tersefed_core.tasks.metrics import Metrics
 
 CALIBRATION = "calibration"
 _LENGTHS = np.array([1, 1 / 3, 1 / 10])

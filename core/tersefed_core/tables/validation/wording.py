@@ -13,7 +13,8 @@ from tersefed_core.tables.validation.keys import CV, DEFAULT_FOLDS
 from tersefed_core.tables.validation.models import Models
 from tersefed_core.tables.validation.newton import Fit
 from tersefed_core.tables.validation.path import Path
-from tersefed_core.tasks.agreement import Findings, Metrics
+from tersefed_core.tasks.agreement import Findings
+from tersefed_core.tasks.metrics import Metrics
 
 CONFIRMED = "The lasso's optimality conditions hold at this point."
 UNSETTLED = "The lasso's steps did not settle. Look for a row with an extreme value, or raise l1."
