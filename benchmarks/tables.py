@@ -107,7 +107,9 @@ def flamby(files, folder):
         )
         trains.append(write(folder / f"{file.stem}.csv", names, train))
         tests += test
-    result = simulate({"task": HEART_TASK | {"categorical": ["cp", "restecg"]}}, trains)
+    # One hospital's part has too few healthy patients to show that its grades start at 0.
+    keys = {"categorical": ["cp", "restecg"], "columns": {"num": {"levels": [*"01234"]}}}
+    result = simulate({"task": HEART_TASK | keys}, trains)
     guesses = result.predict(write(folder / "test.csv", names, tests))["prediction"]
     accuracy = np.mean((guesses == "yes") == [row[-1] != "0" for row in tests])
     show("tersefed, default settings", len(tests), f"{accuracy:.3f}", rounds(result))

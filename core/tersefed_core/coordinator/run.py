@@ -31,7 +31,7 @@ from tersefed_core.coordinator.footprint import Claim, NoRoomError
 from tersefed_core.coordinator.instructions import Instruction, Outbox, Save
 from tersefed_core.coordinator.liaison import Liaison
 from tersefed_core.coordinator.membership import ASIDE, Membership
-from tersefed_core.coordinator.plan import check_job
+from tersefed_core.coordinator.plan import Plan, check_job
 from tersefed_core.coordinator.record import Outcome, Record, make_record
 from tersefed_core.coordinator.requests import Replies, Requests
 from tersefed_core.coordinator.setup import Agreed, Misfit, Setup
@@ -50,6 +50,8 @@ log = logging.getLogger("tersefed.run")
 
 SAVE_SECONDS = 2.0
 """The time between two checkpoints within an epoch."""
+_SAVED_A_SECOND = 2_500_000
+"""Parameters. A larger model is saved less often, or saving would take much of each round."""
 
 
 class Run:
@@ -256,8 +258,8 @@ class Run:
             self.traffic.rounds += bool(exchange.request.turn_size)
         else:
             self._resume_script(exchange.close(self._sites.away))
-            eager = (state := self._stage.state) is not None and state.plan.saves_every_round
-            if self._stage.epoch and (eager or now - self._saved_at >= SAVE_SECONDS):
+            state = self._stage.state
+            if state and self._stage.epoch and now - self._saved_at >= _pause(state.plan):
                 self._save(opens_epoch=False)
 
     def _start(self, phase: Phase, script: Requests[Any]) -> None:
@@ -347,3 +349,10 @@ class Run:
     def _record(self, status: str, message: str, bad_input: bool = False) -> Record:
         job, reasons, state = self.job.as_dict(), self._sites.reasons(), self._stage.state
         return make_record(status, message, job, self.traffic, state, reasons, bad_input)
+
+
+def _pause(plan: Plan) -> float:
+    """The seconds from one checkpoint until the next is due."""
+    if plan.saves_every_round:
+        return 0.0
+    return max(SAVE_SECONDS, plan.problem.layout.size / _SAVED_A_SECOND)
