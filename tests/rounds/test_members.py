@@ -150,7 +150,8 @@ def test_masked_turns_give_them_but_for_rounding():
     turns = tersefed.simulate(bowls.job(sites={"fraction": 0.34}), task=bowls.Bowl, sites=6)
     assert (turns.status, turns.record["privacy"]["fewest_in_a_sum"]) == ("converged", 6)
     assert turns.tensors["x"] == pytest.approx(full.tensors["x"], abs=1e-5)
-    assert (turns.rounds, turns.bytes) == pytest.approx((3 * full.rounds, full.bytes), rel=0.1)
+    assert turns.rounds / 3 == pytest.approx(full.rounds, abs=1)  # rounding may cost a step
+    assert turns.bytes == pytest.approx(full.bytes, rel=0.1)
 
 
 def test_turns_ask_a_few_sites_at_a_time_and_not_always_the_same():
