@@ -22,7 +22,9 @@ CASES = {
     "4x25M": (4, 25 * 10**6),
     "16x25M": (16, 25 * 10**6),
 }
-ROUNDS = {1000: 400, 10**6: 40, 25 * 10**6: 6}
+ROUNDS = {1000: 200, 10**6: 40, 25 * 10**6: 6}
+SMALL_REPEATS = 4
+"""Small rounds vary twofold with the host's other work, so the systems take turns at them."""
 POLLING_ROUNDS = 3
 """For the peers that poll, whose rounds take seconds at any size."""
 
@@ -150,10 +152,12 @@ def main():
     isolate()
     found = {}
     for case in options.cases:
-        for system in options.systems:
+        steady = [system for system in options.systems if system not in POLLING]
+        for system in options.systems + steady * (SMALL_REPEATS - 1) * case.endswith("x1k"):
             if wanted(system, case):
-                found[system, case] = measure(system, *CASES[case])
-                print(case, system, np.round(found[system, case], 2), file=sys.stderr)
+                figures = measure(system, *CASES[case])
+                found[system, case] = min(figures, found.get((system, case), figures))
+                print(case, system, np.round(figures, 2), file=sys.stderr)
     for title, show in (
         (
             "Milliseconds a round",
