@@ -98,6 +98,7 @@ def test_a_site_that_insists_and_comes_late_turns_masks_on_before_it_answers():
     bench.assert_solved(range(3))
     assert bench.bare == {"s00", "s01"}
     assert "not throughout" in bench.record["privacy"]["summary"]
+    assert bench.record["privacy"]["exceptions"]
 
 
 # Partners.

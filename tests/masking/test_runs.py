@@ -33,6 +33,7 @@ def played(job, count=3, task=bowls.Bowl, **options):
 def assert_masked(bench, fewest):
     privacy = bench.record["privacy"]
     assert privacy["secure_aggregation"] and privacy["fewest_in_a_sum"] == fewest
+    assert not privacy["exceptions"]
     assert bench.audited > 1
 
 

@@ -70,8 +70,10 @@ def test_lung(r, lung, keys, more):
     with counting_trips() as trips:
         result = fit(lung, **TERMS, **keys)
     assert trips() <= 30
-    assert_like_r(result, coxph(r, lung, f"Surv(time, status) ~ {RIGHT} {more}"))
+    assert_like_r(result, theirs := coxph(r, lung, f"Surv(time, status) ~ {RIGHT} {more}"))
+    assert result.record["parameters"] == len(theirs["terms"])
     assert result.record["privacy"]["secure_aggregation"]
+    assert result.record["privacy"]["exceptions"] == ("site" not in keys.get("strata", ""))
     assert any("where 'status' is 2" in note for note in result.notes)
 
 

@@ -74,7 +74,7 @@ def make_record(
         "seconds": traffic.seconds,
         "residual": state.progress.best_residual if state else None,
         "loss": state.progress.loss if state else None,
-        "parameters": plan.problem.layout.size if plan else None,
+        "parameters": plan.agreement.parameters if plan else None,
         "operator_calls": traffic.operator_calls,
         "local_steps": traffic.local_steps,
         "bytes_up": traffic.bytes_up,
@@ -95,6 +95,7 @@ def make_record(
 def _privacy(plan: Plan, traffic: Traffic) -> Record:
     sites = len(plan.problem.shares)
     fewest = traffic.fewest_summed or sites
+    exposure = plan.agreement.spec.exposure() if plan.masked else None
     if not plan.masked:
         summary = f"Not masked, as {plan.unmasked}. The coordinator saw each site's own figures."
     elif fewest < 2:
@@ -105,7 +106,7 @@ def _privacy(plan: Plan, traffic: Traffic) -> Record:
     else:
         each = "" if fewest == sites else f", each of at least {fewest}"
         summary = f"Masked among {sites} sites: the coordinator saw only sums{each}."
-    if plan.masked and (exposure := plan.agreement.spec.exposure()):
+    if exposure:
         summary += f" But with the owners' consent, {exposure[0]}."
     epsilon, delta = plan.private.privacy.promise if plan.private else (None, None)
     if epsilon:
@@ -119,6 +120,7 @@ def _privacy(plan: Plan, traffic: Traffic) -> Record:
         "secure_aggregation": plan.masked and fewest > 1,
         "sites": sites,
         "fewest_in_a_sum": fewest if plan.masked else 1,
+        "exceptions": plan.masked and (fewest < 2 or bool(exposure)),
         "summary": summary,
     }
 

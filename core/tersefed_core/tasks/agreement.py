@@ -221,6 +221,11 @@ class Agreement:
         self.notes: list[str] = []
         """Sentences that begin the run's notes, however it ends."""
 
+    @property
+    def parameters(self) -> int:
+        """How many values are fitted."""
+        return self.problem.layout.size
+
     def saved(self) -> Document:
         """What `TaskSpec.restore` needs beside the summaries, such as the queries' totals."""
         return Document()

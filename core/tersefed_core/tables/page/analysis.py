@@ -105,8 +105,8 @@ class Analysis:
 
     @property
     def is_partly_masked(self) -> bool:
-        """Whether a masked run had a sum of only one site. The record has that in words alone."""
-        return "not throughout" in self.privacy.get("summary", "")
+        """Whether a masked run had a sum of only one site."""
+        return bool(self.privacy.get("exceptions")) and not self.privacy["secure_aggregation"]
 
     @property
     def is_private(self) -> bool:

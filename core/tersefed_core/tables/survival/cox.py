@@ -49,6 +49,11 @@ _FAULTS = {
 class CoxAgreement(SurvivalAgreement):
     is_model = True
 
+    @property
+    def parameters(self) -> int:
+        """The layout's intercept only centres the score, and is not fitted."""
+        return self.design.width
+
     def further_totals(self) -> dict[str, Sum]:
         fields = {"weight": Sum(), "risk": Sum(), "fractional": count(most=len(self.rows))}
         return fields | {"features": Sum((self.design.width,))}

@@ -16,7 +16,7 @@ export function protection({ privacy }) {
 
 /** Whether the coordinator saw more than sums, so that the run's page must say what. */
 export const hasCaveat = ({ privacy }) =>
-  Boolean(privacy) && (!privacy.secure_aggregation || privacy.summary.includes("consent"));
+  Boolean(privacy) && (!privacy.secure_aggregation || privacy.exceptions);
 
 /** The tiles of a run's page. */
 export function privacyTiles({ privacy }) {
