@@ -79,3 +79,14 @@ def test_a_long_messy_file_is_read_alike_either_way(monkeypatch, separator, mark
     as_bytes = read()
     monkeypatch.setattr(Lines, "of", lambda *given: None)
     assert as_bytes == read() and len(as_bytes[0][1]) == count
+
+
+def test_each_column_of_a_wide_chunk_gets_its_own_numbers():
+    values = np.random.default_rng(0).normal(size=(200, 400)).round(3)
+    values[:, 170] = values[:, 170].round() + 10
+    rows = [[f"{value:g}" for value in row] + ["a long text" * 30] for row in values]
+    lines = Lines.of("".join(",".join(row) + "\n" for row in rows), ",", 401, None)
+    for place, expected in enumerate(values.T):
+        numbers, marked = lines[place].decimals(".")
+        assert numbers.tolist() == expected.tolist() and marked == (place != 170)
+        assert np.isnan(lines[place].decimals("")[0][expected % 1 != 0]).all()

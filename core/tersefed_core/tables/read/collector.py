@@ -14,7 +14,7 @@ from pydantic import FailFast, TypeAdapter
 from tersefed_core.arrays import Array
 from tersefed_core.tables.read.cells import MAX_TEXTS, NO_TEXT, Cells
 from tersefed_core.tables.read.numerals import read_numeral
-from tersefed_core.tables.read.spans import EXACT_DIGITS, SHORT, Spans
+from tersefed_core.tables.read.spans import EXACT_DIGITS, SHORT, Column, Spans
 
 _MOST_SPELLINGS = 4096
 _FLOATS = TypeAdapter(Annotated[list[float], FailFast()])
@@ -51,7 +51,7 @@ class Collector:
             self._repeats = not _seldom_repeat(len(set(texts)), len(texts))
         self._rows += len(texts)
         if not self._repeats:
-            if isinstance(texts, Spans) and texts.longest <= EXACT_DIGITS:
+            if isinstance(texts, Column) and texts.longest <= EXACT_DIGITS:
                 self._chunks.append(self._split_spans(texts))
             else:
                 self._chunks.append(self._split(list(texts)))
@@ -85,7 +85,7 @@ class Collector:
             texts = [t if t in known or _could_be_number(t) else _MORE for t in texts]
         return np.fromiter(map(known.__getitem__, texts), np.int32, len(texts))
 
-    def _split_spans(self, spans: Spans) -> tuple[Array | None, Array | None]:
+    def _split_spans(self, spans: Column) -> tuple[Array | None, Array | None]:
         """The same as `_split`, which gets only the cells that are no simple decimals."""
         numbers, marked = spans.decimals(self._mark)
         self._marked |= marked

@@ -18,6 +18,8 @@ SHORT = 40
 EXACT_DIGITS = 15
 """So many digits are a float exactly, as is a power of ten, so their quotient is rounded right."""
 _TENS = np.array([float(10**power) for power in range(EXACT_DIGITS)])
+_STRIP_CELLS = 1 << 15
+"""A wide file's chunk has few rows, so its columns are parsed together, about so many cells."""
 _STIR, _SLOT_BITS = np.uint32(0x9E3779B1), 16
 
 
@@ -27,6 +29,8 @@ class Lines(Mapping[int, Sequence[str]]):
     def __init__(self, data: bytes, starts: Array, ends: Array) -> None:
         """`starts` and `ends` are places in `data`, by row and column."""
         self._data, self._starts, self._ends = data, starts, ends
+        self._strip_width = max(_STRIP_CELLS // len(starts), 1)
+        self._strips: dict[tuple[int, str], tuple[Array, Array]] = {}
 
     @classmethod
     def of(cls, text: str, separator: str, width: int, header: Row | None) -> Self | None:
@@ -50,9 +54,21 @@ class Lines(Mapping[int, Sequence[str]]):
         repeats_header = header and lines[0].has(header[0])
         return lines if not repeats_header and _all_have_text(codes, starts, ends) else None
 
-    def __getitem__(self, place: int) -> "Spans":
-        starts = self._starts[:, place].copy()
-        return Spans(self._data, starts, self._ends[:, place] - starts)
+    def __getitem__(self, place: int) -> "Column":
+        return Column(self, place, self._data, self._starts[:, place], self._ends[:, place])
+
+    def decimals(self, place: int, mark: str) -> tuple[Array, bool]:
+        """A column's short simple decimals, and whether any of them has the `mark`."""
+        first = place - (within := place % self._strip_width)
+        if (first, mark) not in self._strips:
+            strip = np.s_[:, first : first + self._strip_width]
+            starts = self._starts[strip].T.ravel()
+            lengths = self._ends[strip].T.ravel() - starts
+            lengths[lengths > EXACT_DIGITS] = 0
+            self._strips = {key: own for key, own in self._strips.items() if key[0] == first}
+            self._strips[first, mark] = Spans(self._data, starts, lengths).simple_decimals(mark)
+        numbers, marked = (own.reshape(-1, len(self._starts)) for own in self._strips[first, mark])
+        return numbers[within].copy(), bool(marked[within].any())
 
     def __iter__(self) -> Iterator[int]:
         return iter(range(len(self)))
@@ -62,7 +78,7 @@ class Lines(Mapping[int, Sequence[str]]):
 
 
 class Spans(Sequence[str]):
-    """Some cells of one column. `decimals` and `distinct` are for those that are all SHORT."""
+    """Some cells of one column. `simple_decimals` and `distinct` need them all SHORT."""
 
     def __init__(self, data: bytes, starts: Array, lengths: Array) -> None:
         self._data, self._starts, self._lengths = data, starts, lengths
@@ -94,8 +110,8 @@ class Spans(Sequence[str]):
             rows = rows[np.frombuffer(self._data, np.uint8)[self._starts[rows] + place] == byte]
         return bool(len(rows)) and text in self[rows]
 
-    def decimals(self, mark: str) -> tuple[Array, bool]:
-        """The cells that are like -12.5, NaN for the others, and whether any has the `mark`."""
+    def simple_decimals(self, mark: str) -> tuple[Array, Array]:
+        """The cells that are like -12.5, NaN for the others, and which of them have the `mark`."""
         codes, lengths = self._bytes, self._lengths.astype(np.uint8)
         digits, negative = codes - np.uint8(_ZERO), codes[0] == _MINUS
         is_digit = digits < 10
@@ -113,7 +129,7 @@ class Spans(Sequence[str]):
             numbers += digit
         numbers /= _TENS.take(places, mode="clip") * (1 - 2 * negative.view(np.int8))
         numbers[~simple] = np.nan
-        return numbers, bool((marks * simple).any())
+        return numbers, marks * simple
 
     def distinct(self) -> tuple[list[str], Array]:
         """The texts as they first appear, and each row's place among them.
@@ -143,6 +159,17 @@ class Spans(Sequence[str]):
         cells = windows[self._starts].view(np.uint8).reshape(-1, width)
         cells *= _masks(width).take(self._lengths, axis=0)
         return cells
+
+
+class Column(Spans):
+    """All of a chunk's cells in one column."""
+
+    def __init__(self, lines: Lines, place: int, data: bytes, starts: Array, ends: Array) -> None:
+        super().__init__(data, starts := starts.copy(), ends - starts)
+        self._lines, self._place = lines, place
+
+    def decimals(self, mark: str) -> tuple[Array, bool]:
+        return self._lines.decimals(self._place, mark)
 
 
 @cache
