@@ -176,7 +176,7 @@ class Scheduler:
     def _missing(self, entry: Entry, absent: Set[str]) -> Set[str]:
         driver = self.drivers.get(entry.id)
         held = driver.run.held if driver else self._sites.holds(entry.uid).keys()
-        return entry.members & absent | entry.members & held
+        return entry.members & (absent | held if held else absent)
 
     def _is_stuck(self, entry: Entry, missing: Set[str], expired: Set[str]) -> bool:
         if driver := self.drivers.get(entry.id):
@@ -184,7 +184,7 @@ class Scheduler:
         rules = entry.job.get("sites", {})
         if quorum := rules.get("quorum"):
             return bool(len(entry.members - missing) < quorum)
-        return bool(rules.get("names") or missing - expired)
+        return bool(rules.get("names")) or not missing <= expired
 
     def _start(self, entry: Entry, expired: Set[str]) -> None:
         if driver := self.drivers.get(entry.id):
