@@ -74,7 +74,8 @@ def round_costs(fleet):
 
 
 def stops(fleet):
-    worker = fleet.worker("unruly", "--task", f"{unruly.__file__}:Unruly", "--max-memory", "300MB")
+    limits = "--max-memory", "300MB", "--allow-unmasked"  # its jobs name only this site
+    worker = fleet.worker("unruly", "--task", f"{unruly.__file__}:Unruly", *limits)
     for deed in ("spin", "one C call") * 2:
         Path("begun").unlink(missing_ok=True)
         run = submit(fleet, "unruly", unruly.job(step=deed))
