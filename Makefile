@@ -24,7 +24,8 @@ lint: .venv/.everything
 # Every table of docs/reference/performance.md, on an idle Linux machine with R.
 benchmark: .venv/.everything
 	$(BIN)/python benchmarks/rounds.py
-	$(BIN)/python benchmarks/time_to_quality.py
+	$(BIN)/python benchmarks/time_to_quality.py tables
+	$(BIN)/python benchmarks/time_to_quality.py networks
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/codecs_speed.py
 	$(BIN)/python benchmarks/tables.py speed
