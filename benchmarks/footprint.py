@@ -57,8 +57,10 @@ def make_job(spec, size, dtype):
 
 
 def estimate(job):
-    summaries = {"site": job.task.open(tersefed.Site("site"), Bowl).summary}
-    return footprint(make_plan(job, summaries, job.task.restore(summaries, None, job.method.name)))
+    summary = job.task.open(tersefed.Site("site"), Bowl).summary
+    summaries = {f"s{index}": summary for index in range(SITES)}
+    agreement = job.task.restore(summaries, None, job.method.name)
+    return footprint(make_plan(job, summaries, agreement, unmasked=""))
 
 
 def peak(process):
