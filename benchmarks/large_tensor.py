@@ -2,7 +2,8 @@
 
 python benchmarks/large_tensor.py [--values N]
 
-It changes no setting, and at the default size needs about 14 GB of memory.
+At the default size it needs about 14 GB of memory. The coordinator's cautious estimate is 28 GB,
+so it raises --max-memory, and changes no other setting.
 """
 
 import argparse
@@ -51,7 +52,7 @@ def main():
     rows = parser.parse_args().values // len(PATTERN)
     job = {"task": {"kind": "custom", "params": {"rows": rows}}, "stop": {"rounds": 2 * ROUNDS}}
     job["method"] = {"name": "fedavg", "period": 1, "total_steps": ROUNDS}
-    with rig() as stand, stand.federation() as client:
+    with rig(TERSEFED_MAX_MEMORY="30GB") as stand, stand.federation() as client:
         stand.worker(client, 0, "--task", f"{Path(__file__).resolve()}:Adding")
         run = client.submit(job)
         saved = stand.until(lambda: saved_steps(stand.folder / "hub"))
