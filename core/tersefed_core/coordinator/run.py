@@ -52,6 +52,7 @@ SAVE_SECONDS = 2.0
 """The time between two checkpoints within an epoch."""
 _SAVED_A_SECOND = 2_500_000
 """Parameters. A larger model is saved less often, or saving would take much of each round."""
+_LONGEST_PAUSE = 20.0
 
 
 class Run:
@@ -355,4 +356,4 @@ def _pause(plan: Plan) -> float:
     """The seconds from one checkpoint until the next is due."""
     if plan.saves_every_round:
         return 0.0
-    return max(SAVE_SECONDS, plan.problem.layout.size / _SAVED_A_SECOND)
+    return max(SAVE_SECONDS, min(plan.problem.layout.size / _SAVED_A_SECOND, _LONGEST_PAUSE))
