@@ -18,7 +18,7 @@ import tersefed
 from rig import print_table, rig
 from tersefed_client.connection import UnreachableError
 
-ROUNDS = 3
+ROUNDS = 4
 PATTERN = np.arange(1, 1010, dtype=np.float32)
 """Of prime length, so that a chunk in the wrong place would show."""
 
@@ -35,9 +35,9 @@ class Adding(tersefed.Task):
 
 
 def saved_steps(state):
-    for path in state.rglob("checkpoint*"):
-        with safe_open(path, "numpy") as file:
-            return json.loads(file.metadata()["tersefed"])["numbers"].get("steps", 0)
+    path = state / "runs/1/checkpoint.safetensors"
+    with suppress(FileNotFoundError), safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["tersefed"])["numbers"].get("steps", 0)
     return 0
 
 
