@@ -54,6 +54,7 @@ def test_the_python_page_runs(folder, code):
     assert "converged" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_the_local_step_method_of_the_manual_reaches_the_minimum(tmp_path):
     [code] = blocks("docs/researcher/local-steps.md", "python")
     (tmp_path / "adagrad.py").write_text(code)

@@ -56,6 +56,7 @@ def record(folder):
     ],
     ids=["default", "sampled", "plug-in codec"],
 )
+@pytest.mark.slow
 def test_run_and_simulate_give_the_same_bits_and_bytes(folder, extra):
     shown = tersefed("run", "job.toml", *DATA, *extra, "--out", "real")
     tersefed("simulate", "job.toml", *DATA, *extra, "--out", "simulated")
@@ -114,6 +115,7 @@ def limited(limit, *command):
     return subprocess.run(line, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_run_raises_a_soft_limit_on_open_files_and_names_a_hard_one(folder):
     command = [COMMAND, "run", "job.toml", *DATA, "--out", "result"]
     assert "ulimit -Hn" in limited("-n 16", *command).stderr
@@ -171,6 +173,7 @@ def test_a_run_goes_on_from_an_earlier_result(folder):
     np.testing.assert_allclose(again.tensors["weights"], afresh.tensors["weights"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_figures_of_its_own_runs(tmp_path):
     import pandas as pd
     import statsmodels.formula.api as smf

@@ -73,6 +73,7 @@ def untimed(trial):
     return {name: curve | {"seconds": 0} for name, curve in trial.curves.items()}
 
 
+@pytest.mark.slow
 def test_a_built_in_task(address, tmp_path, monkeypatch):
     rng, files = np.random.default_rng(0), [tmp_path / "north.npz", tmp_path / "south.npz"]
     for file in files:

@@ -183,6 +183,7 @@ def test_a_run_that_goes_on_without_a_site_leaves_it_free(hub, site):
     eventually(lambda: hub.record(first)["sites"].keys() == {"s0", "s2", "s3"})
 
 
+@pytest.mark.slow
 def test_a_paused_site_does_nothing_and_blocks_nobody(hub, site):
     calls = []
 

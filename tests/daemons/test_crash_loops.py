@@ -4,12 +4,15 @@ import json
 import signal
 from pathlib import Path
 
+import pytest
+
 from fleet import paced_job
 from shell import tersefed
 
 POISON = Path(__file__).parents[1] / "poison.py"
 
 
+@pytest.mark.slow
 def test_only_the_run_that_killed_the_coordinator_three_times_fails(fleet):
     fleet.bowl(0, "--allow-unmasked"), fleet.bowl(1, "--allow-unmasked")
     healthy = fleet.client.submit(paced_job(1e-4, pause=0.02) | {"sites": {"names": ["s0"]}})

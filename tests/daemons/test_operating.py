@@ -79,6 +79,7 @@ def test_the_coordinator_takes_more_connections_than_its_soft_limit(fleet):
         assert stack.enter_context(Client("hub")).status()["sites"] == []
 
 
+@pytest.mark.slow
 def test_a_worker_with_its_own_task_has_no_threads_that_spin(fleet, monkeypatch):
     for name in [*THREAD_VARIABLES, "OMP_WAIT_POLICY"]:
         monkeypatch.delenv(name, raising=False)

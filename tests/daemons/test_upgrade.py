@@ -29,6 +29,7 @@ def write_tables(names, seed):
     return model.fit(np.c_[age, shift == "night"][known], ill[known]).coef_[0]
 
 
+@pytest.mark.slow
 def test_ended_running_and_queued_runs_and_enrolled_workers_all_go_on(release):
     of_clinics, of_wards = write_tables(released.CLINICS, 0), write_tables(released.WARDS, 1)
     left = release(released.__file__)

@@ -20,6 +20,7 @@ def samples(watcher):
     return {family.name: family.samples for family in families}
 
 
+@pytest.mark.slow
 def test_runs_and_sites_are_listed(history):
     runs = history.json("/api/runs")
     assert [(run["id"], run["name"], run["status"]) for run in runs] == [

@@ -25,6 +25,7 @@ def answer(url, path):
         return response.status, json.load(response)
 
 
+@pytest.mark.slow
 def test_it_waits_for_its_coordinator_and_keeps_its_token_to_itself(hub, tmp_path):
     state, invitation = tmp_path / "viewer", hub.client.invite("screen", "viewer")
     hub.coordinator.close()

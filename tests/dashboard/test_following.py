@@ -6,6 +6,8 @@ import shutil
 from contextlib import closing
 from unittest.mock import create_autospec
 
+import pytest
+
 import bowls
 from hub import Gate, eventually
 from tersefed_client.remote import Remote
@@ -63,6 +65,7 @@ def test_a_curve_that_a_crash_rewound_is_read_again(hub, watcher, tmp_path):
     eventually(lambda: watcher.json("/api/runs/1/curve")["bytes_up"] == exported)
 
 
+@pytest.mark.slow
 def test_fifty_viewers_cost_the_coordinator_what_one_does(history, monkeypatch):
     for name in ("describe", "curve"):
         original = getattr(Remote, name)

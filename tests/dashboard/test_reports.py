@@ -1,5 +1,7 @@
 """A table's report and CSV files, from the dashboard and from a member's export."""
 
+import pytest
+
 import tersefed
 from tersefed_core.tables.page.page import FAULT
 from watching import fetch
@@ -26,6 +28,7 @@ def test_the_report_needs_the_token_and_may_run_nothing(study):
     assert "script" not in policy and "unsafe" not in policy
 
 
+@pytest.mark.slow
 def test_a_run_that_is_no_table_has_no_report(history):
     assert history.json("/api/runs/1/files") == []
     assert history.status("/api/runs/1/report.html") == 404

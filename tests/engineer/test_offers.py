@@ -86,6 +86,7 @@ def test_the_owner_is_shown_what_was_picked(site):
     assert "Mean" not in reads
 
 
+@pytest.mark.slow
 def test_the_next_job_uses_an_edit(site):
     start(site)
     assert answer(site, data="small") == 2

@@ -160,6 +160,7 @@ def attacked(attack):
 
 
 @pytest.mark.parametrize("attack", ["flipped", "garbage"])
+@pytest.mark.slow
 def test_robust_rules_withstand_a_fifth_of_the_sites(attack):
     def loss(task, **method):
         result = simulate(task, 10, False, {"period": 5, **method}, 40)

@@ -55,6 +55,7 @@ def test_a_site_gets_one_broadcast_however_long_it_was_away(masks):
 
 
 @pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.slow
 def test_restarts_at_both_ends_cost_no_quality(masks):
     losses = []
     for restarts in (0, 2):

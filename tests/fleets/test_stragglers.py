@@ -106,6 +106,7 @@ def test_a_site_with_partners_takes_all_of_its_steps():
 
 
 @pytest.mark.parametrize("task", [Walker, f"{__file__}:Walker"], ids=["thread", "process"])
+@pytest.mark.slow
 def test_a_daemon_cuts_a_period_short(hub, task):
     """The slow site's whole period would take over a quarter of an hour."""
     for index in range(3):

@@ -32,6 +32,7 @@ def stranger(tmp_path):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 @pytest.mark.parametrize("enrolled", [False, True])
+@pytest.mark.slow
 def test_a_worker_outlasts_a_foreign_certificate(hub, stranger, tmp_path, caplog, host, enrolled):
     caplog.set_level(logging.INFO, "tersefed.worker")
     if enrolled:

@@ -53,6 +53,7 @@ def test_a_long_step_counts_behind_a_proxy_that_drops_idle_links(hub, relay):
     assert not hub.events(run, "left")
 
 
+@pytest.mark.slow
 def test_a_silently_cut_worker_is_noticed_at_both_ends(hub, relay):
     hub.worker(0, address=relay.address)
     eventually(lambda: hub.site("s0")["online"])
@@ -72,6 +73,7 @@ def test_an_upload_that_is_cut_counts_exactly_once(hub, relay):
     assert (result.tensors["x"] == 3).all()
 
 
+@pytest.mark.slow
 def test_a_slow_transfer_is_never_cut(hub, relay):
     hub.worker(0, adding(330_000), address=relay.address)
     eventually(lambda: hub.site("s0")["online"])

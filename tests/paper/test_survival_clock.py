@@ -47,6 +47,7 @@ def sites(tmp_path_factory):
     return write_sites(made_up(300, digits=0), tmp_path_factory.mktemp("sites"))
 
 
+@pytest.mark.slow
 def test_daemons_give_exact_times_only_with_consent(hub, sites):
     def run(kind, names=("s0", "s1"), **keys):
         return hub.client.wait(hub.client.submit(job(kind, **keys) | {"sites": {"names": names}}))

@@ -159,6 +159,7 @@ def test_an_edited_memory_stops_every_subset(admit, tmp_path):
         admit("age > 41")
 
 
+@pytest.mark.slow
 def test_a_daemon_remembers_its_subsets_through_a_restart(hub, tmp_path):
     def start():
         return [hub.worker(n, None, data=tmp_path / f"{n}.csv") for n in range(2)]

@@ -10,6 +10,7 @@ from hub import eventually
 from tersefed_core.privacy.budget import Budget
 
 
+@pytest.mark.slow
 def test_a_budget_outlasts_a_restored_coordinator_a_new_token_and_a_new_file(hub, tmp_path):
     data = study.files(tmp_path, 2, 300)
     worker = hub.worker(0, None, data=data["s00"], max_epsilon=5)

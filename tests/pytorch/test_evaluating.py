@@ -65,6 +65,7 @@ def test_from_a_module_a_dict_or_a_result(tmp_path, model):
         check(evaluate(init), model)
 
 
+@pytest.mark.slow
 def test_through_the_command(tmp_path, model):
     torch.save(model.state_dict(), tmp_path / "model.pt")
     (tmp_path / "job.toml").write_text('[task]\nkind = "custom"')

@@ -68,6 +68,7 @@ def test_only_a_loop_that_listens_is_hurried(listens, taken):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_lightning():
     lightning = pytest.importorskip("lightning")
 
@@ -132,6 +133,7 @@ def hugging_face(folder, seed):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_hugging_faces_trainer_ends_in_an_adapter_that_peft_loads(tmp_path):
     result, base, build = hugging_face(tmp_path, lambda period: period.seed % 2**32)
     assert result.record["local_steps"] == 2 * 6 * 6, result.message
@@ -143,6 +145,7 @@ def test_hugging_faces_trainer_ends_in_an_adapter_that_peft_loads(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_a_trainer_that_would_repeat_its_batches_is_stopped(tmp_path):
     result = hugging_face(tmp_path, lambda period: 42)[0]
     assert result.status == "failed"

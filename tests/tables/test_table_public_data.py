@@ -79,6 +79,7 @@ def test_wine(public_data):
     assert_within(ours[:, 0] / truth.std(), theirs / truth.std(), 1e-4)
 
 
+@pytest.mark.slow
 def test_adult(adult):
     files, _, matrix, labels = adult
     result = solve(ADULT_TASK, files)

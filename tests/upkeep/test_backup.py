@@ -27,6 +27,7 @@ def roll_back(hub, file):
     hub.restart()
 
 
+@pytest.mark.slow
 def test_ended_running_and_queued_runs_go_on_from_the_commands_backup(hub, tmp_path):
     hub.worker(0)
     before = hub.client.wait(hub.client.submit(bowls.job()))

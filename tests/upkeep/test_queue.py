@@ -94,12 +94,14 @@ def test_a_run_that_had_passed_another_keeps_its_model_through_a_restart_and_a_s
     assert hub.client.wait(run).tensors["x"].any()
 
 
+@pytest.mark.slow
 def test_a_paused_run_still_gives_up_after_max_wait(hub, halted):
     run = halted(sites={"max_wait": 1.5})
     assert_solved(hub, hub.client.submit(ONLY_FIRST), [0])
     assert "waited 1.5 s for" in hub.client.wait(run).message
 
 
+@pytest.mark.slow
 def test_an_expired_invitation_holds_up_no_job_that_does_not_name_it(hub, monkeypatch):
     monkeypatch.setattr(Heartbeat, "TICK_SECONDS", 0.5)
     hub.restart()
