@@ -16,7 +16,13 @@ from tersefed_core.site.participant import Participant
 from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.task import Site
 
-_FOR_TABLES = "tables.local_data", "tables.agreement", "methods.solvers.lbfgs"
+_FOR_TABLES = (
+    "tables.spec",
+    "tables.objectives.objectives",
+    "methods.solvers.lbfgs",
+    "codecs.rotate",
+)
+_FOR_TASKS = "tasks.custom", "methods.local.adaptive", "codecs.rotate"
 """Loaded while the site is idle, so that a job does not wait for them."""
 
 
@@ -25,7 +31,7 @@ def load(orders: dict[str, Any]) -> Participant:
     sys.path += [path for path in orders["path"] if path not in sys.path]
     for source in orders["plugins"]:
         load_module(source)
-    for module in () if orders["tasks"] else _FOR_TABLES:
+    for module in _FOR_TASKS if orders["tasks"] else _FOR_TABLES:
         import_module(f"tersefed_core.{module}")
     own = orders["site"]
     own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}

@@ -1,6 +1,7 @@
 """A job's process, from within. process.py is the daemon's end."""
 
 import faulthandler
+import gc
 import json
 import logging
 import logging.handlers
@@ -39,6 +40,7 @@ def serve_daemon(load: Callable[[dict[str, Any]], Participant]) -> None:
         except InputError as error:
             return up.write(Record.READY, f"{error} {error.detail}".strip().encode())
         participant.hurried = partial(os.access, first["flag"], os.F_OK)
+        gc.collect()  # or the first job would wait for a search of all that has been loaded
         up.tell_sources()
         up.write(Record.READY)
         try:

@@ -15,7 +15,11 @@ def seed_globals(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+        # For each kind of device that is absent, `torch.manual_seed` would format a stack trace.
+        has_device = any(
+            kind.is_available() for kind in (torch.cuda, torch.backends.mps, torch.xpu)
+        )
+        (torch if has_device else torch.default_generator).manual_seed(seed)
 
 
 def build_seeded(factory: TaskFactory, site: Site) -> Task:

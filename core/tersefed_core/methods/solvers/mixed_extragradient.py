@@ -67,7 +67,7 @@ class _Saved(SavedStep):
 class MixedExtragradient(OracleMethod[MethodSettings]):
     """The default for a game, for constraints, and for an operator with no loss."""
 
-    vectors = 28
+    vectors = 23
 
     @classmethod
     def plan(cls, settings: MethodSettings, problem: Problem, sample: int) -> MethodSettings:

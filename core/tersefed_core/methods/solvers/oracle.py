@@ -41,6 +41,8 @@ from tersefed_core.methods.solvers.worst_site import WorstSite, tell_loss, weigh
 HISTORY_BYTES = 256 << 20
 """What a method spends on remembering its evaluations, as a rule."""
 
+_MASKED_VECTORS = 5
+"""Reading a masked sum takes this many more."""
 _FIRST_BITS = 6.0
 """The bits for an epoch's first evaluation, before a solver knows what its problem needs."""
 _HEADER_VALUES, _HEADER_BITS = 100, 0.75
@@ -101,7 +103,8 @@ class OracleMethod(Method[S], Generic[S]):
         return self.codec(f"{spec}:{ceil(bits / ceil(bits / PACKET_BITS))}")
 
     def footprint(self) -> int:
-        return self.vectors * self.layout.size * 8  # it works in float64, whatever the task's type
+        vectors = self.vectors + _MASKED_VECTORS * self.masked
+        return vectors * self.layout.size * 8  # it works in float64, whatever the task's type
 
     def apply(self, replica: Replica, broadcast: Broadcast) -> None:
         for packet in broadcast.packets:

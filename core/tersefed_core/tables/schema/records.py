@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from pydantic import Field, TypeAdapter
@@ -86,6 +87,9 @@ class Holding:
         return 0 < self.rows < min_count
 
 
+_known = WeakKeyDictionary[LocalTable, dict[tuple[int, str, bool], list[Holding]]]()
+
+
 def encode(record: Record) -> bytes:
     """As JSON, with no defaults at its end."""
     values = list(record)
@@ -101,33 +105,40 @@ def decode(text: bytes) -> Record:
 
 
 def holdings(table: LocalTable, scope: Scope) -> Iterator[Holding]:
-    """Of all rows with a target, so that no holdout changes them."""
-    least = table.floor.min_count
+    """Of all rows with a target, so that no holdout changes them. Up to six queries ask."""
+    known, pairs = _known.setdefault(table, {}), set(scope.pairs)
     for place, name in enumerate(scope.columns):
-        # Within a subset, two sites' codes for the column that chose it would always look alike.
-        rows = slice(None) if name.startswith(input_key("")) else table.as_index(table.with_target)
-        column = table.column(name)
-        if column is None or column.values is None or column.kind in ("text", "empty"):
-            continue
-        values, captions = column.values[rows], tuple(column.captions.items())
-        coding = tuple(_coding(values if column.raw is None else column.raw[rows], least))
-        way = Way(place, coding=coding, captions=captions)
-        if isinstance(values, Levels):
-            counts = dict(zip(values.names, values.counts().tolist(), strict=True))
-            common = Vocabulary(name for name, count in counts.items() if count >= least)
-            yield from _spellings(place, values, {n: c for n, c in counts.items() if c}, common)
-            long = len(common.names) > SHORT_LIST
-            way = way._replace(
-                levels=() if long else tuple(common.names),
-                scattered=sum(map(counts.__getitem__, common.names)) < 0.9 * sum(counts.values()),
-                long=long,
-                captions=tuple(own for own in captions if own[1] in common.names),
-            )
-        elif place in scope.pairs:
-            for value, count in zip("01", count_pair(values), strict=True):
-                yield from [Holding(Spelling(place, value), count, value)] * bool(count)
-        if way.levels or way.coding or way.long or way.captions:
-            yield Holding(way)
+        if (key := (place, name, place in pairs)) not in known:
+            known[key] = list(_of_column(table, *key))
+        yield from known[key]
+
+
+def _of_column(table: LocalTable, place: int, name: str, as_levels: bool) -> Iterator[Holding]:
+    least = table.floor.min_count
+    # Within a subset, two sites' codes for the column that chose it would always look alike.
+    rows = slice(None) if name.startswith(input_key("")) else table.as_index(table.with_target)
+    column = table.column(name)
+    if column is None or column.values is None or column.kind in ("text", "empty"):
+        return
+    values, captions = column.values[rows], tuple(column.captions.items())
+    coding = tuple(_coding(values if column.raw is None else column.raw[rows], least))
+    way = Way(place, coding=coding, captions=captions)
+    if isinstance(values, Levels):
+        counts = dict(zip(values.names, values.counts().tolist(), strict=True))
+        common = Vocabulary(name for name, count in counts.items() if count >= least)
+        yield from _spellings(place, values, {n: c for n, c in counts.items() if c}, common)
+        long = len(common.names) > SHORT_LIST
+        way = way._replace(
+            levels=() if long else tuple(common.names),
+            scattered=sum(map(counts.__getitem__, common.names)) < 0.9 * sum(counts.values()),
+            long=long,
+            captions=tuple(own for own in captions if own[1] in common.names),
+        )
+    elif as_levels:
+        for value, count in zip("01", count_pair(values), strict=True):
+            yield from [Holding(Spelling(place, value), count, value)] * bool(count)
+    if way.levels or way.coding or way.long or way.captions:
+        yield Holding(way)
 
 
 def count_pair(numbers: Array) -> tuple[int, int]:
