@@ -130,6 +130,8 @@ class Problem:
     """If set, the loss is max over p in the simplex of Σ p_m f_m − (penalty/2)‖p − 1/M‖²."""
     own_batch: int | None = None
     """Rows in each step, where the sites train with an optimiser of their own."""
+    takes_asked_steps: bool = False
+    """Whether those sites are known to take as many steps as they are asked for."""
     curvature: Curvature | None = None
     """Set if the sites' tasks have `hessian`, and the loss is never negative."""
     finish_after: int | None = None

@@ -50,6 +50,7 @@ class _Description(BaseModel):
     local: list[str] = Field(default_factory=list)
     batch: int
     min_batch: int
+    takes_asked_steps: bool = False
 
 
 class CustomSpec(TaskSpec):
@@ -122,6 +123,7 @@ class CustomSpec(TaskSpec):
             tolerance=1e-6 if first.layout.dtype == "float64" else 1e-4,
             min_batch=max(1, *(own.min_batch for own in told.values())),
             own_batch=max(1, *(own.batch for own in told.values())) if first.trains else None,
+            takes_asked_steps=all(own.takes_asked_steps for own in told.values()),
             has_local=any(own.local for own in told.values()),
         )
         local = sorted({name for own in told.values() for name in own.local})
@@ -143,6 +145,8 @@ def describe(task: Task) -> Document:
         fields["frozen_tensors"] = task.frozen_tensors
     if task.local:
         fields["local"] = [*task.local]
+    if task.takes_asked_steps:
+        fields["takes_asked_steps"] = True
     return Document(fields)
 
 

@@ -193,6 +193,8 @@ class Task:
     """The names of the tensors that are this site's own, and are no blocks."""
     batch_size: int = 1
     """Rows in each step of `train`."""
+    takes_asked_steps: bool = False
+    """Whether `train` is known to take `period.steps` steps, so that periods may vary."""
     min_batch: int = 1
     """The fewest rows that a method may put in a batch."""
     measured_on: Mapping[str, float] | None = None

@@ -5,11 +5,11 @@ Both directions travel on a grid whose spacings the coordinator chooses for each
 spacing and is sent later, so none can wind up.
 
 Under masks the sites send one slice of the model in each round instead (see `stagger`), and a
-value's velocity changes only in its turn.
+value's velocity changes only in its turn. Automatic periods shorten over the run (see `taper`).
 """
 
 from functools import partial
-from math import sqrt
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,11 @@ from tersefed_core.methods.local import feedback, spacing, stagger
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.loop import Clock, Nesterov
 from tersefed_core.methods.local.momentum import Caution, Cautious, asked, between
-from tersefed_core.methods.local.settings import LocalSettings
+from tersefed_core.methods.local.settings import LocalSettings, filled
 from tersefed_core.methods.local.spacing import Harm, Spacing
 from tersefed_core.methods.local.stagger import Rota, Slice
+from tersefed_core.methods.local.taper import tapered_period
+from tersefed_core.tasks.agreement import Problem
 from tersefed_core.tasks.task import Correction
 
 # The grid, by the clock and the direction.
@@ -48,10 +50,27 @@ NOISE = 0.35
 """The most that the sum's rounding may be, as a share of the sum. It is never sent later."""
 
 
-class Adaptive(Cautious):
+class AdaptiveSettings(LocalSettings):
+    taper: bool | None = None
+    """Whether the periods start long and shorten. τ is then their mean."""
+
+
+class Adaptive(Cautious[AdaptiveSettings]):
     """A codec that the job names replaces the grid."""
 
-    def __init__(self, settings: LocalSettings, layout: Layout) -> None:
+    Settings = AdaptiveSettings
+
+    @classmethod
+    def schedule(
+        cls, settings: AdaptiveSettings, problem: Problem, sample: int, rounds: int | None
+    ) -> AdaptiveSettings:
+        # A sample's first sites would outweigh the rest. And a loop that ignores its count of
+        # steps would be annealed too early.
+        suits = problem.takes_asked_steps and sample == len(problem.shares)
+        settings = filled(settings, taper=suits and not settings.period)
+        return super().schedule(settings, problem, sample, rounds)
+
+    def __init__(self, settings: AdaptiveSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
         self._staggers = False
         self._slice: Slice | None = None
@@ -65,6 +84,13 @@ class Adaptive(Cautious):
             self.fields = {**self.fields, **stagger.fields(self.grid)}
 
     # The coordinator's half.
+
+    def next_period(self, lead: Lead) -> int:
+        if not self.settings.taper:
+            return super().next_period(lead)
+        clock = lead.state.typed(Clock)
+        left = max(min(ceil(self._rounds) - clock.periods, lead.rounds_left), 1)
+        return tapered_period(clock.budget - clock.steps, clock.periods, left)
 
     def prepare(self, lead: Lead, ask: Ask) -> Ask:
         if not self._staggers:
@@ -147,8 +173,8 @@ class Adaptive(Cautious):
     def _left(self, lead: Lead, up: bool) -> float:
         """The rounds in which what is delayed now can still be sent."""
         clock, rounds = lead.state.typed(Clock), self._rounds
-        # Faults may have used up rounds, so that the run ends before its steps do.
-        left = min(rounds * (1 - clock.steps / clock.budget), lead.rounds_left + 1) - up
+        # Faults may have used up rounds, so that the run ends before its periods do.
+        left = min(rounds - clock.periods, lead.rounds_left + 1) - up
         # Annealing shrinks the sites' errors along with their changes.
         return max(left, self.settings.anneal * rounds) if up else left
 

@@ -85,7 +85,7 @@ class Scatter:
         return 1 + allowed / self.scatter if self.scatter > 0 else inf
 
 
-class Fleet(Cautious):
+class Fleet(Cautious[LocalSettings]):
     """A codec that the job names for the uplink replaces C there."""
 
     vectors = 16

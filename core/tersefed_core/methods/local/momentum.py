@@ -22,7 +22,7 @@ from tersefed_core.methods.ends import Lead, State, Turn
 from tersefed_core.methods.exchange import Answer, Packet, Total
 from tersefed_core.methods.local import inner
 from tersefed_core.methods.local.loop import Clock, LocalSteps, Nesterov
-from tersefed_core.methods.local.settings import LocalSettings, batch_of, filled
+from tersefed_core.methods.local.settings import S, batch_of, filled
 from tersefed_core.methods.local.spacing import Harm
 from tersefed_core.methods.local.watch import ASTRAY, Watch
 from tersefed_core.tasks.agreement import Problem
@@ -61,14 +61,14 @@ class Caution:
     fell_back: bool = False
 
 
-class Cautious(LocalSteps[LocalSettings]):
+class Cautious(LocalSteps[S]):
     """`momentum` is the most that β may be. A subclass codes both directions."""
 
     published = False
     keeps_best = True
 
     @classmethod
-    def plan(cls, settings: LocalSettings, problem: Problem, sample: int) -> LocalSettings:
+    def plan(cls, settings: S, problem: Problem, sample: int) -> S:
         assert settings.total_steps and settings.period
         settles = max(1 - SETTLING_ROUNDS / ceil(settings.total_steps / settings.period), 0.0)
         passes = settings.total_steps * batch_of(settings, problem) / sum(problem.rows.values())
@@ -81,7 +81,7 @@ class Cautious(LocalSteps[LocalSettings]):
             settings = settings.with_codecs(DENSE, "auto")
         return filled(settings, momentum=round(momentum, 2), anneal=round(anneal, 2))
 
-    def __init__(self, settings: LocalSettings, layout: Layout) -> None:
+    def __init__(self, settings: S, layout: Layout) -> None:
         super().__init__(settings, layout)
         self.tell(harm=Sum())
 

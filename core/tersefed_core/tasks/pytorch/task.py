@@ -137,6 +137,7 @@ class TorchTask(Task):
         self._test = None if test is None else Loader(test, test=True)
         self.rows, self.batch_size = self._train.rows, self._train.size
         self._own_loop = OwnLoop(train, model, self._train) if train else None
+        self.takes_asked_steps = not (train or self._overrides("train"))
         self._samples: dict[int, Counted] = {}
         self._started = False
 
