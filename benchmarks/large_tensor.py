@@ -2,7 +2,7 @@
 
 python benchmarks/large_tensor.py [--values N]
 
-At the default size it needs about 14 GB of memory. The coordinator's cautious estimate is 28 GB,
+At the default size it needs about 18 GB of memory. The coordinator's cautious estimate is 28 GB,
 so it raises --max-memory, and changes no other setting.
 """
 

@@ -29,15 +29,18 @@ POLLING_ROUNDS = 3
 """For the peers that poll, whose rounds take seconds at any size."""
 
 
-def ours(codec, stand, workers, rounds, masked_up=None, late=0):
-    """With `masked_up` the daemons insist on masks. Where a site may be `late`, it is two trips."""
-    client, consent = stand.federation(), [] if masked_up else ["--allow-unmasked"]
+def fedavg(up, down):
+    return {"name": "fedavg", "codec_up": up, "codec_down": down}
+
+
+def ours(method, stand, workers, rounds, masks=True, late=0):
+    """With `masks` the daemons insist on them. Where a site may be `late`, it is two trips."""
+    client, consent = stand.federation(), [] if masks else ["--allow-unmasked"]
     for index in range(workers):
         part = f"{index + 1}/{workers}"
         stand.worker(client, index, "--task", "ours:Adding", "--part", part, *consent)
-    method = {"name": "fedavg", "codec_up": masked_up or codec, "codec_down": codec, "period": 1}
-    job = {"task": {"kind": "custom"}, "method": method, "sites": {"quorum": workers - late}}
-    client.submit(job | {"stop": {"rounds": rounds}})
+    job = {"task": {"kind": "custom"}, "method": method | {"period": 1}, "stop": {"rounds": rounds}}
+    client.submit(job | {"sites": {"quorum": workers - late}})
     client.close()
 
 
@@ -104,12 +107,13 @@ def flare(stand, workers, rounds):
 
 SYSTEMS = {
     "floor": partial(script, lambda: sys.executable, "floor.py"),
-    "tersefed": partial(ours, "none"),
-    "tersefed rotate:4": partial(ours, "rotate:4"),
-    "tersefed int8": partial(ours, "int8"),
-    "tersefed masked": partial(ours, "rotate:4", masked_up="shared:8"),
-    "tersefed masked, int8 down": partial(ours, "int8", masked_up="shared:8"),
-    "tersefed masked, two trips": partial(ours, "rotate:4", masked_up="shared:8", late=1),
+    "tersefed": partial(ours, fedavg("none", "none"), masks=False),
+    "tersefed rotate:4": partial(ours, fedavg("rotate:4", "rotate:4"), masks=False),
+    "tersefed int8": partial(ours, fedavg("int8", "int8"), masks=False),
+    "tersefed default": partial(ours, {}),
+    "tersefed masked": partial(ours, fedavg("shared:8", "rotate:4")),
+    "tersefed masked, int8 down": partial(ours, fedavg("shared:8", "int8")),
+    "tersefed masked, two trips": partial(ours, fedavg("shared:8", "rotate:4"), late=1),
     "Flower start_server": partial(
         script, lambda: peer_environment(*FLOWER) / "python", "flower_direct.py"
     ),

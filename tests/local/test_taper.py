@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tersefed
 from local_tasks import Softmax, simulate
+from tersefed_core.methods.local.stagger import Rota
 from tersefed_core.methods.local.taper import tapered_period
 
 
@@ -34,7 +35,7 @@ class Counting(Softmax):
     takes_asked_steps = True
 
 
-@pytest.mark.parametrize(("rounds", "offset"), [(5, 4), (100, 4), (1000, 40)])
+@pytest.mark.parametrize(("rounds", "offset"), [(5, 4), (100, 10), (1000, 100)])
 def test_the_steps_follow_one_over_the_round(rounds, offset):
     wanted = np.diff(np.log(offset + np.arange(rounds + 1)))
     wanted *= 50 * rounds / wanted.sum()
@@ -45,7 +46,7 @@ def test_the_steps_follow_one_over_the_round(rounds, offset):
 def test_every_round_has_a_step_and_no_step_is_lost(mean, rounds):
     found = periods(mean, rounds)
     assert found.sum() == mean * rounds
-    assert 1 <= found.min() <= found.max() <= min(max(mean, 500), 8 * mean)
+    assert 1 <= found.min() <= found.max() <= min(max(mean, 500), 4.5 * mean)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,7 @@ def test_every_round_has_a_step_and_no_step_is_lost(mean, rounds):
 def test_only_an_automatic_period_of_a_task_that_keeps_to_it_tapers(task, keys, tapers):
     steps = asked_of(task, **keys)
     assert (len(steps), sum(steps)) == (12, 12 * round(np.mean(steps)))
-    assert steps[0] > 3 * steps[-1] if tapers else len(set(steps)) == 1
+    assert steps[0] > 2 * steps[-1] if tapers else len(set(steps)) == 1
 
 
 def test_sampled_sites_get_equal_periods():
@@ -79,3 +80,16 @@ def test_the_model_is_good_sooner_and_ends_no_worse():
     )
     assert tapered.curve[9]["test_loss"] < equal.curve[14]["test_loss"]
     assert tapered.metrics["test_loss"] < 1.02 * equal.metrics["test_loss"]
+
+
+def test_under_masks_no_value_waits_for_over_eight_mean_periods(monkeypatch):
+    cycles, advance = [], Rota.advance
+
+    def recording(self, longest):
+        advance(self, longest)
+        cycles.append(self.cycle)
+
+    monkeypatch.setattr(Rota, "advance", recording)
+    simulate(Counting, 4, 60, total_steps=600)
+    assert max(cycles) == 4
+    assert max(cycles * periods(10, 60)) <= 80

@@ -26,7 +26,7 @@ from tersefed_core.methods.local.loop import Clock, Nesterov
 from tersefed_core.methods.local.momentum import Caution, Cautious, asked, between
 from tersefed_core.methods.local.settings import LocalSettings, filled
 from tersefed_core.methods.local.spacing import Harm, Spacing
-from tersefed_core.methods.local.stagger import Rota, Slice
+from tersefed_core.methods.local.stagger import CYCLES, Rota, Slice
 from tersefed_core.methods.local.taper import tapered_period
 from tersefed_core.tasks.agreement import Problem
 from tersefed_core.tasks.task import Correction
@@ -46,6 +46,8 @@ LEAST_CYCLES = 7
 """Each value is averaged at least this often in a run."""
 LARGE_MODEL, SHORT_CYCLE = 1 << 16, 4
 """The longest cycle costs up to 4% of the loss. A smaller model's bytes are not worth that."""
+LONGEST_WAIT = 2
+"""In long periods a value waits for at most this many times the steps of a cycle of mean ones."""
 NOISE = 0.35
 """The most that the sum's rounding may be, as a share of the sum. It is never sent later."""
 
@@ -115,7 +117,10 @@ class Adaptive(Cautious[AdaptiveSettings]):
         if asked(lead) < 1 or lead.state.typed(Caution).fell_back:
             return 0
         by_clock = min(self._rounds / LEAST_CYCLES, self._left(lead, up=True) / 2)
-        return by_clock if self.trained.size >= LARGE_MODEL else min(by_clock, SHORT_CYCLE)
+        by_size = CYCLES[-1] if self.trained.size >= LARGE_MODEL else SHORT_CYCLE
+        assert self.settings.period
+        by_steps = LONGEST_WAIT * by_size * self.settings.period / self.next_period(lead)
+        return min(by_clock, by_size, by_steps)
 
     def update(self, lead: Lead, total: Total) -> list[Packet]:
         """Its last packet announces the sites' grid for the next round, or their scales."""

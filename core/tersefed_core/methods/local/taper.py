@@ -2,15 +2,15 @@
 
 Far from the answer the sites' gradients mostly agree, so they need averaging seldom. Near it they
 drift apart, and frequent averaging lowers the final loss (Wang and Joshi, 2019). Round r of R gets
-steps in proportion to 1/(r + r₀), with r₀ = max(4, R/25).
+steps in proportion to 1/(r + r₀), with r₀ = max(4, R/10).
 """
 
 from math import ceil, log1p
 
 from tersefed_core.methods.local.settings import PERIODS
 
-_LEAST_OFFSET, _OFFSET = 4, 1 / 25
-"""r₀. The first period is then under 8 times the mean, and the last over a quarter of it."""
+_LEAST_OFFSET, _OFFSET = 4, 1 / 10
+"""r₀. The first period is then about 4 times the mean at most, and the last over a third of it."""
 
 
 def tapered_period(steps_left: int, rounds_done: int, rounds_left: int) -> int:
