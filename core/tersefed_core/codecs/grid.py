@@ -4,7 +4,7 @@ Other codecs fix the bytes and let the error follow. This one fixes the error, w
 the spacing for every value, and the bytes follow. Values on one grid add as integers.
 """
 
-from collections.abc import Iterator
+from itertools import pairwise
 from math import prod, sqrt
 
 import numpy as np
@@ -22,6 +22,8 @@ would send a value that hovers there back and forth."""
 PIECE = 1 << 20
 """Values that are entropy coded together."""
 
+_TILE = 1 << 16
+"""Values whose arithmetic stays in the cache."""
 _RUNGS = 8
 """Spacings in each octave: rung r stands for (1 + (r mod 8)/8) · 2^⌊r/8⌋, exactly."""
 
@@ -35,14 +37,16 @@ class Grid(Adding):
     def __init__(self, space: Space) -> None:
         super().__init__("", space, "contractive")
         self.sizes = np.array([prod(shape) for shape in space.shapes], np.int64)
-        self._ends = self.sizes.cumsum()
+        self._spans = [slice(*ends) for ends in pairwise([0, *self.sizes.cumsum().tolist()])]
         limits = np.finfo(space.dtype)
         self._lowest = _RUNGS * limits.minexp
         self._highest = _RUNGS * (limits.maxexp - LARGEST.bit_length()) - 1
+        self._unpacked: tuple[Buffer, Array] | None = None
+        """The payload that was just made or checked, and its integers, as it is decoded next."""
 
     def tensors(self, vector: Array) -> list[Array]:
         """Flat views."""
-        return [vector[end - size : end] for size, end in zip(self.sizes, self._ends, strict=True)]
+        return [vector[span] for span in self._spans]
 
     def typical(self, vector: Vector) -> Array:
         """Each tensor's root mean square."""
@@ -65,11 +69,13 @@ class Grid(Adding):
         for tensor, out, spacing in zip(
             tensors, self.tensors(integers), self.spacings(head).tolist(), strict=True
         ):
-            for at in range(0, len(tensor), PIECE):
-                multiples = tensor[at : at + PIECE] / spacing
-                out[at : at + PIECE] = multiples + np.copysign(1 - DEAD_ZONE, multiples)
+            for at in range(0, len(tensor), _TILE):
+                multiples = tensor[at : at + _TILE] / spacing
+                out[at : at + _TILE] = multiples + np.copysign(1 - DEAD_ZONE, multiples)
         *pieces, last = (pack_integers(integers[at : at + PIECE]) for at in self._piece_starts)
-        return b"".join([head, *(len(own).to_bytes(4, "little") + own for own in pieces), last])
+        payload = b"".join([head, *(len(own).to_bytes(4, "little") + own for own in pieces), last])
+        self._unpacked = payload, integers
+        return payload
 
     def announce(self, spacings: Array) -> bytes:
         """The payload of zeros on this grid, which tells the other end no more than the grid."""
@@ -79,40 +85,39 @@ class Grid(Adding):
         if len(payload) < 2 * len(self.sizes):
             raise PacketError("it is cut short")
         rungs = np.frombuffer(payload, "<i2", len(self.sizes))
-        if ((rungs < self._lowest) | (rungs > self._highest)).any():
+        if not all(self._lowest <= rung <= self._highest for rung in rungs.tolist()):
             raise PacketError(f"it holds a spacing at the limit of {self.space.dtype}")
         return _spacings(rungs)
 
     def check(self, payload: Buffer, seed: int) -> None:
         self.spacings(payload)
-        for _ in self._integers(payload):
-            pass
+        if len(payload) > 2 * len(self.sizes):
+            self._unpacked = payload, self.multiples(payload)
 
     def add(self, payload: Buffer, seed: int, weight: float, total: Vector) -> None:
-        spacings = weight * self.spacings(payload)
-        for positions, integers in self._integers(payload):
-            counts = np.diff(positions.searchsorted(self._ends), prepend=0)
-            total[positions] += (integers * spacings.repeat(counts)).astype(total.dtype)
+        spacings = (weight * self.spacings(payload)).astype(total.dtype)
+        tensors = self.tensors(total), self.tensors(self.multiples(payload))
+        for tensor, multiples, spacing in zip(*tensors, spacings, strict=True):
+            for at in range(0, len(tensor), _TILE):
+                tensor[at : at + _TILE] += multiples[at : at + _TILE] * spacing
 
     def multiples(self, payload: Buffer) -> Array:
         """The integers themselves."""
-        multiples = np.zeros(self.space.size, np.int16)
-        for positions, integers in self._integers(payload):
-            multiples[positions] = integers
+        latest, self._unpacked = self._unpacked, None
+        if latest and latest[0] is payload:
+            return latest[1]
+        rest, size = memoryview(payload)[2 * len(self.sizes) :], self.space.size
+        multiples = np.zeros(size, np.int16)
+        for at in self._piece_starts:
+            if len(rest):
+                piece, rest = split_piece(rest) if at + PIECE < size else (rest, rest)
+                positions, integers = unpack_integers(piece, min(PIECE, size - at))
+                multiples[at:][positions] = integers
         return multiples
 
     @property
     def _piece_starts(self) -> range:
         return range(0, max(self.space.size, 1), PIECE)
-
-    def _integers(self, payload: Buffer) -> Iterator[tuple[Array, Array]]:
-        rest, size = memoryview(payload)[2 * len(self.sizes) :], self.space.size
-        for at in self._piece_starts:
-            if not len(rest):
-                return
-            piece, rest = split_piece(rest) if at + PIECE < size else (rest, rest)
-            positions, integers = unpack_integers(piece, min(PIECE, size - at))
-            yield positions + at, integers
 
 
 def next_spacing(least: float) -> float:

@@ -37,21 +37,22 @@ def pack_integers(integers: Array) -> bytes:
 def unpack_integers(data: Buffer, count: int) -> tuple[Array, Array]:
     """Rising positions below `count`, and the integers there. All others are zero."""
     if not len(data):
-        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+        return np.zeros(0, np.int64), np.zeros(0, np.int16)
     inflate = zlib.decompressobj(_RAW_DEFLATE)
     try:
-        tokens = np.frombuffer(inflate.decompress(data, count + 1), np.uint8).astype(np.int64)
+        tokens = np.frombuffer(inflate.decompress(data, count + 1), np.uint8)
     except zlib.error:
         raise PacketError("its tokens do not inflate") from None
     if not (inflate.eof and len(tokens)):
         raise PacketError("its tokens are cut short, or too many")
     far, large = tokens >> 4, tokens & 15
     fields = _unpack_fields(inflate.unused_data, far + large)
-    positions = np.cumsum(fields & (1 << far) - 1 | 1 << far) - 1
+    least = np.int32(1) << far
+    positions = np.cumsum(fields & least - 1 | least, dtype=np.int64) - 1
     if positions[-1] >= count:
         raise PacketError("it holds a position out of range")
-    signed, leading = fields >> far, (1 << large) >> 1
-    return positions, np.where(signed & leading, -signed, signed | leading)
+    signed, leading = (fields >> far).astype(np.int16), (np.uint16(1) << large >> 1).view(np.int16)
+    return positions, (signed | leading) * np.where(signed & leading, np.int16(-1), np.int16(1))
 
 
 def _bit_lengths(integers: Array) -> Array:
@@ -70,10 +71,10 @@ def _pack_fields(fields: Array, widths: Array) -> bytes:
 
 
 def _unpack_fields(data: bytes, widths: Array) -> Array:
-    ends = np.cumsum(widths)
+    ends = np.cumsum(widths, dtype=np.int32)
     if len(data) != (ends[-1] + 7) >> 3:
         raise PacketError(f"it has {len(data)} bytes for {ends[-1]} bits")
     starts = ends - widths
     windows = np.ndarray(len(data) + 1, "<i8", data + bytes(8), strides=(1,))
-    fields: Array = windows[starts >> 3] >> (starts & 7) & (1 << widths) - 1
-    return fields
+    fields: Array = (windows.take(starts >> 3) >> (starts & 7)).astype(np.int32)
+    return fields & (np.int32(1) << widths) - 1

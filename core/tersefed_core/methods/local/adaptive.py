@@ -75,6 +75,7 @@ class Adaptive(Cautious[AdaptiveSettings]):
     def __init__(self, settings: AdaptiveSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
         self._staggers = False
+        self._slices = {cycle: Slice(self.grid, cycle, 0) for cycle in CYCLES}
         self._slice: Slice | None = None
         """This round's, if the uplink is staggered."""
 
@@ -101,7 +102,7 @@ class Adaptive(Cautious[AdaptiveSettings]):
         periods = lead.state.typed(Clock).periods
         # After a restart nobody knows how long each value has waited, so all are sent.
         rota.advance(self._longest_cycle(lead) if packets or not periods else 0)
-        self._slice = own = Slice(self.grid, rota.cycle, periods)
+        self._slice = own = self._slices[rota.cycle].in_round(periods)
         forecast, name = Forecast(), own.field(scaled=bool(packets))
         if packets:
             precision = min(UPLINK * spacing.ERROR * self._coarseness(lead, up=True), NOISE)
@@ -208,7 +209,7 @@ class Adaptive(Cautious[AdaptiveSettings]):
             turn.memory["restored"] = turn.replica["restored"]
         if self._staggers:
             *turn.scalars, cycle = turn.scalars
-            self._slice = Slice(self.grid, int(cycle), int(turn.scalars[2]))
+            self._slice = self._slices[int(cycle)].in_round(int(turn.scalars[2]))
         return super().train(turn, correction)
 
     def with_errors(self, turn: Turn) -> Vector | None:

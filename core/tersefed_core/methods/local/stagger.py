@@ -9,9 +9,11 @@ Each tensor is divided by an announced scale, so that the sum's one grid suits a
 """
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
+from itertools import pairwise
 from math import prod, sqrt
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -72,7 +74,13 @@ class Slice:
         self._strides = np.maximum(np.rint(cycle * by_size(grid) ** 2), 1).astype(int)
         self._lengths = np.array([part.size for part in self.of(self._nothing(), -round)], int)
         """A slice that is shorter than the first is padded."""
+        self._spans = [slice(*ends) for ends in pairwise([0, *self._lengths.cumsum().tolist()])]
         self.space = Space(((int(self._lengths.sum()),),), grid.space.dtype)
+
+    def in_round(self, round: int) -> Self:
+        other = copy(self)
+        other.round = round
+        return other
 
     def of(self, vector: Vector, later: int = 0) -> list[Array]:
         """A view for each tensor."""
@@ -148,8 +156,7 @@ class Slice:
         return self.put(total.fields.pop(name), change), np.array(sizes) / share
 
     def _places(self, packed: Vector) -> list[Array]:
-        ends = self._lengths.cumsum()
-        return [packed[end - n : end] for n, end in zip(self._lengths, ends, strict=True)]
+        return [packed[span] for span in self._spans]
 
 
 class Lines(Slice):
