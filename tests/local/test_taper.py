@@ -68,6 +68,10 @@ def test_only_an_automatic_period_of_a_task_that_keeps_to_it_tapers(task, keys, 
     assert steps[0] > 2 * steps[-1] if tapers else len(set(steps)) == 1
 
 
+def test_a_job_with_too_few_rounds_for_its_steps_keeps_its_period():
+    assert asked_of(Counting, taper=True, period=10, total_steps=1000) == [10] * 12
+
+
 def test_sampled_sites_get_equal_periods():
     assert len(set(asked_of(Counting, fraction=0.75))) == 1
 

@@ -55,6 +55,7 @@ class PrivateCustomSpec(CustomSpec):
         task.become_private()
         # A loader's batch size may follow its rows, and the run has no use for it.
         told = describe(task).fields | {"batch": 1}
+        told.pop("takes_asked_steps", None)  # it takes its own steps
         mark = _mark(told)
 
         def answer(topic: str, given: Document, secret: bytes) -> Reply:

@@ -16,10 +16,8 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):
         # For each kind of device that is absent, `torch.manual_seed` would format a stack trace.
-        has_device = any(
-            kind.is_available() for kind in (torch.cuda, torch.backends.mps, torch.xpu)
-        )
-        (torch if has_device else torch.default_generator).manual_seed(seed)
+        cpu_only = hasattr(torch, "accelerator") and not torch.accelerator.is_available()
+        (torch.default_generator if cpu_only else torch).manual_seed(seed)
 
 
 def build_seeded(factory: TaskFactory, site: Site) -> Task:

@@ -24,7 +24,7 @@ from tersefed_core.methods.local import feedback, spacing, stagger
 from tersefed_core.methods.local.actions import Action
 from tersefed_core.methods.local.loop import Clock, Nesterov
 from tersefed_core.methods.local.momentum import Caution, Cautious, asked, between
-from tersefed_core.methods.local.settings import LocalSettings, filled
+from tersefed_core.methods.local.settings import PERIODS, LocalSettings, filled
 from tersefed_core.methods.local.spacing import Harm, Spacing
 from tersefed_core.methods.local.stagger import CYCLES, Rota, Slice
 from tersefed_core.methods.local.taper import tapered_period
@@ -89,11 +89,13 @@ class Adaptive(Cautious[AdaptiveSettings]):
     # The coordinator's half.
 
     def next_period(self, lead: Lead) -> int:
-        if not self.settings.taper:
+        clock, mean = lead.state.typed(Clock), self.settings.period
+        assert mean
+        if not self.settings.taper or clock.budget > mean * lead.rounds:
             return super().next_period(lead)
-        clock = lead.state.typed(Clock)
         left = max(min(ceil(self._rounds) - clock.periods, lead.rounds_left), 1)
-        return tapered_period(clock.budget - clock.steps, clock.periods, left)
+        period = tapered_period(clock.budget - clock.steps, clock.periods, left)
+        return min(period, max(PERIODS[1], 2 * mean))  # however many rounds faults have used up
 
     def prepare(self, lead: Lead, ask: Ask) -> Ask:
         if not self._staggers:
@@ -180,7 +182,8 @@ class Adaptive(Cautious[AdaptiveSettings]):
         """The rounds in which what is delayed now can still be sent."""
         clock, rounds = lead.state.typed(Clock), self._rounds
         # Faults may have used up rounds, so that the run ends before its periods do.
-        left = min(rounds - clock.periods, lead.rounds_left + 1) - up
+        done = clock.periods if self.settings.taper else rounds * clock.steps / clock.budget
+        left = min(rounds - done, lead.rounds_left + 1) - up
         # Annealing shrinks the sites' errors along with their changes.
         return max(left, self.settings.anneal * rounds) if up else left
 

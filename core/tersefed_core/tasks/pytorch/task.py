@@ -137,7 +137,6 @@ class TorchTask(Task):
         self._test = None if test is None else Loader(test, test=True)
         self.rows, self.batch_size = self._train.rows, self._train.size
         self._own_loop = OwnLoop(train, model, self._train) if train else None
-        self.takes_asked_steps = not (train or self._overrides("train"))
         self._samples: dict[int, Counted] = {}
         self._started = False
 
@@ -393,6 +392,10 @@ class TorchTask(Task):
 
     def steps_in_a_pass(self, batch: int | None) -> int:
         return super().steps_in_a_pass(batch) if batch else self._train.steps
+
+    @cached_property
+    def takes_asked_steps(self) -> bool:  # type: ignore[override]
+        return not (self._own_loop or self._overrides("train"))
 
     @property
     def has_loss(self) -> bool:
