@@ -17,12 +17,12 @@ from tersefed_core.site.rules import Choices
 from tersefed_core.tasks.task import Site
 
 _FOR_TABLES = (
-    "tables.spec",
-    "tables.objectives.objectives",
-    "methods.solvers.lbfgs",
-    "codecs.rotate",
+    "tersefed_core.tables.spec",
+    "tersefed_core.tables.objectives.objectives",
+    "tersefed_core.methods.solvers.lbfgs",
+    "scipy.sparse",
 )
-_FOR_TASKS = "tasks.custom", "methods.local.adaptive", "codecs.rotate"
+_FOR_TASKS = "tersefed_core.tasks.custom", "tersefed_core.methods.local.adaptive"
 """Loaded while the site is idle, so that a job does not wait for them."""
 
 
@@ -32,7 +32,7 @@ def load(orders: dict[str, Any]) -> Participant:
     for source in orders["plugins"]:
         load_module(source)
     for module in _FOR_TASKS if orders["tasks"] else _FOR_TABLES:
-        import_module(f"tersefed_core.{module}")
+        import_module(module)
     own = orders["site"]
     own |= {"data": own["data"] and Path(own["data"]), "floor": Floor(**own["floor"])}
     own |= {"exclude": tuple(own["exclude"])}
