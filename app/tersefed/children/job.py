@@ -18,6 +18,8 @@ from tersefed_core.tasks.task import Site
 
 _FOR_TABLES = (
     "tersefed_core.tables.spec",
+    "tersefed_core.tables.local_data",
+    "tersefed_core.tables.agreement",
     "tersefed_core.tables.objectives.objectives",
     "tersefed_core.methods.solvers.lbfgs",
     "scipy.sparse",
