@@ -49,6 +49,7 @@ def test_the_readmes_commands_run(tmp_path):
 @pytest.mark.parametrize(
     "code", blocks("docs/reference/python.md", "python"), ids=["simulate", "daemons"]
 )
+@pytest.mark.slow
 def test_the_python_page_runs(folder, code):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "converged" in done.stdout, done.stderr

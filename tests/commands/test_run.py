@@ -136,6 +136,7 @@ def test_threads_are_shared_out_of_the_cores_that_may_be_used(monkeypatch):
     assert [threads_per_site(sites) for sites in (1, 4, 9)] == [8, 2, 1]
 
 
+@pytest.mark.slow
 def test_python_runs_a_task_and_a_codec_from_a_script(folder):
     script = f"""
 import sys
@@ -165,6 +166,7 @@ def test_a_task_that_no_other_process_can_import_is_refused():
         api.run(bowls.job(), task=lambda site: bowls.Bowl(site), sites=2)
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_an_earlier_result(folder):
     tersefed("simulate", "job.toml", *DATA, "--set", "stop.rounds=6", "--out", "half", code=3)
     again = api.simulate("job.toml", DATA[1::2], init="half")

@@ -85,6 +85,7 @@ def test_a_built_in_task(address, tmp_path, monkeypatch):
     assert [row["status"] for row in there.rows] == ["converged", "refused"]
 
 
+@pytest.mark.slow
 def test_the_users_own_code_and_folder_travel(address, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "data" / "deep").mkdir(parents=True)

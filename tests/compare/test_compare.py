@@ -29,6 +29,7 @@ def names(comparison, *keys):
     return {tuple(row[key] for key in keys) for row in comparison.rows}
 
 
+@pytest.mark.slow
 def test_figures_are_medians_of_the_runs_that_simulate_gives():
     method = "pp-masha1 codec=randk:0.5 sites.fraction=0.5"
     comparison = compare(QUICK | {"seed": 5}, methods=method, seeds=3)
@@ -182,6 +183,7 @@ def test_real_processes_give_the_same_table():
     assert real.rows[-1]["status"] == "refused"
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     (tmp_path / "job.toml").write_text('[task]\nkind = "custom"\n')
     command = [sys.executable, "-m", "tersefed", "compare", "job.toml", "--out", "out"]

@@ -66,6 +66,7 @@ def test_no_row_is_read_until_approval_and_the_same_job_is_asked_once(hub, site,
     assert site(0, "log").count("approved the job") == 2
 
 
+@pytest.mark.slow
 def test_any_change_is_a_new_job_and_none_blocks_another(hub, site):
     worker = hub.worker(0, approve=True)
     hub.worker(1)
@@ -101,6 +102,7 @@ def test_any_change_is_a_new_job_and_none_blocks_another(hub, site):
     waits(hub, hub.client.submit(job))
 
 
+@pytest.mark.slow
 def test_a_refusal_reaches_the_operator_and_lasts(hub, site):
     worker = hub.worker(0, approve=True)
     hub.worker(1)
@@ -124,6 +126,7 @@ def test_a_refusal_reaches_the_operator_and_lasts(hub, site):
     eventually(lambda: not Pending.load(hub.folder / "s0").requests)
 
 
+@pytest.mark.slow
 def test_deadlines_treat_an_undecided_site_as_absent(hub):
     hub.worker(0, approve=True)
     hub.worker(1)
@@ -162,6 +165,7 @@ def test_an_owner_leaves_one_run_and_stays_for_the_next(hub, site):
     solves(hub, hub.client.submit(bowls.job()), [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_a_run_that_goes_on_without_a_site_leaves_it_free(hub, site):
     hub.worker(0, PacedBowl, approve=True)
     for index in (1, 2, 3):
@@ -293,6 +297,7 @@ def test_a_budget_is_a_positive_number(hub, epsilon):
         hub.worker(0, max_epsilon=epsilon)
 
 
+@pytest.mark.slow
 def test_a_budget_outlasts_a_forgotten_option(hub, site):
     worker = hub.worker(0, max_epsilon=2)
     eventually(lambda: hub.site("s0")["online"])

@@ -38,6 +38,7 @@ sys.stdin.read()
     [(FORKS, 0), (SPAWNS, 0), (WRITES, keeper.OVER_MEMORY)],
     ids=["brief forks", "spawned programs", "a fork that writes"],
 )
+@pytest.mark.slow
 def test_a_child_counts_for_its_own_pages_alone(monkeypatch, work, verdict):
     monkeypatch.setattr(keeper, "_SEARCH_SHARE", 1e9)
     monkeypatch.setattr(keeper, "_LONGEST_PAUSE", 0)

@@ -53,6 +53,7 @@ def test_from_a_token_to_a_result(fleet, job):
     assert token.strip() not in worker.output + fleet.coordinator.output
 
 
+@pytest.mark.slow
 def test_a_worker_starts_again_after_its_token_file_is_deleted(fleet):
     Path("token").write_text(fleet.client.invite("north"))
     command = ["worker", *TASK, "--state", "north", "--join-file"]
@@ -62,6 +63,7 @@ def test_a_worker_starts_again_after_its_token_file_is_deleted(fleet):
     fleet.start(*command, "token").says("north is connected")
 
 
+@pytest.mark.slow
 def test_the_coordinator_takes_more_connections_than_its_soft_limit(fleet):
     resource = pytest.importorskip("resource")
     fleet.coordinator.kill()

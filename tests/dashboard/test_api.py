@@ -156,6 +156,7 @@ def test_a_bad_request_is_refused(history, path, status):
     assert history.status(path) == status
 
 
+@pytest.mark.slow
 def test_while_the_coordinator_is_down_the_api_says_so(hub, watcher):
     assert watcher.json("/api/runs") == []
     hub.coordinator.close()

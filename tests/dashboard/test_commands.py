@@ -57,6 +57,7 @@ def short_run(tmp_path):
     return ["run", job, "--task", task, "--sites", "1", "--out", tmp_path / "out", "--dashboard"]
 
 
+@pytest.mark.slow
 def test_off_a_terminal_run_prints_the_url_and_exits(short_run):
     [url] = re.findall(URL, tersefed(*short_run, code=3).stdout)
     with pytest.raises(URLError):

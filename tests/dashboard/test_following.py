@@ -24,6 +24,7 @@ def until(events, name, condition):
     return next(data for sent, data in events if sent == name and condition(data))
 
 
+@pytest.mark.slow
 def test_a_stream_follows_a_run_from_before_it_exists_to_its_end(hub, watcher):
     gate = Gate(at_call=12)
     hub.worker(0, gate.task)
@@ -44,6 +45,7 @@ def test_a_stream_follows_a_run_from_before_it_exists_to_its_end(hub, watcher):
     assert watcher.json("/api/runs/1/metrics")["distance"]["value"] == distances
 
 
+@pytest.mark.slow
 def test_a_curve_that_a_crash_rewound_is_read_again(hub, watcher, tmp_path):
     early, late = Gate(at_call=2), Gate(at_call=10)
     hub.worker(0, early.task), hub.worker(1, late.task)
@@ -80,6 +82,7 @@ def test_fifty_viewers_cost_the_coordinator_what_one_does(history, monkeypatch):
     assert (Remote.describe.call_count, Remote.curve.call_count) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_stalled_viewer_gets_the_latest_and_no_backlog(hub):
     async def watch(shared):
         stalled = follow(shared, 1, {})

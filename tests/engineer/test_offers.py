@@ -65,6 +65,7 @@ def answer(fleet, **task):
     return pytest.approx(result.tensors["x"].item(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_job_picks_by_name(site):
     start(site)
     assert answer(site, data="small") == 2
@@ -76,6 +77,7 @@ def test_a_job_picks_by_name(site):
     assert "the site offers negated" in solve(site, name="other", data="small").message
 
 
+@pytest.mark.slow
 def test_the_owner_is_shown_what_was_picked(site):
     start(site, "--approve")
     site.client.submit({"task": {"kind": "custom", "name": "negated", "data": "large"}})

@@ -104,6 +104,7 @@ def test_a_metric_that_the_task_lacks_ends_the_run_at_its_first_report():
     assert "Did you mean 'gap'" in result.message
 
 
+@pytest.mark.slow
 def test_a_model_is_exported_while_its_run_goes_on(hub, tmp_path):
     gate = Gate(at_call=10)
     for index in range(3):
@@ -139,6 +140,7 @@ def test_a_callback_gets_each_round_once_as_the_run_goes():
     assert calls[0] < calls[10] < calls[-1]
 
 
+@pytest.mark.slow
 def test_a_client_follows_the_rounds_too(hub):
     seen, gate = [], Gate(at_call=10)
     for index in range(3):
@@ -154,6 +156,7 @@ def test_a_client_follows_the_rounds_too(hub):
     assert (seen, len(seen)) == (result.curve, 30)
 
 
+@pytest.mark.slow
 def test_tensorboard_reads_the_curves(tmp_path):
     reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     (tmp_path / "job.toml").write_text(

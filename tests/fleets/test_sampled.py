@@ -22,6 +22,7 @@ def job(masks, fraction=0.1, rounds=60, **method):
 
 
 @pytest.mark.parametrize(("masks", "fewer"), [(False, 6), (True, 4)])
+@pytest.mark.slow
 def test_it_has_fedavgs_quality_in_fewer_bytes(masks, fewer):
     auto = tersefed.simulate(job(masks), task=Softmax, sites=40)
     plain = tersefed.simulate(job(False, name="fedavg"), task=Softmax, sites=40)
@@ -105,6 +106,7 @@ def test_ten_thousand_sites_that_are_each_seen_about_once():
     assert np.linalg.norm(result.tensors["w"] - Device.TRUTH) < 0.05 * np.linalg.norm(Device.TRUTH)
 
 
+@pytest.mark.slow
 def test_the_coordinators_state_does_not_grow_with_the_sites():
     held = []
     for sites in (20, 200):

@@ -65,6 +65,7 @@ def play_with_a_slow_site(bench, steps):
 @pytest.mark.parametrize("masks", [False, True])
 @pytest.mark.parametrize("sites", [{"deadline": 10}, {"deadline": 10, "quorum": 2}])
 @pytest.mark.parametrize("rate", [0.002, 0.02, 0.3])
+@pytest.mark.slow
 def test_the_model_does_not_lean_to_the_fast_sites(masks, sites, rate):
     """Against the fixed point of the bare changes, in closed form."""
     rounds = 150 if rate < 0.01 else 40

@@ -158,6 +158,7 @@ def test_a_spike_in_the_loss_is_waited_out_unless_it_lasts(rounds, falls_back):
     ("name", "masks", "sites_too"),
     [("auto", False, True), ("auto", True, False), ("auto", True, True), ("diloco", False, False)],
 )
+@pytest.mark.slow
 def test_a_restart_costs_little_quality(name, masks, sites_too):
     job = bowls.job(method={"name": name, "period": 5}, stop={"rounds": 60})
     job["privacy"] = {"secure_aggregation": masks}

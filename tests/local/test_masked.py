@@ -170,6 +170,7 @@ def test_buffers_stay_exact_and_a_constant_one_hardly_travels(fraction):
 
 
 @pytest.mark.parametrize("partners", [(), [("s00", "s01")]])
+@pytest.mark.slow
 def test_it_goes_on_through_a_late_site_and_restarts(partners):
     job = bowls.job(method={"period": 5}, stop={"rounds": 40}, sites={"quorum": 3, "deadline": 5})
 

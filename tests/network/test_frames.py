@@ -93,6 +93,7 @@ frames = st.builds(
 
 
 @given(st.lists(frames | st.binary(max_size=30), max_size=4))
+@pytest.mark.slow
 def test_no_frame_crashes_either_end(stream):
     bench = Bench(bowls.job(), 2)
     bench.connect()

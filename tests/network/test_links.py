@@ -40,6 +40,7 @@ def adding(size):
     return Adding
 
 
+@pytest.mark.slow
 def test_a_long_step_counts_behind_a_proxy_that_drops_idle_links(hub, relay):
     relay.idle_seconds, gate = 8 * TICK, Gate()
     hub.worker(0, gate.task, address=relay.address)
@@ -83,6 +84,7 @@ def test_a_slow_transfer_is_never_cut(hub, relay):
     assert not hub.events(run, "left")
 
 
+@pytest.mark.slow
 def test_a_worker_restarted_twenty_times_works_each_time_and_is_listed_once(hub):
     for _ in range(20):
         worker = hub.worker(0)

@@ -38,6 +38,7 @@ def test_a_stop_frees_the_site_and_ends_the_step(hub, monkeypatch):
     assert ended.wait(60)
 
 
+@pytest.mark.slow
 def test_a_step_that_cannot_be_interrupted_is_left_behind(hub, monkeypatch):
     never = threading.Event()
     monkeypatch.setitem(unruly.DEEDS, "block", never.wait)
@@ -50,6 +51,7 @@ def test_a_step_that_cannot_be_interrupted_is_left_behind(hub, monkeypatch):
 
 
 @pytest.mark.parametrize("task", [unruly.Unruly, f"{unruly.__file__}:Unruly"])
+@pytest.mark.slow
 def test_max_memory_binds_a_worker_in_python(hub, task):
     hub.worker(0, task, max_memory="200MB")
     failed = hub.client.wait(hub.client.submit(unruly.job(step="hoard")))
@@ -57,6 +59,7 @@ def test_max_memory_binds_a_worker_in_python(hub, task):
     assert hub.client.wait(hub.client.submit(unruly.job())).status == "converged"
 
 
+@pytest.mark.slow
 def test_a_machine_that_can_start_no_process_fails_the_run_and_not_the_worker(hub, monkeypatch):
     def refuse(*arguments, **options):
         raise BlockingIOError

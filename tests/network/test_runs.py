@@ -42,6 +42,7 @@ def test_jobs_queue_for_shared_sites_and_pass_each_other_on_separate_ones(hub):
     assert statuses == ["converged", "converged", "stopped"]
 
 
+@pytest.mark.slow
 def test_twelve_sites_with_two_off_give_exactly_the_model_of_the_ten(hub):
     present = [index for index in range(12) if index not in (3, 7)]
     for index in present:

@@ -135,6 +135,7 @@ def test_cgd(r, tmp_path, by):
     assert tidy(result, "group_tests")["test"].nunique() >= 3
 
 
+@pytest.mark.slow
 def test_heart_by_its_hospitals(r, tmp_path, public_data):
     files = sorted((public_data / "heart_disease").glob("*.data"))
     frames = [pd.read_csv(own, names=HEART, na_values="?").assign(site=own.stem) for own in files]
@@ -146,6 +147,7 @@ def test_heart_by_its_hospitals(r, tmp_path, public_data):
     assert lines(result)["sex = 1, n (%)"][:2] == ["726 (78.9)", "206 (68.0)"]
 
 
+@pytest.mark.slow
 def test_fishers_test_of_any_shape(r):
     random = np.random.default_rng(0)
     shapes = [(2, 2), (2, 2), (2, 5), (3, 3), (4, 2), (3, 4), (5, 3)] * 3

@@ -73,6 +73,7 @@ def test_every_bit_is_right_on_any_values(rows):
     assert len(heard) <= 18
 
 
+@pytest.mark.slow
 def test_they_are_those_of_r(r):
     lung = r.frame("survival::lung")[["time", "age", "meal.cal", "wt.loss"]]
     theirs = r(

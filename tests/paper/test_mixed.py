@@ -114,6 +114,7 @@ def test_exam(r, lme4, by_site):
 
 
 @pytest.mark.parametrize("by_site", [pytest.param(True, marks=pytest.mark.slow), False])
+@pytest.mark.slow
 def test_contraception(r, lme4, by_site):
     rows, features = r.frame("mlmRev::Contraception"), ["age", "urban", "livch"]
     homes, group = (rows.district, "site") if by_site else (rows.district % 3, "district")

@@ -115,6 +115,7 @@ def test_a_formula_a_subset_and_a_joint_test(r, lung, tmp_path):
     assert result.table("joint_tests")["chi_squared"] == pytest.approx([wald], rel=1e-6)
 
 
+@pytest.mark.slow
 def test_many_times_are_exact_and_cost_no_square_of_the_terms(r, tmp_path):
     """Over 2,048 event times, so the steps take blocks of them, and the sums a narrow window."""
     frame, names = made_up(4500, digits=2), [f"n{n}" for n in range(17)]
@@ -167,6 +168,7 @@ def test_what_differs_only_between_strata(r, tmp_path):
 
 
 @EITHER
+@pytest.mark.slow
 def test_a_term_that_orders_every_event_gets_no_figure(tmp_path, keys, more):
     frame = made_up(90).assign(x=lambda own: -own["time"])
     result = tersefed.simulate(job(**keys), write_sites(frame, tmp_path).files)

@@ -179,6 +179,7 @@ def test_l1_with_l2_gives_scikit_learns_elastic_net(rows, width):
         ("logistic", 200, 250, {"folds": 4}),
     ],
 )
+@pytest.mark.slow
 def test_the_chosen_penalty_is_cv_glmnets(in_r, dealt, kind, rows, width, keys):
     frame, ratio = study(kind, rows, width), keys.get("l1_ratio", 1)
     result = fit(frame, kind, l1="auto", **keys)

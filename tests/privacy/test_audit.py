@@ -84,12 +84,14 @@ def test_it_catches_half_the_noise(tmp_path, monkeypatch):
     assert audit(tmp_path, monkeypatch, 50) > EPSILON
 
 
+@pytest.mark.slow
 def test_it_catches_no_clipping(tmp_path, monkeypatch):
     monkeypatch.setattr(rows, "clipping", np.ones_like)
     assert audit(tmp_path, monkeypatch, 6) > EPSILON
 
 
 @pytest.mark.parametrize("twice", [False, True])
+@pytest.mark.slow
 def test_it_catches_noise_that_is_used_twice(twice, tmp_path, monkeypatch):
     """Each site sends the noise of one step with the next step too."""
     sample, held = noise.discrete_gaussian, []

@@ -57,6 +57,7 @@ class Watched(Bench):
 
 
 @pytest.mark.parametrize("sites", [1, 3])
+@pytest.mark.slow
 def test_a_learned_model_loads_back_into_the_module(tmp_path, sites):
     tersefed.simulate(JOB, task=classify, sites=sites, out=tmp_path / "result")
     result, model = tersefed.Result.load(tmp_path / "result"), network()
@@ -67,6 +68,7 @@ def test_a_learned_model_loads_back_into_the_module(tmp_path, sites):
     assert torch.equal(model.constant, network().constant)
 
 
+@pytest.mark.slow
 def test_eight_sites_send_under_twelve_bits_a_value_and_count_their_rows():
     def wide(site):
         layers = nn.Linear(8, 400), nn.Tanh(), nn.Linear(400, 3)

@@ -52,6 +52,7 @@ def assert_as_if_new(bench, files, method, atol=1e-6):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("change", [{"seed": 9}, {"seed": 0, "flip": True}], ids=["rows", "labels"])
+@pytest.mark.slow
 def test_a_table_run_starts_again_however_late(files, method, change):
     bench = started(files, method)
     bench.play_to_round(ROUNDS - 2)

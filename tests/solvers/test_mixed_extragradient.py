@@ -103,6 +103,7 @@ def test_it_beats_extragradient_in_rounds_and_bytes():
     assert 2 * mixed.rounds < plain.rounds and 10 * mixed.bytes < plain.bytes
 
 
+@pytest.mark.slow
 def test_a_game_with_no_solution_ends_early_with_its_best_point():
     result = solve(game(random_matrix(3, 2), lambda z: np.ones(5)))
     assert result.status in ("unconverged", "diverged") and result.rounds < 1500

@@ -71,6 +71,7 @@ def test_a_bomb_of_text(tmp_path, name, head, piece, size, words):
     refused(packed(tmp_path / name, head, piece, size), words)
 
 
+@pytest.mark.slow
 def test_a_packed_file_is_held_to_the_owners_memory(tmp_path):
     path = packed(tmp_path / "t.csv.gz", b"", table(150_000), 50)
     refused(path, "4 times the memory", max_memory=10 * MB)

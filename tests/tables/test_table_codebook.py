@@ -86,6 +86,7 @@ def test_a_recode_swaps_at_once_and_can_make_a_value_missing(tmp_path):
     assert_fit(result, least_squares(Y[3:], 1 - SEX[3:]), ["sex"])
 
 
+@pytest.mark.slow
 def test_a_codebook_in_toml_reaches_real_workers(tmp_path):
     rows = thirds(sex=SEX + (np.arange(COUNT) >= 60), y=Y)
     job = tmp_path / "job.toml"

@@ -84,6 +84,7 @@ def test_predict_takes_a_file_with_neither_header_nor_target(tmp_path):
 
 
 @given(st.lists(st.tuples(st.text("a ,\"\r\n'é"), st.floats()), min_size=1))
+@pytest.mark.slow
 def test_written_columns_are_read_back_by_the_csv_module(rows):
     texts, numbers = zip(*rows, strict=True)
     file = io.StringIO(newline="")

@@ -230,6 +230,7 @@ def test_a_broken_libsvm_row_is_named(tmp_path):
         tersefed.simulate({"task": {"kind": "logistic"}}, [tmp_path / "a"])
 
 
+@pytest.mark.slow
 def test_a_stray_libsvm_index_is_refused_and_a_wide_file_is_not(tmp_path):
     def job(*texts):
         files = {site: tmp_path / site for site in "ab"}

@@ -109,6 +109,7 @@ def test_a_frames_categories_can_be_identifiers_too():
     ]
 
 
+@pytest.mark.slow
 def test_many_small_sites_add_up_to_no_evidence():
     income = np.random.default_rng(1).lognormal(11, 1, 1200).round()
     frame = pd.DataFrame({"income": income, "y": np.resize(Y, len(income))})

@@ -88,6 +88,7 @@ def test_adult(adult):
 
 
 @pytest.mark.parametrize("name", ["a9a", "w8a"])
+@pytest.mark.slow
 def test_libsvm_over_eight_skewed_sites(public_data, tmp_path, name):
     files = skewed(public_data / "libsvm" / name, {"kind": "logistic"}, tmp_path, 8)
     parts = load_svmlight_files(files, zero_based=False)

@@ -61,6 +61,7 @@ def test_frames_give_their_files_model_and_predictions(files, reader):
     }
 
 
+@pytest.mark.slow
 def test_frames_reach_real_workers_and_can_be_split(files):
     frames = {"east": pd.read_csv(files[0]), "west": pl.read_csv(files[1])}
     job, expected = {"task": task()}, pytest.approx(fit(files).coefficients(), abs=1e-6)

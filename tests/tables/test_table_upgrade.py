@@ -28,6 +28,7 @@ def messy(seed):
     return [row | {"code": f"once{n}"} if n < 2 else row for n, row in enumerate(rows)]
 
 
+@pytest.mark.slow
 def test_results_and_checkpoints_of_the_release_mean_what_they_did(release):
     write_sites(Path(), [messy(0), messy(1)])
     write(Path("new.csv"), messy(2))

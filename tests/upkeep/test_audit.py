@@ -19,6 +19,7 @@ def ada(hub, tmp_path):
         yield client
 
 
+@pytest.mark.slow
 def test_every_act_is_recorded_with_its_author_and_outlasts_its_run(hub, ada, tmp_path):
     began = time.time()
     ada.invite("north")
