@@ -1,5 +1,6 @@
 """Names for the arrays that the whole product passes around."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,3 +25,8 @@ def halved(values: Array, times: int) -> Array:
     scaled: Array = values * 2.0**-first
     scaled *= 2.0 ** (first - int(times))
     return scaled
+
+
+def end_to_end(sizes: Array) -> list[slice]:
+    """Where parts of these sizes lie in one vector."""
+    return [slice(*ends) for ends in pairwise([0, *sizes.cumsum().tolist()])]

@@ -4,14 +4,13 @@ Other codecs fix the bytes and let the error follow. This one fixes the error, w
 the spacing for every value, and the bytes follow. Values on one grid add as integers.
 """
 
-from itertools import pairwise
 from math import prod, sqrt
 
 import numpy as np
 
-from tersefed_core.arrays import Array, Buffer, Vector, norm
+from tersefed_core.arrays import Array, Buffer, Vector, end_to_end, norm
 from tersefed_core.codecs.codec import Adding, Space
-from tersefed_core.codecs.parts.floats import peak, require_finite
+from tersefed_core.codecs.parts.floats import TILE, peak, require_finite
 from tersefed_core.codecs.parts.integers import LARGEST, pack_integers, unpack_integers
 from tersefed_core.codecs.parts.tiled import split_piece
 from tersefed_core.errors import NonFiniteError, PacketError
@@ -22,8 +21,6 @@ would send a value that hovers there back and forth."""
 PIECE = 1 << 20
 """Values that are entropy coded together."""
 
-_TILE = 1 << 16
-"""Values whose arithmetic stays in the cache."""
 _RUNGS = 8
 """Spacings in each octave: rung r stands for (1 + (r mod 8)/8) · 2^⌊r/8⌋, exactly."""
 
@@ -37,7 +34,7 @@ class Grid(Adding):
     def __init__(self, space: Space) -> None:
         super().__init__("", space, "contractive")
         self.sizes = np.array([prod(shape) for shape in space.shapes], np.int64)
-        self._spans = [slice(*ends) for ends in pairwise([0, *self.sizes.cumsum().tolist()])]
+        self._spans = end_to_end(self.sizes)
         limits = np.finfo(space.dtype)
         self._lowest = _RUNGS * limits.minexp
         self._highest = _RUNGS * (limits.maxexp - LARGEST.bit_length()) - 1
@@ -69,9 +66,9 @@ class Grid(Adding):
         for tensor, out, spacing in zip(
             tensors, self.tensors(integers), self.spacings(head).tolist(), strict=True
         ):
-            for at in range(0, len(tensor), _TILE):
-                multiples = tensor[at : at + _TILE] / spacing
-                out[at : at + _TILE] = multiples + np.copysign(1 - DEAD_ZONE, multiples)
+            for at in range(0, len(tensor), TILE):
+                multiples = tensor[at : at + TILE] / spacing
+                out[at : at + TILE] = multiples + np.copysign(1 - DEAD_ZONE, multiples)
         *pieces, last = (pack_integers(integers[at : at + PIECE]) for at in self._piece_starts)
         payload = b"".join([head, *(len(own).to_bytes(4, "little") + own for own in pieces), last])
         self._unpacked = payload, integers
@@ -98,8 +95,8 @@ class Grid(Adding):
         spacings = (weight * self.spacings(payload)).astype(total.dtype)
         tensors = self.tensors(total), self.tensors(self.multiples(payload))
         for tensor, multiples, spacing in zip(*tensors, spacings, strict=True):
-            for at in range(0, len(tensor), _TILE):
-                tensor[at : at + _TILE] += multiples[at : at + _TILE] * spacing
+            for at in range(0, len(tensor), TILE):
+                tensor[at : at + TILE] += multiples[at : at + TILE] * spacing
 
     def multiples(self, payload: Buffer) -> Array:
         """The integers themselves."""

@@ -45,7 +45,7 @@ UPLINK_OF_A_FEW = 0.05
 LEAST_CYCLES = 7
 """Each value is averaged at least this often in a run."""
 LARGE_MODEL, SHORT_CYCLE = 1 << 16, 4
-"""The longest cycle costs up to 4% of the loss. A smaller model's bytes are not worth that."""
+"""The longest cycle costs 4% of the loss, or 14% at worst. A smaller model's bytes are too few."""
 LONGEST_WAIT = 2
 """In long periods a value waits for at most this many times the steps of a cycle of mean ones."""
 NOISE = 0.35
@@ -74,15 +74,15 @@ class Adaptive(Cautious[AdaptiveSettings]):
 
     def __init__(self, settings: AdaptiveSettings, layout: Layout) -> None:
         super().__init__(settings, layout)
-        self._staggers = False
-        self._slices = {cycle: Slice(self.grid, cycle, 0) for cycle in CYCLES}
+        self._slices: dict[int, Slice] = {}
+        """By cycle, if the uplink is staggered."""
         self._slice: Slice | None = None
-        """This round's, if the uplink is staggered."""
+        """This round's."""
 
     def mask(self) -> None:
         super().mask()
         if self.settings.codecs_up() == {"auto"}:
-            self._staggers = True
+            self._slices = {cycle: Slice(self.grid, cycle, 0) for cycle in CYCLES}
             del self.told["change"]
             self.fields = {**self.fields, **stagger.fields(self.grid)}
 
@@ -98,12 +98,12 @@ class Adaptive(Cautious[AdaptiveSettings]):
         return min(period, max(PERIODS[1], 2 * mean))  # however many rounds faults have used up
 
     def prepare(self, lead: Lead, ask: Ask) -> Ask:
-        if not self._staggers:
+        if not self._slices:
             return ask
         rota, packets, sampled = lead.state.typed(Rota), ask.broadcast.packets, asked(lead) < 1
         periods = lead.state.typed(Clock).periods
         # After a restart nobody knows how long each value has waited, so all are sent.
-        rota.advance(self._longest_cycle(lead) if packets or not periods else 0)
+        rota.advance(self._longest_cycle(lead, ask.steps) if packets or not periods else 0)
         self._slice = own = self._slices[rota.cycle].in_round(periods)
         forecast, name = Forecast(), own.field(scaled=bool(packets))
         if packets:
@@ -115,14 +115,14 @@ class Adaptive(Cautious[AdaptiveSettings]):
         ask.fields, ask.forecasts = [*ask.fields, name, "sizes"], {name: forecast}
         return ask
 
-    def _longest_cycle(self, lead: Lead) -> float:
+    def _longest_cycle(self, lead: Lead, steps: int) -> float:
         # A site that sits rounds out would hold most of its moves for too long.
         if asked(lead) < 1 or lead.state.typed(Caution).fell_back:
             return 0
         by_clock = min(self._rounds / LEAST_CYCLES, self._left(lead, up=True) / 2)
         by_size = CYCLES[-1] if self.trained.size >= LARGE_MODEL else SHORT_CYCLE
         assert self.settings.period
-        by_steps = LONGEST_WAIT * by_size * self.settings.period / self.next_period(lead)
+        by_steps = LONGEST_WAIT * by_size * self.settings.period / steps
         return min(by_clock, by_size, by_steps)
 
     def update(self, lead: Lead, total: Total) -> list[Packet]:
@@ -210,7 +210,7 @@ class Adaptive(Cautious[AdaptiveSettings]):
         if "restored" in turn.replica and "restored" not in turn.memory:
             turn.memory.clear()  # its unsent moves and its optimiser's state may have blown up
             turn.memory["restored"] = turn.replica["restored"]
-        if self._staggers:
+        if self._slices:
             *turn.scalars, cycle = turn.scalars
             self._slice = self._slices[int(cycle)].in_round(int(turn.scalars[2]))
         return super().train(turn, correction)

@@ -11,14 +11,13 @@ Each tensor is divided by an announced scale, so that the sum's one grid suits a
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
-from itertools import pairwise
 from math import prod, sqrt
 from typing import Any, Self
 
 import numpy as np
 
 from tersefed_core.aggregation.fields import Forecast, Rounded, Sum
-from tersefed_core.arrays import Array, Tensors, Vector, norm
+from tersefed_core.arrays import Array, Tensors, Vector, end_to_end, norm
 from tersefed_core.codecs.codec import Space
 from tersefed_core.codecs.grid import Grid
 from tersefed_core.codecs.parts.floats import require_finite
@@ -74,7 +73,7 @@ class Slice:
         self._strides = np.maximum(np.rint(cycle * by_size(grid) ** 2), 1).astype(int)
         self._lengths = np.array([part.size for part in self.of(self._nothing(), -round)], int)
         """A slice that is shorter than the first is padded."""
-        self._spans = [slice(*ends) for ends in pairwise([0, *self._lengths.cumsum().tolist()])]
+        self._spans = end_to_end(self._lengths)
         self.space = Space(((int(self._lengths.sum()),),), grid.space.dtype)
 
     def in_round(self, round: int) -> Self:
